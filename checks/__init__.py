@@ -1,0 +1,1 @@
+"""Verdicts, free of I/O: data quality, latency and correctness."""

@@ -1,0 +1,27 @@
+"""What the pipeline asks of the harness."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from nightbench.records.results import Clock
+
+Device = Literal["cpu", "cuda"]
+
+BUILT_IN_NN = "nn"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """One suite on one device. An empty filter selects everything."""
+
+    suite: str
+    # BUILT_IN_NN, or the path of a Python file or of a folder of them.
+    source: str
+    device: Device
+    # Shell-style patterns. A name that equals a pattern matches too, brackets and all.
+    cases: tuple[str, ...] = ()
+    # Frameworks ("pytorch", "jax", "jax-jit", "numpy") or full names ("jax-cuda-jit").
+    backends: tuple[str, ...] = ()
+    clocks: tuple[Clock, ...] = ()
+    case_timeout_s: float = 120
+    seed: int = 0

@@ -1,0 +1,85 @@
+"""Measurements, and the JSON Lines file that carries them. docs/formats.md describes the file."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+FORMAT_VERSION = 1
+
+UNKNOWN = "unknown"
+# Stands for the case when a suite failed before it could say which cases it has.
+WHOLE_SUITE = "*"
+
+Clock = Literal["wall", "device"]
+Cache = Literal["hot", "cold"]
+
+
+class Status(StrEnum):
+    OK = "ok"
+    VERIFIED_ONLY = "verified_only"
+    UNSUPPORTED = "unsupported"
+    INCORRECT = "incorrect"
+    ERROR = "error"
+    MISSING = "missing"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    """One case on one backend, clock and cache mode."""
+
+    case: str
+    backend: str = "default"
+    clock: Clock = "wall"
+    cache: Cache = "hot"
+
+    @property
+    def cell(self) -> "Cell":
+        return Cell(case=self.case, backend=self.backend, clock=self.clock, cache=self.cache)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Cell):
+    """What one process found for one cell.
+
+    A time is given as `samples_us` (per call), or as `median_us` when the source kept no samples.
+    Any other metric is a `value` with its `unit`. The `reason` of an error starts with one of:
+    build, crash, timeout, out of memory, invalid value.
+    """
+
+    version: str = ""
+    status: Status = Status.OK
+    reason: str = ""
+    samples_us: tuple[float, ...] = ()
+    median_us: float | None = None
+    iqr_us: float | None = None
+    value: float | None = None
+    unit: str = "us"
+    bigger_is_better: bool = False
+    error_ratio: float | None = None
+    speedup: float | None = None
+    peak_memory_bytes: int | None = None
+    control_us: float | None = None
+    tainted: bool = False
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """A line that describes the run. A file may hold several, and later ones add to earlier ones.
+
+    `environment` holds what may explain a change without being part of a series' identity:
+    driver, CUDA, library versions, CPU, the card's UUID and the timing policy.
+    """
+
+    nightbench: int = FORMAT_VERSION
+    suite: str | None = None
+    device: str | None = None
+    measured_at: str | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
+    planned: tuple[Cell, ...] = ()
+
+
+def json_line(record: Header | Result) -> str:
+    return json.dumps({k: v for k, v in asdict(record).items() if v is not None}) + "\n"

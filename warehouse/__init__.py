@@ -1,0 +1,1 @@
+"""The DuckDB history: schema, loader, queries and importers."""
