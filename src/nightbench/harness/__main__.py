@@ -1,0 +1,36 @@
+"""python -m nightbench.harness JOB.json OUT.jsonl"""
+
+import json
+import signal
+import sys
+from pathlib import Path
+
+from nightbench.harness.supervisor import measure
+from nightbench.records import NightbenchError
+from nightbench.records.job import Job
+
+
+def read_job(path: Path) -> Job:
+    try:
+        fields = json.loads(path.read_text(encoding="utf-8"))
+        tuples = {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
+        return Job(**fields | tuples)
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise NightbenchError(f"cannot read the job in {path}: {error}") from error
+
+
+def main(arguments: list[str]) -> int:
+    try:
+        if len(arguments) != 2:
+            raise NightbenchError(f"usage: {__doc__}")
+        measure(read_job(Path(arguments[0])), Path(arguments[1]))
+    except NightbenchError as error:
+        print(error, file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

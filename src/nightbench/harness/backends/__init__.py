@@ -1,0 +1,55 @@
+"""Backends by name. A backend is a framework on a device, and is imported only when opened."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from nightbench.records import NightbenchError
+from nightbench.records.job import Device
+
+if TYPE_CHECKING:
+    from nightbench.harness.backends.base import Backend
+
+_NAMES: dict[str, dict[Device, str]] = {
+    "pytorch": {"cpu": "pytorch-cpu", "cuda": "pytorch-cuda"},
+    "jax": {"cpu": "jax-cpu", "cuda": "jax-cuda"},
+    "jax-jit": {"cpu": "jax-cpu-jit", "cuda": "jax-cuda-jit"},
+    "numpy": {"cpu": "numpy-cpu"},
+}
+FRAMEWORKS = tuple(_NAMES)
+
+
+def backend_name(framework: str, device: Device) -> str:
+    return _NAMES[framework][device]
+
+
+def selects(names: Sequence[str], framework: str, device: Device) -> bool:
+    """Whether `names`, which are frameworks or full names, include this backend."""
+    backend = _NAMES[framework].get(device)
+    return backend is not None and (framework in names or backend in names)
+
+
+def check_backends(names: Sequence[str], owner: str) -> None:
+    full_names = [name for by_device in _NAMES.values() for name in by_device.values()]
+    for name in names:
+        if name not in FRAMEWORKS and name not in full_names:
+            raise NightbenchError(
+                f"unknown backend {name!r} in {owner}: choose from {', '.join(FRAMEWORKS)},"
+                " or give a full name such as jax-cuda-jit"
+            )
+
+
+def open_backend(framework: str, device: Device) -> "Backend":
+    try:
+        if framework == "pytorch":
+            from nightbench.harness.backends.pytorch import PyTorch
+
+            return PyTorch(framework, device)
+        if framework in ("jax", "jax-jit"):
+            from nightbench.harness.backends.jax import Jax
+
+            return Jax(framework, device)
+    except ModuleNotFoundError as error:
+        raise NightbenchError(f"{error.name} is not installed") from None
+    from nightbench.harness.backends.base import Backend
+
+    return Backend(framework, device)

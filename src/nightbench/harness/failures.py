@@ -1,0 +1,36 @@
+"""Words for what went wrong. An error's reason starts with its kind."""
+
+import signal
+
+# How CUDA, XLA and torch's CPU allocator say it. They share no exception class.
+_OUT_OF_MEMORY = ("out of memory", "resource_exhausted", "can't allocate memory")
+# A compiler's error can run to pages; the log keeps all of it.
+_MAX_LENGTH = 500
+
+
+class InvalidValue(Exception):
+    """Something that cannot be measured or compared, through no fault of the result."""
+
+
+def summary(error: BaseException) -> str:
+    message = " ".join(str(error).split())[:_MAX_LENGTH]
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or any(s in str(error).lower() for s in _OUT_OF_MEMORY)
+
+
+def exception_reason(error: BaseException) -> str:
+    if isinstance(error, InvalidValue):
+        return f"invalid value: {error}"
+    return f"{'out of memory' if is_out_of_memory(error) else 'crash'}: {summary(error)}"
+
+
+def exit_reason(returncode: int) -> str:
+    if returncode >= 0:
+        return f"crash: the process exited with status {returncode}"
+    if returncode == -signal.SIGKILL:
+        return "out of memory: the process got SIGKILL, most likely from the kernel's OOM killer"
+    name = {s.value: s.name for s in signal.Signals}.get(-returncode, f"signal {-returncode}")
+    return f"crash: the process died of {name}"

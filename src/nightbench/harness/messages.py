@@ -1,0 +1,26 @@
+"""What a worker tells its supervisor. Each request gets one answer, or a NightbenchError.
+
+| Request          | Answer                               |
+|------------------|--------------------------------------|
+| a Job            | a Listing for each case of its suite |
+| a framework name | the versions of its libraries        |
+| a Cell           | a Measured                           |
+"""
+
+from dataclasses import dataclass
+
+from nightbench.records.results import Result
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    version: str
+    backends: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Measured:
+    result: Result
+    # False when the process may be damaged, and should measure nothing more.
+    reusable: bool

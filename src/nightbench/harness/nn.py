@@ -1,0 +1,133 @@
+"""The built-in suite: 17 activations and norms, in two precisions and two sizes.
+
+The cases and their names follow the `gpu/nn` suite of tensor4all/tenferro-benchmark.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from nightbench.harness.case import Case, Function
+
+# Raise it when the inputs or the timed calls change: the old times no longer compare.
+VERSION = "1"
+
+EPS = 1e-5
+SIDES = (32, 1024)
+# A dtype, and its rtol: tighter than the default, since no reduction here is long.
+PRECISIONS = {"f32": ("float32", 5e-5), "f64": ("float64", 1e-10)}
+
+Array = NDArray[Any]
+
+
+def _layer_norm(x: Array) -> Any:
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + EPS)
+
+
+def _rms_norm(x: Array) -> Any:
+    return x / np.sqrt(np.mean(x * x, -1, keepdims=True) + EPS)
+
+
+REFERENCES: dict[str, Function] = {
+    "sigmoid": special.expit,
+    "silu": lambda x: x * special.expit(x),
+    "softplus": lambda x: np.logaddexp(x, 0),
+    "gelu": lambda x: x * special.ndtr(x),
+    "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * x * (1 + 0.044715 * x * x))),
+    "softmax": lambda x: special.softmax(x, -1),
+    "log_softmax": lambda x: special.log_softmax(x, -1),
+    "masked_softmax": lambda x, mask: special.softmax(np.where(mask, x, -np.inf), -1),
+    "masked_log_softmax": lambda x, mask: special.log_softmax(np.where(mask, x, -np.inf), -1),
+    "layer_norm": _layer_norm,
+    "layer_norm_weight": lambda x, w: _layer_norm(x) * w,
+    "layer_norm_bias": lambda x, b: _layer_norm(x) + b,
+    "layer_norm_weight_bias": lambda x, w, b: _layer_norm(x) * w + b,
+    "rms_norm": _rms_norm,
+    "rms_norm_weight": lambda x, w: _rms_norm(x) * w,
+    "rms_norm_bias": lambda x, b: _rms_norm(x) + b,
+    "rms_norm_weight_bias": lambda x, w, b: _rms_norm(x) * w + b,
+}
+
+
+def _pytorch_calls(side: int) -> dict[str, Function]:
+    import torch
+    from torch.nn import functional as f
+
+    row = [side]
+    return {
+        "sigmoid": torch.sigmoid,
+        "silu": f.silu,
+        "softplus": f.softplus,
+        "gelu": f.gelu,
+        "gelu_tanh": lambda x: f.gelu(x, approximate="tanh"),
+        "softmax": lambda x: torch.softmax(x, -1),
+        "log_softmax": lambda x: torch.log_softmax(x, -1),
+        "layer_norm": lambda x: f.layer_norm(x, row, eps=EPS),
+        "layer_norm_weight": lambda x, w: f.layer_norm(x, row, w, eps=EPS),
+        "layer_norm_bias": lambda x, b: f.layer_norm(x, row, None, b, eps=EPS),
+        "layer_norm_weight_bias": lambda x, w, b: f.layer_norm(x, row, w, b, eps=EPS),
+        "rms_norm": lambda x: f.rms_norm(x, row, eps=EPS),
+        "rms_norm_weight": lambda x, w: f.rms_norm(x, row, w, eps=EPS),
+    }
+
+
+def _jax_calls() -> dict[str, Function]:
+    from jax import nn
+
+    standardize: Function = nn.standardize  # Its type stub lacks `algorithm`.
+    return {
+        "sigmoid": nn.sigmoid,
+        "silu": nn.silu,
+        "softplus": nn.softplus,
+        "gelu": lambda x: nn.gelu(x, approximate=False),
+        "gelu_tanh": lambda x: nn.gelu(x, approximate=True),
+        "softmax": nn.softmax,
+        "log_softmax": nn.log_softmax,
+        "masked_softmax": lambda x, mask: nn.softmax(x, where=mask),
+        "masked_log_softmax": lambda x, mask: nn.log_softmax(x, where=mask),
+        # The default algorithm takes the variance in one pass, which cancels at a large mean.
+        "layer_norm": lambda x: standardize(x, epsilon=EPS, algorithm="stable"),
+    }
+
+
+def _implementation(operation: str, side: int, framework: str) -> Function:
+    calls = _pytorch_calls(side) if framework == "pytorch" else _jax_calls()
+    if operation not in calls:
+        raise NotImplementedError(f"{framework} has no single public call for {operation}")
+    return calls[operation]
+
+
+def _inputs(operation: str, dtype: str, side: int, rng: np.random.Generator) -> list[Array]:
+    # Wide enough to reach the tails, where an approximation parts from the real function.
+    x = 3 * rng.standard_normal((side, side))
+    if "softmax" in operation or "layer_norm" in operation:
+        # Both ignore a shift, unless exp overflows or the variance cancels.
+        x += np.linspace(-100, 100, side)[:, None]
+    inputs = [x.astype(dtype)]
+    if "masked" in operation:
+        # The diagonal keeps any row from being masked out whole.
+        inputs.append((rng.random((side, side)) < 0.75) | np.eye(side, dtype=bool))
+    if "weight" in operation:
+        inputs.append(rng.uniform(0.5, 1.5, side).astype(dtype))
+    if "bias" in operation:
+        inputs.append(rng.standard_normal(side).astype(dtype))
+    return inputs
+
+
+def cases() -> Iterator[Case]:
+    for side, operation, precision in product(SIDES, REFERENCES, PRECISIONS):
+        dtype, rtol = PRECISIONS[precision]
+        yield Case(
+            name=f"{operation}_{precision}_n{side * side}",
+            version=VERSION,
+            backends=("pytorch", "jax", "jax-jit"),
+            inputs=partial(_inputs, operation, dtype, side),
+            implementation=partial(_implementation, operation, side),
+            reference=REFERENCES[operation],
+            rtol=rtol,
+        )

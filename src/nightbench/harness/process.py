@@ -1,0 +1,90 @@
+"""A worker process as its supervisor sees it: ask it things, and outlive whatever it does."""
+
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from multiprocessing import Pipe
+from typing import Any
+
+from nightbench.harness.failures import exit_reason
+from nightbench.records import NightbenchError
+from nightbench.records.job import Device
+
+# Set from outside, because a cases file may import a framework before its backend is opened.
+_POLICY = {
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "JAX_ENABLE_X64": "1",
+    "JAX_DEFAULT_MATMUL_PRECISION": "highest",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+}
+_DEVICE_POLICY: dict[Device, dict[str, str]] = {
+    "cpu": {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": "1"},
+    # NVML's order, so that the card measured is the card described.
+    "cuda": {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"},
+}
+_POLL_S = 0.2
+
+
+class WorkerLost(Exception):
+    """The worker died or ran out of time. The message is the reason for a result."""
+
+
+class WorkerProcess:
+    def __init__(self, device: Device) -> None:
+        self._connection, theirs = Pipe()
+        lifeline, self._lifeline = os.pipe()
+        python = [sys.executable, "-P", "-u", "-X", "faulthandler"]
+        self._process = subprocess.Popen(
+            [*python, "-m", "nightbench.harness.worker", str(theirs.fileno())],
+            env=os.environ | _POLICY | _DEVICE_POLICY[device],
+            stdin=subprocess.DEVNULL,
+            stdout=2,  # What a case prints is a log, not data.
+            pass_fds=(theirs.fileno(), lifeline),
+            start_new_session=True,
+        )
+        _kill_group_on_close(lifeline, self._process.pid)
+        os.close(lifeline)
+        theirs.close()
+
+    def ask(self, request: object, timeout_s: float) -> Any:
+        deadline = time.monotonic() + timeout_s
+        with suppress(EOFError, OSError):
+            self._connection.send(request)
+            # In slices, since a dead worker's own children can hold the connection open.
+            while self._process.poll() is None and time.monotonic() < deadline:
+                if self._connection.poll(_POLL_S):
+                    answer = self._connection.recv()
+                    if isinstance(answer, NightbenchError):
+                        raise answer
+                    return answer
+        try:
+            returncode = self._process.wait(max(0, deadline - time.monotonic()))
+        except subprocess.TimeoutExpired:
+            raise WorkerLost(f"timeout: no result after {timeout_s:g} s") from None
+        raise WorkerLost(exit_reason(returncode))
+
+    def stop(self) -> None:
+        """A worker holds nothing worth saving, and a framework takes a second to exit politely."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        self._connection.close()
+        os.close(self._lifeline)
+
+
+def _kill_group_on_close(read_end: int, group: int) -> None:
+    """Have Linux kill a process group when the pipe's write end closes, as it does when we die.
+
+    This holds when we get SIGKILL, when the worker is stuck in C code, and for its children too.
+    Elsewhere an orphaned worker exits when its case returns.
+    """
+    if sys.platform == "linux":
+        fcntl.fcntl(read_end, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(read_end, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(read_end, fcntl.F_SETFL, os.O_ASYNC)

@@ -1,0 +1,118 @@
+"""Runs a job so that every planned cell gets one result, whatever the cases do."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TextIO
+
+from nightbench.harness import machine
+from nightbench.harness.clocks import TIMING_POLICY
+from nightbench.harness.messages import Listing, Measured
+from nightbench.harness.plan import check_job, plan
+from nightbench.harness.process import WorkerLost, WorkerProcess
+from nightbench.records import NightbenchError
+from nightbench.records.job import Job
+from nightbench.records.results import Cell, Header, Result, Status, json_line
+
+# Importing a framework from a cold disk must not count against a short limit for cases.
+_MIN_START_TIMEOUT_S = 120
+
+
+def measure(
+    job: Job, out: Path, on_record: Callable[[Header | Result], None] | None = None
+) -> None:
+    """Append the job's records to `out` as they come. Raises NightbenchError if it cannot run."""
+    check_job(job)
+    header = replace(machine.describe(job.device), suite=job.suite)
+    with closing(_Supervisor(job, header)) as supervisor, _open(out) as file:
+        for record in supervisor.records():
+            file.write(json_line(record))
+            file.flush()
+            if on_record:
+                on_record(record)
+
+
+def _open(out: Path) -> TextIO:
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        return out.open("a", encoding="utf-8")
+    except OSError as error:
+        raise NightbenchError(f"cannot write {out}: {error}") from error
+
+
+class _Supervisor:
+    """Holds at most one worker. The one that lists the suite goes on to be the first backend's."""
+
+    def __init__(self, job: Job, header: Header) -> None:
+        self._job = job
+        self._header = header
+        self._start_timeout_s = max(job.case_timeout_s, _MIN_START_TIMEOUT_S)
+        self._worker: WorkerProcess | None = None
+        self._versions: dict[str, str] = {}
+
+    def records(self) -> Iterator[Header | Result]:
+        try:
+            listings = self._start()
+        except WorkerLost as lost:
+            raise NightbenchError(f"cannot import {self._job.source}: {lost}") from None
+        self._versions = {listing.name: listing.version for listing in listings}
+        planned = plan(self._job, listings)
+        yield replace(
+            self._header,
+            environment={**self._header.environment, "timing_policy": TIMING_POLICY},
+            planned=tuple(cell for cells in planned.values() for cell in cells),
+        )
+        for framework, cells in planned.items():
+            yield from self._backend_records(framework, cells)
+            self.close()
+
+    def close(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker:
+            worker.stop()
+
+    def _backend_records(self, framework: str, cells: Sequence[Cell]) -> Iterator[Header | Result]:
+        errors: dict[str, str] = {}
+        for index, cell in enumerate(cells):
+            # A case that hung on one clock need not hang again on the next.
+            if cell.case in errors:
+                yield self._error(cell, errors[cell.case])
+                continue
+            if index == 0 or self._worker is None:
+                try:
+                    libraries = self._open_backend(framework)
+                except (WorkerLost, NightbenchError) as error:
+                    reason = f"crash: {cell.backend} could not start: {error}"
+                    yield from (self._error(rest, reason) for rest in cells[index:])
+                    return
+                if index == 0:
+                    yield replace(self._header, environment=libraries)
+            result = self._measure(cell)
+            if result.status is Status.ERROR:
+                errors[cell.case] = result.reason
+            yield result
+
+    def _start(self) -> list[Listing]:
+        self._worker = WorkerProcess(self._job.device)
+        return list(self._worker.ask(self._job, self._start_timeout_s))
+
+    def _open_backend(self, framework: str) -> Mapping[str, str]:
+        if self._worker is None:
+            self._start()
+        assert self._worker
+        return dict(self._worker.ask(framework, self._start_timeout_s))
+
+    def _measure(self, cell: Cell) -> Result:
+        assert self._worker
+        try:
+            measured: Measured = self._worker.ask(cell, self._job.case_timeout_s)
+        except WorkerLost as lost:
+            measured = Measured(self._error(cell, str(lost)), reusable=False)
+        if not measured.reusable:
+            self.close()
+        return measured.result
+
+    def _error(self, cell: Cell, reason: str) -> Result:
+        version = self._versions[cell.case]
+        return Result(**asdict(cell), version=version, status=Status.ERROR, reason=reason)

@@ -1,0 +1,132 @@
+"""Is this output right? Every element is compared with a float64 reference."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nightbench.harness.case import Case
+from nightbench.harness.failures import InvalidValue, is_out_of_memory, summary
+
+# Room for the rounding of a long reduction. Those of float32 and float64 are still tight enough
+# to catch the same sum done in the next precision down.
+RTOL = {
+    "bfloat16": 3e-2,
+    "float16": 5e-3,
+    "float32": 1e-4,
+    "complex64": 1e-4,
+    "float64": 1e-9,
+    "complex128": 1e-9,
+}
+_NUMERIC_KINDS = "biufc"
+
+
+@dataclass(frozen=True)
+class Output:
+    values: NDArray[Any]
+    # The backend's own dtype, which NumPy may lack.
+    dtype: str
+
+
+class Incorrect(Exception):
+    def __init__(self, message: str, ratio: float | None = None) -> None:
+        super().__init__(message)
+        self.ratio = ratio
+
+
+def leaves(output: Any) -> list[Any]:
+    if isinstance(output, Mapping):
+        output = [output[key] for key in sorted(output)]
+    if isinstance(output, tuple | list):
+        return [leaf for part in output for leaf in leaves(part)]
+    return [output]
+
+
+class Reference:
+    """The right answer to one case on one set of inputs."""
+
+    def __init__(self, case: Case, inputs: Sequence[Any]) -> None:
+        assert case.reference
+        self._case = case
+        arrays = [value for value in inputs if isinstance(value, np.ndarray)]
+        self._input_rtol = max((RTOL.get(a.dtype.name, 0.0) for a in arrays), default=0.0)
+        try:
+            answer = case.reference(*map(_upcast, inputs))
+            self._expected = [np.asarray(leaf) for leaf in leaves(answer)]
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            raise RuntimeError(f"the reference raised {summary(error)}") from error
+        if any(e.dtype.kind not in _NUMERIC_KINDS for e in self._expected):
+            raise InvalidValue(f"the reference returned {type(answer).__name__}, not numbers")
+
+    def check(self, outputs: Sequence[Output], when: str) -> float:
+        """The worst error ratio, which is at most 1. Raises Incorrect otherwise."""
+        if len(outputs) != len(self._expected):
+            raise Incorrect(f"{when}, got {len(outputs)} outputs, expected {len(self._expected)}")
+        ratios = [
+            self._compare(output, expected, f"{when}, output{f' {i}' if len(outputs) > 1 else ''}")
+            for i, (output, expected) in enumerate(zip(outputs, self._expected, strict=True))
+        ]
+        return max(ratios, default=0.0)
+
+    def _compare(self, output: Output, expected: NDArray[Any], label: str) -> float:
+        actual = output.values
+        if actual.dtype.kind not in _NUMERIC_KINDS:
+            raise Incorrect(f"{label} is not numeric")
+        if actual.shape != expected.shape:
+            raise Incorrect(f"{label} has shape {actual.shape}, expected {expected.shape}")
+        if actual.size == 0:
+            return 0.0
+        rtol, atol = self._tolerances(output.dtype, expected)
+        ratios = _error_ratios(actual.ravel(), expected.ravel(), rtol, atol)
+        worst = int(ratios.argmax())
+        ratio = float(ratios[worst])
+        if ratio <= 1:
+            return ratio
+        index = [int(i) for i in np.unravel_index(worst, actual.shape)]
+        raise Incorrect(
+            f"{label}{f' at {index}' if index else ''} is {actual.flat[worst]!s},"
+            f" expected {expected.flat[worst]!s}: error ratio {ratio:.3g},"
+            f" with {np.count_nonzero(ratios > 1)} of {actual.size} elements wrong",
+            ratio if math.isfinite(ratio) else None,  # JSON has no infinity.
+        )
+
+    def _tolerances(self, dtype: str, expected: NDArray[Any]) -> tuple[float, float]:
+        rtol, atol = self._case.rtol, self._case.atol
+        if rtol is None:
+            # Integers are exact. A float is no more precise than what it was computed from.
+            rtol = max(RTOL[dtype], self._input_rtol) if dtype in RTOL else 0.0
+        if atol is None:
+            # Scaled to the output: a fixed atol would pass anything small, such as a long softmax.
+            atol = rtol * (_root_mean_square(expected) or 1.0)
+        return rtol, atol
+
+
+def _upcast(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "fc":
+        return value.astype(np.result_type(value.dtype, np.float64))
+    return value
+
+
+def _root_mean_square(values: NDArray[Any]) -> float:
+    magnitudes = np.abs(values[np.isfinite(values)].astype(np.result_type(values, np.float64)))
+    largest = magnitudes.max(initial=0.0)
+    # Divided by the largest first, so that the squares cannot overflow.
+    return float(largest * np.sqrt(np.mean((magnitudes / largest) ** 2))) if largest else 0.0
+
+
+def _error_ratios(
+    actual: NDArray[Any], expected: NDArray[Any], rtol: float, atol: float
+) -> NDArray[np.float64]:
+    """|actual - expected| / (atol + rtol |expected|). Infinities and NaNs must match exactly."""
+    wide = expected.astype(np.result_type(expected, np.float64), copy=False)
+    with np.errstate(all="ignore"):
+        ratios: NDArray[np.float64] = np.abs(actual - wide) / (atol + rtol * np.abs(wide))
+    undefined = np.isnan(ratios)
+    got, wanted = actual[undefined], expected[undefined]
+    ratios[undefined] = np.where((got == wanted) | (np.isnan(got) & np.isnan(wanted)), 0, np.inf)
+    return ratios

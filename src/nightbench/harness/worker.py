@@ -1,0 +1,47 @@
+"""The process that imports a suite and one framework, and measures the cells it is sent."""
+
+import os
+import sys
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from nightbench.harness import suites
+from nightbench.harness.backends import open_backend
+from nightbench.harness.failures import summary
+from nightbench.harness.measurement import measure_cell
+from nightbench.harness.messages import Listing, Measured
+from nightbench.records import NightbenchError
+from nightbench.records.job import Job
+from nightbench.records.results import Cell, Status
+
+
+def serve(supervisor: Connection) -> None:
+    job: Job = supervisor.recv()
+    try:
+        cases = suites.load(job.source)
+        supervisor.send([Listing(c.name, c.version, c.backends) for c in cases.values()])
+        backend = open_backend(supervisor.recv(), job.device)
+        supervisor.send(backend.libraries())
+    except NightbenchError as error:
+        if error.__cause__:
+            traceback.print_exception(error.__cause__)
+        supervisor.send(error)
+        return
+    except Exception as error:
+        traceback.print_exc()
+        supervisor.send(NightbenchError(summary(error)))
+        return
+    while True:
+        cell: Cell = supervisor.recv()
+        result = measure_cell(cell, cases[cell.case], backend, job.seed)
+        # An error may have broken the CUDA context, and no later call would work.
+        reusable = result.status is not Status.ERROR and not backend.damaged
+        supervisor.send(Measured(result, reusable))
+
+
+if __name__ == "__main__":
+    descriptor = int(sys.argv.pop())
+    os.set_inheritable(descriptor, False)
+    with suppress(EOFError, BrokenPipeError):  # The supervisor has gone.
+        serve(Connection(descriptor))
