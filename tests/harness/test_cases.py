@@ -1,0 +1,122 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from nightbench.records import NightbenchError
+
+ONE_CASE = """
+@case(params={"n": [1, 2]}, **on_numpy)
+def one(): return 1
+"""
+
+
+def test_importing_nightbench_loads_no_array_library():
+    code = "import sys, nightbench.harness.supervisor; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numpy", "scipy", "torch", "jax"} & set(modules)
+
+
+def test_params_multiply_and_reach_whoever_names_them(run_cases):
+    results = run_cases("""
+        @case(
+            params={"n": [4, 8], "axis": [0, 1]},
+            inputs=lambda rng, n: [rng.standard_normal((n, 3), dtype="float32"), 2],
+            reference=lambda x, k, axis: (x.sum(axis) * k, x.argmax(axis)),
+            **on_numpy,
+        )
+        def reduce(x, k, axis):
+            assert type(k) is int and x.dtype == "float32"
+            assert not {"torch", "jax"} & set(sys.modules)
+            return (x * k).sum(axis), x.argmax(axis)
+    """)
+    assert list(results) == [f"reduce[n={n},axis={axis}]" for n in (4, 8) for axis in (0, 1)]
+    for result in results.values():
+        assert (result.status, result.backend, result.clock) == ("ok", "numpy-cpu", "wall")
+        assert len(result.samples_us) == 15
+        assert 0 <= result.error_ratio <= 1
+        assert result.details["method"] == "wall_batch"
+
+
+def test_unchecked_unsupported_and_slow_cases(run_cases):
+    results = run_cases("""
+        @case(name="renamed", version=3, **on_numpy)
+        def unchecked(): pass
+
+        @case(**on_numpy)
+        def absent(): raise NotImplementedError("needs sm_90")
+
+        from nightbench.harness import clocks
+
+        @case(**on_numpy)
+        def over_budget(): clocks.BUDGET_S = 0
+    """)
+    unchecked = results["renamed"]
+    assert (unchecked.status, unchecked.version, unchecked.error_ratio) == ("ok", "3", None)
+    assert (results["absent"].status, results["absent"].reason) == ("unsupported", "needs sm_90")
+    assert len(results["over_budget"].samples_us) == 5
+
+
+def test_each_framework_gets_its_own_arrays_and_process(write_cases, run_job):
+    source = write_cases("""
+        @case(
+            inputs=lambda rng: [rng.standard_normal((8, 8)), 1],
+            reference=lambda x, axis: x.sum(axis),
+            backends=["pytorch", "jax-jit", "numpy", "jax-cuda"],
+        )
+        def total(x, axis):
+            library = type(x).__module__.split(".")[0]
+            assert {"torch", "jax", "numpy"} & set(sys.modules) == {library, "numpy"}
+            if "torch" in sys.modules:
+                return x.sum(axis).bfloat16()
+            return x.sum(axis).astype("bfloat16" if "jax" in sys.modules else "float64")
+    """)
+    assert [(r.backend, r.status, r.reason) for r in run_job(source)] == [
+        ("pytorch-cpu", "ok", ""),
+        ("jax-cpu-jit", "ok", ""),
+        ("numpy-cpu", "ok", ""),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [("one[n=2]", ["one[n=2]"]), ("o*", ["one[n=1]", "one[n=2]"])],
+)
+def test_a_filter_is_a_name_or_a_pattern(run_cases, pattern, expected):
+    assert list(run_cases(ONE_CASE, cases=(pattern,))) == expected
+
+
+def test_a_folder_measures_the_library_on_the_path(tmp_path, write_cases, run_job, monkeypatch):
+    write_cases("ANSWER = 1", "commit/mylib.py")
+    write_cases("import mylib\n@case(**on_numpy)\ndef a(): assert mylib.ANSWER", "suite/mylib.py")
+    write_cases("import second\n@case(**on_numpy)\ndef b(): pass", "suite/first.py")
+    write_cases("@case(**on_numpy)\ndef c(): pass", "suite/second.py")
+    write_cases("raise SystemExit", "suite/_private.py")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "commit"), prepend=os.pathsep)
+    monkeypatch.chdir(tmp_path / "suite")
+    results = run_job(str(tmp_path / "suite"))
+    assert [(r.case, r.status) for r in results] == [("b", "ok"), ("a", "ok"), ("c", "ok")]
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "message"),
+    [
+        ("def broken(:", {}, r"cannot import .*SyntaxError.*line 6"),
+        ("import no_such_library", {}, r"cases.py, line 6: ModuleNotFoundError.*no_such_library"),
+        ("os._exit(3)", {}, "cannot import .*exited with status 3"),
+        ("", {}, "no case is defined"),
+        (ONE_CASE * 2, {}, r"duplicate case name 'one\[n=1\]', at cases.py:7 and cases.py:10"),
+        ("@case(params={'n': 4})\ndef f(): pass", {}, r"params\['n'\] must be a list"),
+        ("@case(backends=['tf'])\ndef f(): pass", {}, "unknown backend 'tf' in case 'f'"),
+        (ONE_CASE, {"backends": ("torch",)}, "unknown backend 'torch'"),
+        (ONE_CASE, {"backends": ("jax",)}, "no case .* runs on cpu with backend jax"),
+        (ONE_CASE, {"cases": ("two",)}, "no case .* matches two"),
+        (ONE_CASE, {"clocks": ("device",)}, "cpu has no device clock"),
+        (ONE_CASE, {"device": "cuda"}, "no GPU"),
+    ],
+)
+def test_a_suite_that_cannot_run_says_why(run_cases, monkeypatch, source, settings, message):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(NightbenchError, match=message):
+        run_cases(source, **settings)
