@@ -57,7 +57,9 @@ class WorkerProcess:
         with suppress(EOFError, OSError):
             self._connection.send(request)
             # In slices, since a dead worker's own children can hold the connection open.
-            while self._process.poll() is None and time.monotonic() < deadline:
+            alive = True
+            while alive and time.monotonic() < deadline:
+                alive = self._process.poll() is None  # Before reading: it may answer, then exit.
                 if self._connection.poll(_POLL_S):
                     answer = self._connection.recv()
                     if isinstance(answer, NightbenchError):
