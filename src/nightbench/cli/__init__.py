@@ -1,0 +1,63 @@
+"""The command line. Commands import what they need when they run, so that --help is instant."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from nightbench import __version__
+from nightbench.cli import demo, history, measure, nights, start
+from nightbench.records import NightbenchError
+
+COULD_NOT_RUN = 2
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo.demo, start.init, nights.run, measure.measure, history.sql, start.pools):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"nightbench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _nightbench(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    """Track GPU code for regressions, night after night.
+
+    Exit status: 0 clean, 1 findings, 2 bad input or could not run.
+    """
+
+
+def main() -> None:
+    import logging
+    import traceback
+
+    from nightbench.cli.output import StderrHandler
+
+    logger = logging.getLogger("nightbench")
+    logger.handlers, logger.propagate = [StderrHandler()], False
+    logger.setLevel(logging.INFO)
+    # Unwind as Ctrl-C does, so that no child process or container is left behind.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, signal.default_int_handler)
+    try:
+        app(prog_name="nightbench")
+    except (NightbenchError, OSError) as error:
+        print(f"nightbench: {error}", file=sys.stderr)
+        sys.exit(COULD_NOT_RUN)
+    except Exception:  # Python's own status for this, 1, would read as "findings"
+        traceback.print_exc()
+        sys.exit(COULD_NOT_RUN)

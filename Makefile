@@ -1,0 +1,30 @@
+# Each target does its own set-up. It needs only Python 3.11 or later, git and make.
+PYTHON ?= python3
+UV := .uv/bin/uv
+BIN := .venv/bin
+
+.PHONY: install demo test lint
+
+install: .venv/installed
+
+demo: install
+	$(BIN)/nightbench demo
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: pyproject.toml uv.lock | $(UV)
+	$(UV) sync --locked --all-extras --python $(PYTHON)
+	touch $@
+
+# Debian and Ubuntu ship a Python that cannot put pip into a new environment.
+$(UV):
+	$(PYTHON) -m venv --without-pip .uv
+	.uv/bin/python -m ensurepip >/dev/null 2>&1 || $(PYTHON) scripts/fetch_uv.py $@
+	test -x $@ || .uv/bin/python -m pip install --quiet uv

@@ -1,0 +1,111 @@
+"""The whole pipeline on a small repository that really regresses."""
+
+import logging
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nightbench.cli.nights import print_outcome
+from nightbench.cli.output import progress_bar
+from nightbench.cli.start import template
+from nightbench.records import NightbenchError
+
+log = logging.getLogger(__name__)
+
+MARKER = ".nightbench-demo"
+HISTORY = [
+    "Add softmax, rms_norm and silu",
+    "Describe the operations",
+    "Note the supported dtypes",
+    "Explain the epsilon",
+    "Add a usage example",
+    "Mention the licence",
+]
+SLOWS = "Compute softmax two rows at a time to save memory"
+BREAKS = "Centre the input of rms_norm"
+TONIGHT = ["Fix a typo", SLOWS, "List the backends", "Reword the example", BREAKS, "Add a roadmap"]
+
+
+def demo(
+    folder: Annotated[
+        Path,
+        typer.Option("--dir", metavar="DIR", help="Where to work. An earlier demo is replaced."),
+    ] = Path("nightbench-demo"),
+    home: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="An empty folder for the demo's history.")
+    ] = None,
+) -> None:
+    """Run the nightly DAG on a sample repository, under an embedded Airflow."""
+    from nightbench.config import load_config
+    from nightbench.home import Home
+    from nightbench.records.findings import Kind
+    from nightbench.tasks import outbox
+    from nightbench.tasks.embedded import EmbeddedAirflow, require_airflow
+    from nightbench.tasks.night import measure_night
+    from nightbench.tasks.notify import read_outcome
+
+    require_airflow()
+    history = Home(home or folder / ".nightbench")
+    for each in (folder, history.root):
+        _claim(each)
+    shas = write_project(folder)
+    config = load_config(folder / "nightbench.toml")
+    log.info("Measuring %d earlier commits, for a history", len(HISTORY))
+    for sha in shas[: len(HISTORY)]:
+        measure_night(config, history, sha, progress_bar)
+
+    log.info("Running tonight's DAG under Airflow, %d commits later", len(TONIGHT))
+    airflow = EmbeddedAirflow(folder / "nightbench.toml", history)
+    airflow.prepare()
+    succeeded = airflow.run_dag("nightbench_demo")
+    tonight = max((history.root / "nights").iterdir()).name
+    outcome = read_outcome(history, tonight)
+    if not succeeded or not outcome:
+        raise NightbenchError(f"the DAG run failed: see {airflow.log}")
+    print_outcome(outcome)
+    if not {Kind.SLOWER, Kind.INCORRECT} <= {incident.kind for incident in outcome.incidents}:
+        raise NightbenchError("a planted regression went unnoticed: is this machine very busy?")
+    print(f"\nEmail:     {outbox.find(history, tonight)}")
+    print(f"Warehouse: {history.warehouse}")
+    print(f'Try:       nightbench sql --home {history.root} "FROM incidents"')
+
+
+def _claim(folder: Path) -> None:
+    """Empty a folder, but only one that an earlier demo made."""
+    if (folder / MARKER).exists():
+        for item in folder.iterdir():
+            shutil.rmtree(item) if item.is_dir() else item.unlink()
+    elif folder.exists() and any(folder.iterdir()):
+        raise NightbenchError(
+            f"{folder} holds files that are not the demo's: choose another folder"
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MARKER).touch()
+
+
+def write_project(folder: Path) -> list[str]:
+    """Write the config, the cases and the repository. Returns its commits, oldest first."""
+    from importlib.util import find_spec
+
+    from nightbench.harness.machine import gpu_present
+    from nightbench.tasks.checkout import git
+
+    on_gpu = gpu_present() and find_spec("torch") is not None
+    for name in ("nightbench.toml", "cases.py"):
+        (folder / name).write_text(template(f"demo/{name}", on_gpu=on_gpu))
+    repository = folder / "tinyops"
+    repository.mkdir()
+    git(repository, "init", "--quiet", "--initial-branch=main")
+    settings = ["user.name", "nightbench demo", "user.email", "demo@example.com"]
+    settings += ["commit.gpgsign", "false", "core.hooksPath", "/dev/null"]
+    subjects = HISTORY + TONIGHT
+    for n, subject in enumerate(subjects, 1):
+        done = subjects[:n]
+        source = template("demo/tinyops.py", slow=SLOWS in done, broken=BREAKS in done)
+        (repository / "tinyops.py").write_text(source)
+        (repository / "CHANGES").write_text("\n".join(done))
+        git(repository, "add", ".")
+        git(repository, "commit", "--quiet", "--message", subject, settings=settings)
+    return git(repository, "rev-list", "--reverse", "HEAD").split()

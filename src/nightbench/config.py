@@ -1,0 +1,227 @@
+"""nightbench.toml, the whole policy. docs/config.md describes every key."""
+
+import difflib
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from nightbench.records import NightbenchError
+from nightbench.records.job import Device
+from nightbench.records.results import Clock
+from nightbench.records.runs import MAIN
+
+# Names become folder names and Airflow ids.
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"
+
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Strings = Annotated[tuple[str, ...], OneOrMany]
+Address = Annotated[str, Field(pattern=r"^[^@\r\n]+@[^@\s]+$")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        known: dict[str, Any] = {}
+        for key, value in given.items():
+            name = key.lower().replace("-", "_")
+            if name in known:
+                raise ValueError(f"{name!r} is given twice")
+            if name not in cls.model_fields:
+                close = difflib.get_close_matches(name, cls.model_fields, n=1)
+                hint = f"did you mean {close[0]!r}?" if close else ", ".join(cls.model_fields)
+                raise ValueError(f"unknown key {key!r} ({hint if close else 'known: ' + hint})")
+            known[name] = value
+        return known
+
+
+class Repository(Section):
+    url: str = Field(min_length=1)
+    ref: str = "HEAD"
+    commit_url: str | None = None
+
+
+class Build(Section):
+    command: str | None = None
+    timeout_s: Seconds = 3600
+    env: dict[str, str] = Field(default_factory=dict)
+    python_path: Strings = (".", "src")
+
+
+class Runtime(Section):
+    kind: Annotated[Literal["host", "container"], AnyCase] = "host"
+    python: str | None = None
+    base_image: str = "nvidia/cuda:13.0.1-devel-ubuntu24.04"
+    apt: Strings = ("build-essential", "git")
+    pip: Strings = ("torch", "jax[cuda13]")
+    build_network: str | None = None
+
+
+class Suite(Section):
+    kind: Annotated[Literal["nn", "python", "command"], AnyCase]
+    path: str | None = None
+    command: str | None = None
+    repository: Name | None = None
+    ref: str | None = None
+    cases: Strings = ()
+    backends: Strings = ()
+    clocks: Annotated[tuple[Annotated[Clock, AnyCase], ...], OneOrMany] = ()
+    workers: Strings = ()
+    timeout_s: Seconds = 3600
+    case_timeout_s: Seconds = 120
+
+    @model_validator(mode="after")
+    def _keys_fit_the_kind(self) -> Self:
+        needed = {"python": "path", "command": "command"}.get(self.kind)
+        if needed and not getattr(self, needed):
+            raise ValueError(f"a {self.kind} suite needs {needed!r}")
+        foreign = {
+            "nn": {"path", "command", "repository", "ref"},
+            "python": {"command"},
+            "command": {"path", "ref", "backends", "clocks", "case_timeout_s"},
+        }[self.kind]
+        if stray := sorted(foreign & self.model_fields_set):
+            raise ValueError(f"{stray[0]!r} does not apply to a {self.kind} suite")
+        return self
+
+
+class Worker(Section):
+    device: Annotated[Device, AnyCase] = "cuda"
+    gpu: Annotated[str, Field(coerce_numbers_to_str=True, pattern=r"^[\w-]+$")] = "0"
+    queue: str = "default"
+    pool: str | None = None
+
+
+class Alerts(Section):
+    to: Annotated[tuple[Address, ...], OneOrMany] = ()
+    sender: Address = "nightbench@localhost"
+    smtp_host: str | None = None
+    smtp_port: int | None = Field(None, gt=0, lt=65536)
+    smtp_security: Annotated[Literal["starttls", "tls", "none"], AnyCase] = "starttls"
+
+    @model_validator(mode="after")
+    def _mail_goes_somewhere(self) -> Self:
+        if self.smtp_host and not self.to:
+            raise ValueError("'smtp_host' is set, but 'to' names nobody")
+        return self
+
+
+class Schedule(Section):
+    cron: str = "0 2 * * *"
+    timezone: str = "UTC"
+    retries: int = Field(2, ge=0)
+    retry_delay_s: Seconds = 120
+
+    @field_validator("cron")
+    @classmethod
+    def _looks_like_cron(cls, cron: str) -> str:
+        if len(cron.split()) != 5 and cron not in ("@hourly", "@daily", "@weekly", "@monthly"):
+            raise ValueError("give five fields: minute, hour, day, month and weekday")
+        return cron
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            return ZoneInfo(name).key
+        except KeyError:
+            raise ValueError(f"unknown time zone {name!r}") from None
+
+
+class Config(Section):
+    project: Name
+    repository: Repository | None = None
+    repositories: dict[Name, Repository] = Field(default_factory=dict)
+    build: Build = Build()
+    runtime: Runtime = Runtime()
+    suites: dict[Name, Suite] = Field(min_length=1)
+    workers: dict[Name, Worker] = Field(min_length=1)
+    alerts: Alerts = Alerts()
+    schedule: Schedule = Schedule()
+
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @model_validator(mode="after")
+    def _names_exist(self) -> Self:
+        if MAIN in self.repositories:
+            raise ValueError(f"repositories.{MAIN}: that name belongs to [repository]")
+        if self.repositories and not self.repository:
+            raise ValueError("[repositories] are pinned beside a [repository], and there is none")
+        for name, suite in self.suites.items():
+            if unknown := set(suite.workers) - set(self.workers):
+                raise ValueError(f"suites.{name}.workers: there is no worker {min(unknown)!r}")
+            source = suite.repository or MAIN
+            if (suite.repository or suite.ref) and source not in self.all_repositories:
+                raise ValueError(f"suites.{name}: there is no repository {source!r}")
+        return self
+
+    @property
+    def folder(self) -> Path:
+        """Relative paths in the file start here."""
+        return self._folder
+
+    @property
+    def all_repositories(self) -> dict[str, Repository]:
+        return ({MAIN: self.repository} if self.repository else {}) | self.repositories
+
+    def suites_of(self, worker: str) -> list[str]:
+        return [n for n, suite in self.suites.items() if worker in (suite.workers or self.workers)]
+
+    def pool_of(self, worker: str) -> str:
+        return self.workers[worker].pool or f"nightbench_{worker}"
+
+    def commit_link(self, sha: str) -> str | None:
+        if self.repository is None:
+            return None
+        if self.repository.commit_url:
+            return self.repository.commit_url.replace("{sha}", sha)
+        forge = re.search(r"[/@](github\.com|gitlab\.com)[:/](.+?)(\.git)?/?$", self.repository.url)
+        return f"https://{forge[1]}/{forge[2]}/commit/{sha}" if forge else None
+
+
+def load_config(path: str | os.PathLike[str]) -> Config:
+    path = Path(path)
+    try:
+        config = Config.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except FileNotFoundError:
+        raise NightbenchError(f"{path} does not exist. `nightbench init` writes one.") from None
+    except UnicodeDecodeError as error:
+        raise NightbenchError(f"{path} is not UTF-8 (byte {error.start}): save it so") from None
+    except tomllib.TOMLDecodeError as error:
+        raise NightbenchError(f"{path} is not valid TOML: {error}") from None
+    except ValidationError as error:
+        raise NightbenchError(f"{path}: " + "; ".join(map(describe, error.errors()))) from None
+    config._folder = path.resolve().parent
+    return config
+
+
+def describe(problem: ErrorDetails) -> str:
+    """A validation error as `place: cause`, without the value, which may be a secret."""
+    place = ".".join(str(part) for part in problem["loc"] if part != "[key]")
+    cause = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "string_pattern_mismatch":
+        is_name = NAME_PATTERN in cause
+        cause = "use up to 64 letters, digits, - and _" if is_name else "is not well formed"
+    return f"{place}: {cause}" if place else cause

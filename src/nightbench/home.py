@@ -1,0 +1,99 @@
+"""The home folder: where everything is kept, and how a record gets there whole."""
+
+import functools
+import json
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from filelock import FileLock
+from pydantic import TypeAdapter, ValidationError
+
+from nightbench.records import NightbenchError
+from nightbench.records.results import FORMAT_VERSION
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "root", self.root.expanduser().resolve())
+
+    @property
+    def warehouse(self) -> Path:
+        return self.root / "history.duckdb"
+
+    @property
+    def runs(self) -> Path:
+        return self.root / "runs"
+
+    @property
+    def outbox(self) -> Path:
+        return self.root / "outbox"
+
+    @property
+    def state(self) -> Path:
+        """What the warehouse shows but cannot derive from the runs."""
+        return self.root / "state"
+
+    @property
+    def cache(self) -> Path:
+        """Mirrors, work trees and builds. Safe to delete between nights."""
+        return self.root / "cache"
+
+    def night(self, night_id: str) -> Path:
+        return self.root / "nights" / night_id
+
+    def lock(self, name: str) -> FileLock:
+        """Waits its turn. The system releases it if its holder dies."""
+        return FileLock(self.root / "locks" / f"{name}.lock", is_singleton=True)
+
+
+@functools.cache
+def adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """A reader sees the old file or the new one, whenever the writer dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as scratch:
+        draft = Path(scratch, "draft")
+        draft.write_bytes(content)
+        publish(draft, path)
+
+
+def publish(draft: Path, path: Path) -> None:
+    """Move a finished file or folder into place, durably."""
+    for item in (*draft.rglob("*"), draft):
+        _sync(item)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft.replace(path)
+    _sync(path.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def save(path: Path, record: object, kind: Any = None) -> None:
+    write_whole(path, adapter(kind or type(record)).dump_json(record, indent=1))
+
+
+def load(path: Path, kind: type[T]) -> T:
+    try:
+        content = json.loads(path.read_bytes())
+        if isinstance(content, dict) and content.get("format_version", 0) > FORMAT_VERSION:
+            raise NightbenchError(f"{path} was written by a newer nightbench: upgrade to read it")
+        return cast(T, adapter(cast(Any, kind)).validate_python(content))
+    except (json.JSONDecodeError, ValidationError) as error:
+        raise NightbenchError(f"{path} is damaged: {error}") from error

@@ -1,0 +1,35 @@
+"""The past of one suite on one device, as the checks see it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nightbench.records.findings import Point, Series
+from nightbench.records.results import Status
+from nightbench.records.runs import Run
+
+Matrix = NDArray[np.float64]
+
+CODE = {status: code for code, status in enumerate(Status)}
+ABSENT = -1
+
+
+@dataclass(frozen=True, kw_only=True)
+class History:
+    """Each matrix has a row for each series and a column for each run, oldest first."""
+
+    series: Sequence[Series]
+    runs: Sequence[Run]
+    status: NDArray[np.int8]  # CODE of each status, or ABSENT
+    value: Matrix  # NaN unless the result is ok and untainted
+    error_ratio: Matrix
+    peak_memory: Matrix
+    control: Matrix
+    bigger_is_better: NDArray[np.bool_]  # by series
+    reasons: Sequence[str]  # by series: the latest one given
+
+    def point(self, column: int) -> Point:
+        run = self.runs[column]
+        return Point(run_id=run.run_id, commit_sha=run.commit_sha)

@@ -1,0 +1,98 @@
+"""Nights, the runs that they produce, and the commits that they measure."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from nightbench import __version__
+from nightbench.records.results import FORMAT_VERSION, UNKNOWN
+
+# The name under which the tracked repository is pinned, beside any further ones.
+MAIN = "main"
+# The `source` of a run that nightbench measured itself. An imported run has its format's name.
+PIPELINE = "pipeline"
+
+Pins = Mapping[str, str]  # repository name -> full SHA
+
+
+@dataclass(frozen=True, kw_only=True)
+class Night:
+    """One pass of the pipeline. Every ref is resolved here, once, before any work starts."""
+
+    night_id: str
+    project: str
+    ref: str | None
+    started_at: datetime
+    pins: Pins
+    # Where the configured ref stood, which a night with a ref of its own does not measure.
+    branch_tip: str | None
+    case_pins: Pins  # by suite, for suites whose cases come from a ref
+    assignments: tuple[tuple[str, str], ...]  # (worker, suite)
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def commit_sha(self) -> str | None:
+        return self.pins.get(MAIN)
+
+    def run_id(self, worker: str, suite: str) -> str:
+        return f"{self.night_id}.{worker}.{suite}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One suite, at one commit, on one device: the manifest beside a run's raw files."""
+
+    run_id: str = ""
+    project: str = UNKNOWN
+    suite: str = UNKNOWN
+    device: str = UNKNOWN
+    commit_sha: str | None = None
+    measured_at: datetime | None = None
+    source: str = PIPELINE
+    night_id: str | None = None
+    worker: str | None = None
+    pins: Pins = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+    # Why the suite as a whole did not finish.
+    failure: str = ""
+    # What a reader should know about where the numbers came from.
+    note: str = ""
+    nightbench_version: str = __version__
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True, kw_only=True)
+class Commit:
+    sha: str
+    author: str = ""
+    subject: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """Where a measured commit stands in the ancestry of the tracked ref."""
+
+    project: str
+    commit_sha: str
+    # Counted from the root. A commit off the branch has the position at which it left it.
+    position: int
+    on_branch: bool
+    author: str
+    subject: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expectation:
+    """The outcome of one data-quality check on one run."""
+
+    name: str
+    passed: bool
+    failures: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rejection:
+    """A row that could not be trusted, kept as it came."""
+
+    reason: str
+    content: str

@@ -1,0 +1,146 @@
+"""One worker's bench: it builds commits, and runs a suite on them with the card to itself."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+from filelock import FileLock
+
+from nightbench.config import Config
+from nightbench.home import Home
+from nightbench.records.job import BUILT_IN_NN, Job
+from nightbench.records.runs import MAIN, Night, Pins
+from nightbench.tasks.build import Built, build
+from nightbench.tasks.checkout import Mirror
+from nightbench.tasks.pin import copy_cases, local_cases
+from nightbench.tasks.process import ending, tail
+from nightbench.tasks.runtime import Runtime, Step, digest, open_runtime
+from nightbench.warehouse.result_file import RESULTS_NAME
+
+DESCRIBE_TIMEOUT_S = 60
+
+
+@dataclass(frozen=True)
+class Bench:
+    config: Config
+    home: Home
+    night: Night
+    worker: str
+
+    @cached_property
+    def runtime(self) -> Runtime:
+        return open_runtime(self.config, self.home)
+
+    def build(self, pins: Pins) -> Built:
+        return build(self.config, self.home, self.runtime, pins, attempt=self.night.night_id)
+
+    def card(self) -> FileLock:
+        """Held by whoever measures, across every project and home folder on this machine."""
+        worker = self.config.workers[self.worker]
+        name = f"gpu-{worker.gpu}" if worker.device == "cuda" else "cpu"
+        path = Path(tempfile.gettempdir(), f"nightbench-{name}.lock")
+        return FileLock(path, mode=0o666, is_singleton=True)
+
+    def run(
+        self,
+        suite_name: str,
+        built: Built,
+        folder: Path,
+        *,
+        cases: Sequence[str] = (),
+        backends: Sequence[str] = (),
+        tick: Callable[[], None] | None = None,
+    ) -> str:
+        """Write the suite's results and log into `folder`. Returns why it failed, if it did."""
+        suite = self.config.suites[suite_name]
+        worker = self.config.workers[self.worker]
+        results, log = folder / RESULTS_NAME, folder / "suite.log"
+        folders = [built.folder, folder]
+        python_path = [
+            built.tree(name) / entry
+            for name in self.config.all_repositories
+            for entry in self.config.build.python_path
+        ]
+        env = {
+            "PYTHONPATH": os.pathsep.join(map(str, [self.runtime.harness_path, *python_path])),
+            "NIGHTBENCH_DEVICE": worker.device,
+        }
+
+        def step(command: list[str], log: Path, timeout_s: float) -> str:
+            status = self.runtime.run(
+                Step(
+                    command=command,
+                    cwd=built.tree((suite.command and suite.repository) or MAIN),
+                    env=env | built.env(self.config),
+                    folders=folders,
+                    log=log,
+                    timeout_s=timeout_s,
+                    worker=worker,
+                    tick=tick,
+                )
+            )
+            cause = "timeout" if status is None else "crash"
+            return "" if status == 0 else f"{cause}: {ending(status, timeout_s)}\n{tail(log)}"
+
+        harness = [self.runtime.python, "-P", "-m"]
+        with self.card():
+            if suite.command:
+                # The program need not know its machine: the harness describes it first.
+                describe = [*harness, "nightbench.harness.machine", worker.device]
+                if failure := step(describe, folder / "machine.log", DESCRIBE_TIMEOUT_S):
+                    return failure
+                results.write_text(tail(folder / "machine.log").splitlines()[-1] + "\n")
+                output = folder / "output"
+                env["NIGHTBENCH_RESULTS"] = str(output)
+                if wanted := cases or suite.cases:
+                    env["NIGHTBENCH_CASES"] = "\n".join(wanted)
+                failure = step(["sh", "-ec", suite.command], log, suite.timeout_s)
+                return _collect(output, results, failure)
+
+            source = self._cases(suite_name) if suite.path else None
+            folders += [source.parent] if source else []
+            job = Job(
+                suite=suite_name,
+                source=str(source or BUILT_IN_NN),
+                device=worker.device,
+                cases=tuple(cases or suite.cases),
+                backends=tuple(backends or suite.backends),
+                clocks=suite.clocks,
+                case_timeout_s=suite.case_timeout_s,
+            )
+            (folder / "job.json").write_text(json.dumps(asdict(job)))
+            command = [*harness, "nightbench.harness", str(folder / "job.json"), str(results)]
+            return step(command, log, suite.timeout_s)
+
+    def _cases(self, suite_name: str) -> Path:
+        """The night's fixed copy of a Python suite, whichever commit is being measured."""
+        suite = self.config.suites[suite_name]
+        assert suite.path
+        sha = self.night.case_pins.get(suite_name)
+        if sha is None:
+            return local_cases(self.home, self.night.night_id, suite_name) / Path(suite.path).name
+        folder = self.home.cache / "cases" / digest(sha, suite.path)
+        with self.home.lock("cases"):
+            if not folder.exists():
+                folder.parent.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                    tree, draft = Path(scratch, "tree"), Path(scratch, "cases")
+                    Mirror.of(self.config, self.home, suite.repository or MAIN).check_out(sha, tree)
+                    copy_cases(tree / suite.path, draft, suite_name)
+                    draft.rename(folder)
+        return folder / Path(suite.path).name
+
+
+def _collect(output: Path, results: Path, failure: str) -> str:
+    """Add what a command wrote to the run's results, even if the command then failed."""
+    if not output.is_file():
+        return failure or "crash: the command wrote nothing to $NIGHTBENCH_RESULTS"
+    with output.open("rb") as source, results.open("ab") as target:
+        shutil.copyfileobj(source, target)
+    output.unlink()
+    return failure

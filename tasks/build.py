@@ -1,0 +1,79 @@
+"""Building pinned commits, once for each distinct content."""
+
+import logging
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from nightbench.config import Config
+from nightbench.home import Home
+from nightbench.records.runs import MAIN, Pins
+from nightbench.tasks.checkout import Mirror
+from nightbench.tasks.process import ending, tail
+from nightbench.tasks.runtime import Runtime, Step, digest
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Built:
+    """Work trees side by side, one for each repository, after the build command."""
+
+    folder: Path
+    failure: str = ""
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "build.log"
+
+    def tree(self, repository: str = MAIN) -> Path:
+        return self.folder / "trees" / repository
+
+    def env(self, config: Config) -> dict[str, str]:
+        places = {
+            f"NIGHTBENCH_TREE_{name.upper().replace('-', '_')}": str(self.tree(name))
+            for name in config.all_repositories
+        }
+        return places | config.build.env
+
+
+def build(config: Config, home: Home, runtime: Runtime, pins: Pins, attempt: str) -> Built:
+    """A good build serves for ever. A failure may be passing, so it serves one `attempt` only."""
+    mirrors = {name: Mirror.of(config, home, name) for name in pins}
+    trees = sorted((name, mirrors[name].tree(sha)) for name, sha in pins.items())
+    recipe = (config.build.command, config.build.env, runtime.python, runtime.environment)
+    built = Built(home.cache / "builds" / digest(trees, recipe))
+    succeeded, failed = built.folder / "succeeded", built.folder / f"failed-{digest(attempt)}"
+    with home.lock(f"build-{built.folder.name}"):
+        if succeeded.exists():
+            return built
+        if not failed.exists():
+            shutil.rmtree(built.folder, ignore_errors=True)
+            built.tree().mkdir(parents=True)
+            built.log.touch()
+            for name, sha in pins.items():
+                mirrors[name].check_out(sha, built.tree(name))
+            if not (failure := _run_command(config, runtime, built)):
+                succeeded.touch()
+                return built
+            failed.write_text(failure, encoding="utf-8")
+        return Built(built.folder, failed.read_text(encoding="utf-8"))
+
+
+def _run_command(config: Config, runtime: Runtime, built: Built) -> str:
+    if not config.build.command:
+        return ""
+    log.info("Building: %s", config.build.command)
+    status = runtime.run(
+        Step(
+            command=["sh", "-ec", config.build.command],
+            cwd=built.tree(),
+            env=built.env(config),
+            folders=[built.folder],
+            log=built.log,
+            timeout_s=config.build.timeout_s,
+        )
+    )
+    if status == 0:
+        return ""
+    return f"build: the command {ending(status, config.build.timeout_s)}\n{tail(built.log)}"

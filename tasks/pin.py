@@ -1,0 +1,85 @@
+"""The first stage: fix what tonight will measure."""
+
+import logging
+import secrets
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+
+from nightbench.config import Config
+from nightbench.home import Home, load, save
+from nightbench.records import NightbenchError
+from nightbench.records.runs import MAIN, Night
+from nightbench.tasks.checkout import Mirror
+
+log = logging.getLogger(__name__)
+
+
+def new_night_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(3)}"
+
+
+def plan_path(home: Home, night_id: str) -> Path:
+    return home.night(night_id) / "night.json"
+
+
+def read_night(home: Home, night_id: str) -> Night:
+    return load(plan_path(home, night_id), Night)
+
+
+def local_cases(home: Home, night_id: str, suite: str) -> Path:
+    """Holds the night's copy of cases that live beside the config."""
+    return home.night(night_id) / "cases" / suite
+
+
+def pin(config: Config, home: Home, night_id: str, ref: str | None = None) -> Night:
+    """Resolve every ref. A night that is already pinned stays as it is."""
+    if plan_path(home, night_id).exists():
+        return read_night(home, night_id)
+    if ref and not config.repository:
+        raise NightbenchError(f"cannot measure {ref!r}: the config has no [repository]")
+    refs = {name: repository.ref for name, repository in config.all_repositories.items()}
+    mirrors = {name: Mirror.of(config, home, name) for name in refs}
+    for mirror in mirrors.values():
+        mirror.update()
+    tips = {name: mirrors[name].resolve(wanted) for name, wanted in refs.items()}
+    pins = tips | ({MAIN: mirrors[MAIN].resolve(ref)} if ref else {})
+
+    case_pins = {}
+    for name, suite in config.suites.items():
+        if suite.path is None:
+            continue
+        if suite.ref or suite.repository:
+            source = suite.repository or MAIN
+            case_pins[name] = mirrors[source].resolve(suite.ref) if suite.ref else tips[source]
+        else:
+            copy_cases(config.folder / suite.path, local_cases(home, night_id, name), name)
+
+    night = Night(
+        night_id=night_id,
+        project=config.project,
+        ref=ref or refs.get(MAIN),
+        started_at=datetime.now(UTC),
+        pins=pins,
+        branch_tip=tips.get(MAIN),
+        case_pins=case_pins,
+        assignments=tuple((w, suite) for w in config.workers for suite in config.suites_of(w)),
+    )
+    save(plan_path(home, night_id), night)
+    for name, sha in pins.items():
+        log.info("Pinned %s at %s", config.project if name == MAIN else name, sha)
+    return night
+
+
+def copy_cases(source: Path, folder: Path, suite: str) -> None:
+    """Copy the cases alone: the code that lies beside them must not shadow the measured commit."""
+    if not source.exists():
+        raise NightbenchError(f"suites.{suite}.path: {source} does not exist")
+    if folder.is_relative_to(source.resolve()):
+        raise NightbenchError(f"suites.{suite}.path: give the cases a file or folder of their own")
+    folder.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        skip = shutil.ignore_patterns("__pycache__", ".*")
+        shutil.copytree(source, folder / source.name, ignore=skip, dirs_exist_ok=True)
+    else:
+        shutil.copy(source, folder)

@@ -1,0 +1,87 @@
+"""Running one suite on one worker, into an immutable run folder."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from nightbench.home import Home, load, publish, save
+from nightbench.records.runs import Night, Run
+from nightbench.tasks.bench import Bench
+from nightbench.warehouse.result_file import MANIFEST_NAME, RESULTS_NAME, read_results
+
+# Told the cells done and the cells planned so far.
+Progress = Callable[[int, int], None]
+
+NEVER_RETURNED = "missing: the worker did not return this suite"
+
+
+def run_suite(bench: Bench, suite: str, progress: Progress | None = None) -> Run:
+    """Measure, unless this night already did. A failed build or suite is stored like any run."""
+    run = _blank(bench.night, bench.worker, suite)
+    if (stored := bench.home.runs / run.run_id / MANIFEST_NAME).exists():
+        return load(stored, Run)
+    built = bench.build(bench.night.pins)
+    with draft_folder(bench.home) as folder:
+        shutil.copy(built.log, folder)
+
+        def tick() -> None:
+            so_far = read_results(folder / RESULTS_NAME)
+            if progress:
+                progress(len(so_far.results), len(so_far.header.planned))
+
+        failure = built.failure or bench.run(suite, built, folder, tick=progress and tick)
+        found = read_results(folder / RESULTS_NAME)
+        if not failure and not found.results and not found.header.planned:
+            failure = "missing: the suite ran, and measured nothing"
+        run = replace(
+            run,
+            device=found.header.device or run.device,
+            environment={**found.header.environment, **bench.runtime.environment},
+            failure=failure,
+        )
+        return _store(bench.home, folder, run)
+
+
+def record_absence(home: Home, night: Night, worker: str, suite: str, cause: str) -> Run:
+    """Store that a planned run did not come back. The real one may still arrive, beside it."""
+    run = _blank(night, worker, suite)
+    run = replace(run, run_id=f"{run.run_id}.absent", failure=f"{NEVER_RETURNED}\n{cause}".strip())
+    with draft_folder(home) as folder:
+        return _store(home, folder, run)
+
+
+def _blank(night: Night, worker: str, suite: str) -> Run:
+    return Run(
+        run_id=night.run_id(worker, suite),
+        project=night.project,
+        suite=suite,
+        commit_sha=night.commit_sha,
+        night_id=night.night_id,
+        worker=worker,
+        pins=night.pins,
+    )
+
+
+@contextmanager
+def draft_folder(home: Home) -> Iterator[Path]:
+    """A run's folder while it is written. It vanishes unless it is published."""
+    drafts = home.cache / "drafts"
+    drafts.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=drafts) as scratch:
+        folder = Path(scratch, "run")
+        folder.mkdir()
+        (folder / RESULTS_NAME).touch()
+        yield folder
+
+
+def _store(home: Home, folder: Path, run: Run) -> Run:
+    save(folder / MANIFEST_NAME, replace(run, measured_at=datetime.now(UTC)))
+    target = home.runs / run.run_id
+    with home.lock("runs"):
+        if not target.exists():  # of two attempts at one run, the first to finish counts
+            publish(folder, target)
+    return load(target / MANIFEST_NAME, Run)

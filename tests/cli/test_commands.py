@@ -1,0 +1,66 @@
+import csv
+import io
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from nightbench.home import Home
+from scenes import CONFIG, Repository, rows, shell
+
+
+@pytest.mark.parametrize("in_repository", [True, False])
+def test_the_starter_runs_as_it_is(tmp_path, in_repository):
+    folder = tmp_path / "My Lib"
+    commit = Repository(folder).commit() if in_repository else folder.mkdir()
+    assert shell("init", cwd=folder).returncode == 0
+    assert shell("run", cwd=folder).returncode == 0
+    query = "SELECT DISTINCT project, commit_sha, status FROM results"
+    assert rows(Home(folder / ".nightbench"), query) == [("My-Lib", commit, "ok")]
+    again = shell("init", cwd=folder)
+    assert (again.returncode, "already exists" in again.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("config", "arguments", "cause"),
+    [
+        (CONFIG + "[alert]", ["run"], "did you mean 'alerts'"),
+        (CONFIG, ["run", "--ref", "nope"], "has no ref or commit 'nope'"),
+        (CONFIG, ["run", "--config", "other.toml"], "other.toml does not exist"),
+        (CONFIG.replace('url = "lib"', 'url = "gone"'), ["run"], "cannot reach the repository"),
+        (CONFIG + "[runtime]\nkind = 'container'", ["run"], "there is no Docker engine"),
+        (CONFIG + "[suites.x]\nkind = 'python'\npath = 'x.py'", ["run"], "x.py does not exist"),
+        (CONFIG, ["sql", "FROM results"], "there is no history"),
+    ],
+)
+def test_bad_input_gets_one_message_and_status_2(project, config, arguments, cause):
+    project.configure(base=config)
+    no_engine = {**os.environ, "DOCKER_HOST": f"unix://{project.path.parent}/none"}
+    result = project.shell(*arguments, env=no_engine)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert cause in result.stderr
+    assert "Traceback" not in result.stderr
+    assert not project.home.runs.exists()
+
+
+def test_sql_prints_three_formats(project):
+    project.cli("run")
+    query = "SELECT case_name, commit_sha, tainted FROM results WHERE case_name = 'add'"
+    assert json.loads(project.cli("sql", query, "--format", "json").stdout) == [
+        {"case_name": "add", "commit_sha": project.first, "tainted": False}
+    ]
+    assert list(csv.reader(io.StringIO(project.cli("sql", query, "--format", "csv").stdout))) == [
+        ["case_name", "commit_sha", "tainted"],
+        ["add", project.first, "false"],
+    ]
+    assert project.cli("sql", query).stdout.split()[-3:] == ["add", project.first[:10], "False"]
+    empty = project.cli("sql", f"{query} AND false", "--format", "csv")
+    assert empty.stdout == "case_name,commit_sha,tainted\n"
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, nightbench.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split()
+    assert not {"numpy", "duckdb", "pydantic", "pandas", "torch", "jinja2"} & set(loaded)

@@ -1,0 +1,74 @@
+import os
+import signal
+import socket
+
+import pytest
+from aiosmtpd.controller import Controller
+
+from nightbench.harness.machine import gpu_present
+from nightbench.tasks.runtime import engine_problem
+from scenes import Project, parse_email, without_docker
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would every program that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not gpu_present():
+        pytest.skip("there is no NVIDIA GPU")
+    if item.get_closest_marker("docker") and (problem := engine_problem()):
+        without_docker(f"there is no Docker engine: {problem}")
+
+
+@pytest.fixture(autouse=True)
+def no_outside_settings(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith("NIGHTBENCH_") and not name.startswith("NIGHTBENCH_TEST_"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "a project")
+
+
+class Mailbox:
+    """A real SMTP server on loopback, which can go down and come back."""
+
+    def __init__(self):
+        self.messages = []
+        self.controller = None
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.port = probe.getsockname()[1]
+
+    def settings(self, security="none"):
+        return f"""
+            [alerts]
+            to = ["team@example.com"]
+            smtp_host = "127.0.0.1"
+            smtp_port = {self.port}
+            smtp_security = "{security}"
+        """
+
+    async def handle_DATA(self, server, session, envelope):
+        self.messages.append(parse_email(envelope.content))
+        return "250 OK"
+
+    def start(self, **options):
+        self.controller = Controller(self, hostname="127.0.0.1", port=self.port, **options)
+        self.controller.start()
+
+    def stop(self):
+        if self.controller:
+            self.controller.stop()
+            self.controller = None
+
+
+@pytest.fixture
+def mailbox():
+    server = Mailbox()
+    yield server
+    server.stop()

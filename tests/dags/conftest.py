@@ -1,0 +1,40 @@
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from nightbench.tasks.embedded import EmbeddedAirflow
+from scenes import Project
+
+
+class Airflow(EmbeddedAirflow):
+    def states(self):
+        """Of the latest DAG run and each of its tasks."""
+        with closing(sqlite3.connect(self.folder / "airflow.db")) as db:
+            [(run_id, state)] = db.execute(
+                "SELECT run_id, state FROM dag_run ORDER BY id DESC LIMIT 1"
+            )
+            tasks = db.execute(
+                "SELECT task_id || coalesce(' ' || rendered_map_index, ''), state "
+                "FROM task_instance WHERE run_id = ?",
+                [run_id],
+            )
+            return {"": state, **dict(tasks)}
+
+
+@pytest.fixture(scope="session")
+def migrated(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("airflow"))
+    airflow = Airflow(project.config_path, project.home)
+    airflow.prepare()
+    return airflow.folder
+
+
+@pytest.fixture
+def airflow(project, migrated):
+    ours = Airflow(project.config_path, project.home)
+    ours.folder.mkdir(parents=True)
+    for database in migrated.glob("airflow.db*"):
+        shutil.copy(database, ours.folder)
+    return ours

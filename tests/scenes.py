@@ -1,0 +1,152 @@
+"""Real repositories and projects for tests to play scenarios on."""
+
+import email
+import email.policy
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from typer.testing import CliRunner
+
+from nightbench.cli import app
+from nightbench.config import load_config
+from nightbench.home import Home
+from nightbench.warehouse.queries import ask
+
+ROOT = Path(__file__).parent.parent
+NIGHTBENCH = str(Path(sys.executable).with_name("nightbench"))
+
+# The suite of a Project reports the times that its commit declares, so no test is timed.
+CONFIG = """
+project = "lib"
+[repository]
+url = "lib"
+ref = "main"
+[suites.ops]
+kind = "command"
+command = "python3 bench.py"
+[workers.local]
+device = "cpu"
+"""
+
+BENCH = """
+import json, os, random
+wanted = os.environ.get("NIGHTBENCH_CASES", "").splitlines()
+with open(os.environ["NIGHTBENCH_RESULTS"], "w") as out:
+    for case, time in json.load(open("times.json")).items():
+        if wanted and case not in wanted:
+            continue
+        if isinstance(time, str):
+            row = {"status": time, "reason": f"{case} is {time}"}
+        else:
+            row = {"samples_us": [time * random.uniform(0.999, 1.001) for _ in range(5)]}
+        print(json.dumps({"case": case, **row}), file=out)
+"""
+
+
+class Repository:
+    def __init__(self, path):
+        self.path = path
+        path.mkdir(parents=True)
+        self.git("init", "--quiet", "--initial-branch=main")
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=Test Author", "-c", "user.email=author@example.com"]
+        command = ["git", *identity, "-c", "protocol.file.allow=always", *arguments]
+        return subprocess.check_output(command, cwd=self.path, text=True).strip()
+
+    def commit(self, files=None, message="A change"):
+        for name, content in (files or {"notes": os.urandom(8).hex()}).items():
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.path / name).write_text(textwrap.dedent(content))
+        self.git("add", ".")
+        self.git("commit", "--quiet", "--allow-empty", "--message", message)
+        return self.git("rev-parse", "HEAD")
+
+
+class Project:
+    def __init__(self, path):
+        self.path = path
+        self.home = Home(path / ".nightbench")
+        self.config_path = path / "nightbench.toml"
+        self.repository = Repository(path / "lib")
+        self.times = {"add": 10, "mul": 20}
+        self.first = self.repository.commit(
+            {"bench.py": BENCH, "times.json": json.dumps(self.times)}
+        )
+        self.configure()
+
+    @property
+    def config(self):
+        return load_config(self.config_path)
+
+    def configure(self, more="", base=CONFIG):
+        self.config_path.write_text(textwrap.dedent(base) + textwrap.dedent(more))
+
+    def commit(self, message="A change", **times):
+        """A time of None removes the case, and a string is its status."""
+        self.times = {k: v for k, v in (self.times | times).items() if v is not None}
+        files = {"times.json": json.dumps(self.times), "notes": os.urandom(8).hex()}
+        return self.repository.commit(files, message)
+
+    def cli(self, *arguments):
+        """In this process, which is quick. A NightbenchError is raised, not printed."""
+        env = {"NIGHTBENCH_HOME": str(self.home.root), "NIGHTBENCH_CONFIG": str(self.config_path)}
+        return CliRunner().invoke(app, list(map(str, arguments)), env=env, catch_exceptions=False)
+
+    def shell(self, *arguments, **options):
+        return shell(*arguments, cwd=self.path, **options)
+
+    def nights(self, count):
+        for _ in range(count):
+            self.commit()
+            assert self.cli("run").exit_code == 0
+
+    def sql(self, query):
+        return rows(self.home, query)
+
+    def emails(self):
+        paths = sorted(self.home.outbox.rglob("*.eml"), key=lambda path: path.stat().st_mtime_ns)
+        return [parse_email(path.read_bytes()) for path in paths]
+
+
+def shell(*arguments, **options):
+    command = [NIGHTBENCH, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+
+def rows(home, query):
+    return [tuple(row.values()) for row in ask(home, query).to_pylist()]
+
+
+def parse_email(content):
+    return email.message_from_bytes(content, policy=email.policy.default)
+
+
+def body(message, kind="plain"):
+    return message.get_body((kind,)).get_content()
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.1)
+    return value
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def without_docker(reason):
+    (pytest.fail if os.environ.get("NIGHTBENCH_TEST_DOCKER") == "required" else pytest.skip)(reason)

@@ -1,0 +1,60 @@
+import json
+
+from nightbench.tasks.load import load_night
+from nightbench.tasks.night import measure_night
+from nightbench.tasks.pin import pin
+from scenes import CONFIG
+
+LINES = """
+{"nightbench": 1, "planned": [{"case": "good"}, {"case": "lost"}]}
+{"case": "good", "samples_us": [1, 2, 3, 4, 5]}
+{"case": "nan", "samples_us": [1, NaN, 3]}
+{"case": "mistyped", "sample_us": [1, 2, 3]}
+{"case": "wrong", "status": "incorrect", "samples_us": [1, 1, 1], "error_ratio": 40}
+{"case": "score", "value": 7, "unit": "points", "bigger_is_better": true}
+{"case": "cut sh
+"""
+
+
+def test_bad_rows_are_kept_with_their_reason_and_good_ones_load(project):
+    project.repository.commit({"lines": LINES})
+    project.configure(
+        base=CONFIG.replace('"python3 bench.py"', "'cp lines \"$NIGHTBENCH_RESULTS\"'")
+    )
+    measure_night(project.config, project.home)
+    assert project.sql("SELECT case_name, status, median_us, iqr_us FROM results ORDER BY 1") == [
+        ("(unreadable line)", "error", None, None),
+        ("good", "ok", 3, 2),
+        ("lost", "missing", None, None),
+        ("mistyped", "error", None, None),
+        ("nan", "error", None, None),
+        ("score", "ok", None, None),
+        ("wrong", "incorrect", None, None),
+    ]
+    assert project.sql("SELECT expectation FROM validations WHERE NOT passed ORDER BY 1") == [
+        ("planned cases returned",),
+        ("schema",),
+        ("times are finite",),
+    ]
+    rejected = dict(project.sql("SELECT reason, content FROM rejected_rows"))
+    assert len(rejected) == 3
+    assert json.loads(rejected["invalid value: a time is absent or not finite"])["case"] == "nan"
+
+
+def test_loading_twice_adds_nothing(project):
+    night = measure_night(project.config, project.home)
+    before = project.sql("FROM results"), project.sql("FROM validations")
+    load_night(project.config, project.home, night)
+    assert (project.sql("FROM results"), project.sql("FROM validations")) == before
+
+
+def test_a_suite_that_never_came_back_is_missing(project):
+    load_night(project.config, project.home, pin(project.config, project.home, "tonight"))
+    assert project.sql("SELECT suite, status FROM results") == [("ops", "missing")]
+
+
+def test_runs_follow_ancestry_not_arrival(project):
+    commits = [project.first, project.commit(), project.commit()]
+    for n in (2, 0, 1):
+        measure_night(project.config, project.home, commits[n])
+    assert project.sql("SELECT commit_sha FROM timeline ORDER BY place") == [(c,) for c in commits]

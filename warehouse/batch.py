@@ -1,0 +1,78 @@
+"""Runs and their rows in columns: the one shape that the loader takes."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from datetime import UTC
+
+import pyarrow as pa
+
+from nightbench.records.results import Result
+from nightbench.records.runs import Run
+
+ROWS = pa.schema(
+    {
+        "run_index": pa.int32(),
+        "case_name": pa.string(),
+        "case_version": pa.string(),
+        "backend": pa.string(),
+        "clock": pa.string(),
+        "cache": pa.string(),
+        "unit": pa.string(),
+        "bigger_is_better": pa.bool_(),
+        "status": pa.string(),
+        "reason": pa.string(),
+        "tainted": pa.bool_(),
+        "value": pa.float64(),
+        "iqr_us": pa.float64(),
+        "error_ratio": pa.float64(),
+        "speedup": pa.float64(),
+        "peak_memory_bytes": pa.int64(),
+        "control_us": pa.float64(),
+        "samples_us": pa.list_(pa.float64()),
+        "details": pa.string(),
+    }
+)
+
+RUNS = pa.schema(
+    {field.name: pa.string() for field in fields(Run) if field.name != "format_version"}
+    | {"run_index": pa.int32(), "measured_at": pa.timestamp("us")}
+)
+
+
+@dataclass(frozen=True)
+class Batch:
+    runs: Sequence[Run]
+    # Has the columns of ROWS. `run_index` counts along `runs`.
+    rows: pa.Table
+
+    @classmethod
+    def of(cls, runs: Iterable[tuple[Run, Sequence[Result]]]) -> "Batch":
+        pairs = list(runs)
+        rows = [_row(n, result) for n, (_, results) in enumerate(pairs) for result in results]
+        return cls([run for run, _ in pairs], pa.Table.from_pylist(rows, ROWS))
+
+    def runs_table(self) -> pa.Table:
+        return pa.Table.from_pylist([_run(n, run) for n, run in enumerate(self.runs)], RUNS)
+
+
+def _row(run_index: int, result: Result) -> dict[str, object]:
+    return vars(result) | {
+        "run_index": run_index,
+        "case_name": result.case,
+        "case_version": result.version,
+        "value": result.median_us if result.value is None else result.value,
+        "samples_us": result.samples_us or None,
+        "details": json.dumps(result.details) if result.details else None,
+    }
+
+
+def _run(run_index: int, run: Run) -> dict[str, object]:
+    return vars(run) | {
+        "run_index": run_index,
+        "measured_at": run.measured_at and run.measured_at.astimezone(UTC).replace(tzinfo=None),
+        "pins": json.dumps(run.pins),
+        "environment": json.dumps(run.environment),
+        "failure": run.failure or None,
+        "note": run.note or None,
+    }

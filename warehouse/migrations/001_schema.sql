@@ -1,0 +1,117 @@
+-- Only the loader writes, and it keeps keys unique. A declared key on `measurements` would make
+-- the file four times larger and a load eight times slower. Every timestamp is in UTC.
+
+CREATE TABLE runs (
+    run_no INTEGER NOT NULL,
+    run_id VARCHAR NOT NULL,
+    project VARCHAR NOT NULL,
+    suite VARCHAR NOT NULL,
+    device VARCHAR NOT NULL,
+    commit_sha VARCHAR,
+    measured_at TIMESTAMP,
+    source VARCHAR NOT NULL,
+    night_id VARCHAR,
+    worker VARCHAR,
+    pins JSON NOT NULL,
+    environment JSON NOT NULL,
+    failure VARCHAR,
+    note VARCHAR,
+    nightbench_version VARCHAR NOT NULL
+);
+
+CREATE TABLE series (
+    series_no INTEGER NOT NULL,
+    project VARCHAR NOT NULL,
+    suite VARCHAR NOT NULL,
+    case_name VARCHAR NOT NULL,
+    case_version VARCHAR NOT NULL,
+    backend VARCHAR NOT NULL,
+    clock VARCHAR NOT NULL,
+    cache VARCHAR NOT NULL,
+    device VARCHAR NOT NULL,
+    unit VARCHAR NOT NULL,
+    bigger_is_better BOOLEAN NOT NULL
+);
+
+CREATE TABLE measurements (
+    run_no INTEGER NOT NULL,
+    series_no INTEGER NOT NULL,
+    status VARCHAR NOT NULL,
+    reason VARCHAR,
+    tainted BOOLEAN NOT NULL,
+    value DOUBLE,
+    iqr_us DOUBLE,
+    error_ratio DOUBLE,
+    speedup DOUBLE,
+    peak_memory_bytes BIGINT,
+    control_us DOUBLE,
+    samples_us DOUBLE[],
+    details VARCHAR
+);
+
+CREATE TABLE validations (
+    run_id VARCHAR NOT NULL,
+    expectation VARCHAR NOT NULL,
+    passed BOOLEAN NOT NULL,
+    failures INTEGER NOT NULL
+);
+
+CREATE TABLE rejected_rows (
+    run_id VARCHAR NOT NULL,
+    reason VARCHAR NOT NULL,
+    content VARCHAR NOT NULL
+);
+
+CREATE TABLE commits (
+    project VARCHAR NOT NULL,
+    commit_sha VARCHAR NOT NULL,
+    position INTEGER NOT NULL,
+    on_branch BOOLEAN NOT NULL,
+    author VARCHAR NOT NULL,
+    subject VARCHAR NOT NULL
+);
+
+CREATE TABLE incident_records (record JSON NOT NULL);
+
+-- A commit that git knows is dated by the first time that it, or any later commit, was measured.
+-- That follows ancestry, and still interleaves with runs that have only a time.
+CREATE VIEW timeline AS
+WITH placed AS (
+    SELECT
+        runs.*,
+        position,
+        coalesce(on_branch, source <> 'pipeline' OR commit_sha IS NULL) AS on_branch,
+        CASE WHEN position IS NULL THEN measured_at ELSE min(measured_at) OVER (
+            PARTITION BY project, position IS NULL ORDER BY position DESC, on_branch
+        ) END AS ordered_at
+    FROM runs LEFT JOIN commits USING (project, commit_sha)
+)
+SELECT
+    * EXCLUDE (position, ordered_at),
+    row_number() OVER (
+        PARTITION BY project
+        ORDER BY ordered_at NULLS FIRST, position, on_branch DESC, measured_at NULLS FIRST, run_id
+    ) AS place
+FROM placed;
+
+CREATE VIEW results AS
+SELECT
+    s.project, s.suite, s.case_name, s.backend, s.clock, s.cache, s.device,
+    r.commit_sha, r.measured_at, m.status, m.reason, m.tainted,
+    CASE WHEN s.unit = 'us' THEN m.value END AS median_us,
+    m.iqr_us, m.error_ratio, m.speedup, m.peak_memory_bytes, m.control_us,
+    m.value, s.unit, s.bigger_is_better, s.case_version, r.run_id, r.source,
+    m.samples_us, m.details::JSON AS details, m.run_no, m.series_no
+FROM measurements AS m JOIN series AS s USING (series_no) JOIN runs AS r USING (run_no);
+
+CREATE VIEW incidents AS
+SELECT
+    record ->> 'id' AS id,
+    record ->> 'kind' AS kind,
+    record ->> 'state' AS state,
+    record ->> '$.first_bad.sha' AS first_bad_commit,
+    record ->> '$.culprit.sha' AS culprit_commit,
+    record ->> 'project' AS project,
+    (record ->> 'opened_at')::TIMESTAMP AS opened_at,
+    json_array_length(record, 'findings') AS series
+FROM incident_records;

@@ -1,0 +1,96 @@
+"""Reading the warehouse."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import fields
+from datetime import UTC
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from nightbench.home import Home
+from nightbench.records import NightbenchError
+from nightbench.records.findings import Series
+from nightbench.records.history import ABSENT, History, Matrix
+from nightbench.records.results import Status
+from nightbench.records.runs import Run
+from nightbench.warehouse.store import Connection, reading, statement
+
+
+def run_ids(db: Connection) -> set[str]:
+    return {run_id for (run_id,) in db.execute("SELECT run_id FROM runs").fetchall()}
+
+
+def commit_shas(db: Connection, project: str) -> list[str]:
+    query = "SELECT DISTINCT commit_sha FROM runs WHERE project = ? AND commit_sha IS NOT NULL"
+    return [sha for (sha,) in db.execute(query, [project]).fetchall()]
+
+
+def status_counts(db: Connection, night_id: str) -> dict[str, int]:
+    query = """SELECT status, count(*) FROM measurements JOIN runs USING (run_no)
+               WHERE night_id = ? GROUP BY ALL ORDER BY 2 DESC, 1"""
+    return dict(db.execute(query, [night_id]).fetchall())
+
+
+def suite_runs(db: Connection, project: str, suite: str, night_id: str | None) -> list[Run]:
+    """Oldest first, by git ancestry where it is known."""
+    parameters = {"project": project, "suite": suite, "night": night_id}
+    rows = db.sql(statement("history_runs"), params=parameters).to_arrow_table().to_pylist()
+    return [_run(row) for row in rows]
+
+
+def _run(row: dict[str, Any]) -> Run:
+    row |= {key: json.loads(row[key]) for key in ("pins", "environment")}
+    row["measured_at"] = row["measured_at"] and row["measured_at"].replace(tzinfo=UTC)
+    return Run(**{f.name: row[f.name] for f in fields(Run) if row.get(f.name) is not None})
+
+
+def history(db: Connection, runs: Sequence[Run]) -> History:
+    columns = {"run_id": [run.run_id for run in runs], "col": np.arange(len(runs), dtype=np.int32)}
+    db.register("columns", pa.table(columns))
+    db.execute(
+        "CREATE OR REPLACE TEMP TABLE wanted AS "
+        "SELECT run_no, col FROM runs JOIN columns USING (run_id)"
+    )
+    described = db.sql(statement("history_series")).to_arrow_table()
+    statuses = {"statuses": [str(status) for status in Status]}
+    cells = db.sql(statement("history_cells"), params=statuses).to_arrow_table()
+    _, rows = np.unique(cells["series_no"].to_numpy(), return_inverse=True)
+    where, shape = (rows, cells["col"].to_numpy()), (len(described), len(runs))
+
+    def matrix(name: str) -> Matrix:
+        if cells[name].null_count == len(cells):
+            return np.broadcast_to(np.nan, shape)  # takes no memory
+        values = np.full(shape, np.nan)
+        values[where] = cells[name].to_numpy()
+        return values
+
+    status = np.full(shape, ABSENT, np.int8)
+    status[where] = cells["status"].to_numpy()
+    keys = described.drop_columns(["bigger_is_better", "reason"]).to_pylist()
+    return History(
+        series=[Series(**key) for key in keys],
+        runs=runs,
+        status=status,
+        value=matrix("value"),
+        error_ratio=matrix("error_ratio"),
+        peak_memory=matrix("peak_memory"),
+        control=matrix("control"),
+        bigger_is_better=np.array(described["bigger_is_better"], dtype=bool),
+        reasons=described["reason"].to_pylist(),
+    )
+
+
+def ask(home: Home, query: str) -> pa.Table:
+    """Answer a user's query, which can change nothing: neither the history nor any other file."""
+    with reading(home) as db:
+        db.execute("SET enable_external_access = false; SET lock_configuration = true")
+        try:
+            answer = db.sql(query)
+            if answer is None:
+                raise NightbenchError("that statement returns no rows: give a query")
+            return answer.to_arrow_table()
+        except duckdb.Error as error:
+            raise NightbenchError(str(error)) from None

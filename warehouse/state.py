@@ -1,0 +1,50 @@
+"""What cannot be derived from the runs: incidents, and where commits stand in git.
+
+Each is a JSON file under state/, and its table only mirrors it for SQL. So the warehouse holds
+nothing that a rebuild could lose.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nightbench.home import Home, adapter, load, save
+from nightbench.records.findings import Incident
+from nightbench.records.results import FORMAT_VERSION
+from nightbench.records.runs import Placement
+from nightbench.warehouse.loader import insert
+from nightbench.warehouse.store import Connection
+
+
+@dataclass(frozen=True)
+class _Commits:
+    commits: Sequence[Placement] = ()
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class _Incidents:
+    incidents: Sequence[Incident] = ()
+    format_version: int = FORMAT_VERSION
+
+
+def read_placements(home: Home) -> Sequence[Placement]:
+    path = home.state / "commits.json"
+    return load(path, _Commits).commits if path.exists() else ()
+
+
+def write_placements(db: Connection, home: Home, placements: Sequence[Placement]) -> None:
+    save(home.state / "commits.json", _Commits(list(placements)))
+    db.execute("DELETE FROM commits")
+    insert(db, "commits", [vars(placement) for placement in placements])
+
+
+def read_incidents(home: Home) -> Sequence[Incident]:
+    path = home.state / "incidents.json"
+    return load(path, _Incidents).incidents if path.exists() else ()
+
+
+def write_incidents(db: Connection, home: Home, incidents: Sequence[Incident]) -> None:
+    save(home.state / "incidents.json", _Incidents(list(incidents)))
+    db.execute("DELETE FROM incident_records")
+    dump = adapter(Incident).dump_json
+    insert(db, "incident_records", [{"record": dump(each).decode()} for each in incidents])
