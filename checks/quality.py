@@ -1,5 +1,6 @@
 """Data quality, through Great Expectations. A bad row becomes an error, and the rest still load."""
 
+import functools
 import logging
 import os
 import warnings
@@ -80,15 +81,16 @@ def _frame(rows: Sequence[Result], returned: int) -> pd.DataFrame:
     return frame
 
 
-def _expect(frame: pd.DataFrame) -> Iterator[tuple[str, str, bool, list[int]]]:
-    """For each expectation: its name, the fault of a row that fails it, success, failing rows."""
+@functools.cache
+def _expectations() -> tuple[Any, Any, dict[str, str]]:
+    """Where frames go, the suite, and by expectation the fault of a row that fails it."""
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
-    logging.getLogger("great_expectations").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         import great_expectations as gx
         import great_expectations.expectations as gxe
-        from great_expectations.data_context.types.base import ProgressBarsConfig
+        from great_expectations.data_context.types import base
 
+    base.logger.setLevel(logging.ERROR)
     between: Any = gxe.ExpectColumnValuesToBeBetween
     suite: dict[str, tuple[str, Any]] = {
         "has results": ("", gxe.ExpectTableRowCountToBeBetween(min_value=1)),
@@ -122,10 +124,21 @@ def _expect(frame: pd.DataFrame) -> Iterator[tuple[str, str, bool, list[int]]]:
         ),
     }
     context = gx.get_context(mode="ephemeral")
-    context.variables.progress_bars = ProgressBarsConfig(globally=False)
+    context.variables.progress_bars = base.ProgressBarsConfig(globally=False)
     asset = context.data_sources.add_pandas("run").add_dataframe_asset("results")
-    batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": frame})
-    for name, (fault, expectation) in suite.items():
-        outcome = batch.validate(expectation, result_format="COMPLETE")
-        failing = outcome.result.get("unexpected_index_list") or []
-        yield name, fault, bool(outcome.success), failing
+    named = [each.copy(update={"description": name}) for name, (_, each) in suite.items()]
+    return (
+        asset.add_batch_definition_whole_dataframe("all"),
+        gx.ExpectationSuite(name="results", expectations=named),
+        {name: fault for name, (fault, _) in suite.items()},
+    )
+
+
+def _expect(frame: pd.DataFrame) -> Iterator[tuple[str, str, bool, list[int]]]:
+    """For each expectation: its name, the fault of a row that fails it, success, failing rows."""
+    frames, suite, faults = _expectations()
+    report = frames.get_batch({"dataframe": frame}).validate(suite, result_format="COMPLETE")
+    outcomes = {each.expectation_config.description: each for each in report.results}
+    for name, fault in faults.items():
+        failing = outcomes[name].result.get("unexpected_index_list") or []
+        yield name, fault, bool(outcomes[name].success), failing

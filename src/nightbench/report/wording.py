@@ -43,7 +43,7 @@ def quantity(value: float | None, unit: str) -> str:
 def percent(change: float | None) -> str:
     if change is None:
         return ""
-    return f"{1 + change:.1f}×" if change >= 1 else f"{change:+.1%}"
+    return f"{1 + change:.1f}×" if change >= 0.5 else f"{change:+.1%}"
 
 
 def label(series: Series) -> str:
