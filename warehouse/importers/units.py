@@ -1,0 +1,91 @@
+"""Units. Every time becomes µs, so that no ratio is ever taken across two of them."""
+
+import math
+import re
+import statistics
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from nightbench.records.results import Result, Status
+
+MICROSECONDS = {
+    spelling: size
+    for size, spellings in {
+        1e-6: "ps picosecond",
+        1e-3: "ns nsec nanosecond",
+        1.0: "us μs usec μsec microsecond",
+        1e3: "ms msec millisecond",
+        1e6: "s sec second",
+        6e7: "min minute",
+        3.6e9: "h hr hour",
+    }.items()
+    for spelling in spellings.split()
+}
+ONE_CALL = {"iter", "iteration", "it", "op", "operation", "call", "run"}
+# Validation rejects a result that has samples, but fewer than these.
+MIN_SAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Unit:
+    """What a value is stored as: `factor * value`, or `factor / value` for a rate of calls."""
+
+    name: str
+    bigger_is_better: bool = False
+    factor: float = 1
+    inverse: bool = False
+
+
+def _singular(word: str) -> str:
+    # USS and PSS are sizes of memory, not plurals of us and ps.
+    return word if word in MICROSECONDS or word.endswith("ss") else word.removesuffix("s")
+
+
+def parse_unit(text: str, bigger_is_better: bool | None = None) -> Unit:
+    """`bigger_is_better` is what the file says, if anything, of a metric that is no time."""
+    # NFKC makes the micro sign a Greek mu.
+    parts = re.split(r"\s*/\s*|[\s_]per[\s_]", unicodedata.normalize("NFKC", text).strip().lower())
+    top, bottom = _singular(parts[0]), _singular("/".join(parts[1:]))
+    if top in MICROSECONDS and bottom in {"", *ONE_CALL}:
+        return Unit("us", factor=MICROSECONDS[top])
+    if top in ONE_CALL and bottom in MICROSECONDS:
+        return Unit("us", factor=MICROSECONDS[bottom], inverse=True)
+    per_time = any(_singular(part) in MICROSECONDS for part in parts[1:])
+    rate = per_time or top in {"fp", "qp", "rp", "iop"} or top.endswith(("flop", "bp", "hz"))
+    return Unit(text.strip(), rate if bigger_is_better is None else bigger_is_better)
+
+
+def measured(blank: Result, value: float | None, unit: Unit) -> Result:
+    """`blank` with its value, or as an error where the value cannot be one."""
+    blank = replace(blank, unit=unit.name, bigger_is_better=unit.bigger_is_better)
+    if value is not None and (unit.name != "us" or value > 0):
+        stored = unit.factor / value if unit.inverse else unit.factor * value
+        if math.isfinite(stored) and (unit.name != "us" or stored > 0):
+            return replace(blank, value=stored)
+    reason = f"invalid value: {value}"
+    return replace(blank, status=Status.ERROR, reason=reason, samples_us=(), iqr_us=None)
+
+
+def repeated(blank: Result, values: Sequence[float | None], unit: Unit) -> Result:
+    """`blank` with the median of one or more repetitions. One that is invalid spoils them all."""
+    stored = []
+    for value in values:
+        result = measured(blank, value, unit)
+        if result.value is None:
+            return result
+        stored.append(result.value)
+    samples = tuple(stored) if unit.name == "us" and len(stored) >= MIN_SAMPLES else ()
+    return replace(result, value=statistics.median(stored), samples_us=samples)
+
+
+def with_spread(result: Result, iqr: float | None, samples: Sequence[float], unit: Unit) -> Result:
+    """Add what a tool kept beside its median. Where that is unsound, the median still stands."""
+    if result.status != Status.OK or unit.name != "us" or unit.inverse:
+        return result
+    if iqr is not None and 0 <= iqr * unit.factor < math.inf:
+        result = replace(result, iqr_us=iqr * unit.factor)
+    times = tuple(sample * unit.factor for sample in samples)
+    if len(times) >= MIN_SAMPLES and all(0 < time < math.inf for time in times):
+        result = replace(result, samples_us=times)
+    return result
