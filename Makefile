@@ -10,7 +10,7 @@ install: .venv/installed
 demo: install
 	$(BIN)/nightbench demo
 
-test: install
+test: install .venv/duckdb1
 	$(BIN)/pytest
 
 lint: install
@@ -22,6 +22,11 @@ lint: install
 .venv/installed: pyproject.toml uv.lock | $(UV)
 	$(UV) sync --locked --all-extras --python $(PYTHON)
 	touch $@
+
+# An old client, for the test that it opens the warehouse.
+.venv/duckdb1: | .venv/installed
+	$(UV) pip install --quiet --python $(BIN)/python --only-binary :all: --target $@ \
+		--resolution lowest 'duckdb>=1.1,<2'
 
 # Debian and Ubuntu ship a Python that cannot put pip into a new environment.
 $(UV):

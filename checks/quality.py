@@ -11,11 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nightbench.records.results import Cell, Result, Status, json_line
+from nightbench.records.results import MIN_SAMPLES, Cell, Result, Status, absentees, json_line
 from nightbench.records.runs import Expectation, Rejection
 
-# With fewer, a median says little and an interquartile range nothing.
-MIN_SAMPLES = 3
 LARGEST = float(np.finfo(float).max)
 
 
@@ -28,28 +26,24 @@ class Validated:
 
 def validate(results: Sequence[Result], planned: Sequence[Cell], unreadable: int = 0) -> Validated:
     """One result for every cell that was returned or planned."""
-    returned = {result.cell for result in results}
-    absent = [
-        Result(**vars(cell), status=Status.MISSING, reason="was planned and did not come back")
-        for cell in dict.fromkeys(planned)
-        if cell not in returned
-    ]
-    rows = [*results, *absent]
+    rows = [*results, *absentees(results, planned)]
     expectations = [Expectation(name="schema", passed=not unreadable, failures=unreadable)]
-    faults: dict[Cell, str] = {}
+    faults: dict[tuple[Cell, str], str] = {}
     for name, fault, passed, failing in _expect(_frame(rows, len(results))):
         expectations.append(Expectation(name=name, passed=passed, failures=len(failing)))
         if fault:
-            faults |= {rows[n].cell: f"invalid value: {fault}" for n in failing}
-    kept = {
-        row.cell: _as_error(row, faults[row.cell]) if row.cell in faults else row for row in rows
-    }
-    rejected = [
-        Rejection(reason=faults[row.cell], content=json_line(row).strip())
-        for row in rows
-        if row.cell in faults
-    ]
+            faults |= {_key(rows[n]): f"invalid value: {fault}" for n in failing}
+    kept, rejected = {}, []
+    for row in rows:
+        if fault := faults.get(_key(row), ""):
+            rejected.append(Rejection(reason=fault, content=json_line(row).strip()))
+        kept[_key(row)] = _as_error(row, fault) if fault else row
     return Validated(list(kept.values()), expectations, rejected)
+
+
+def _key(row: Result) -> tuple[Cell, str]:
+    """One cell may report a time and a throughput."""
+    return row.cell, row.unit
 
 
 def _as_error(row: Result, reason: str) -> Result:
@@ -76,7 +70,7 @@ def _frame(rows: Sequence[Result], returned: int) -> pd.DataFrame:
     columns = ["shortest", "longest", "samples", "magnitude"]
     frame = pd.DataFrame(map(numbers, rows), columns=columns, dtype=float)
     frame["case"] = [row.case.strip() for row in rows]
-    frame["cell"] = [repr((row.case, row.backend, row.clock, row.cache)) for row in rows]
+    frame["cell"] = [repr(_key(row)) for row in rows]
     frame["returned"] = frame.index < returned
     return frame
 

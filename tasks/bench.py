@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
@@ -17,6 +16,7 @@ from nightbench.records.job import BUILT_IN_NN, Job
 from nightbench.records.runs import MAIN, Night, Pins
 from nightbench.tasks.build import Built, build
 from nightbench.tasks.checkout import Mirror
+from nightbench.tasks.collect import collect
 from nightbench.tasks.pin import copy_cases, local_cases
 from nightbench.tasks.process import ending, tail
 from nightbench.tasks.runtime import Runtime, Step, digest, open_runtime
@@ -100,7 +100,8 @@ class Bench:
                 if wanted := cases or suite.cases:
                     env["NIGHTBENCH_CASES"] = "\n".join(wanted)
                 failure = step(["sh", "-ec", suite.command], log, suite.timeout_s)
-                return _collect(output, results, failure)
+                unread = collect(output, results)
+                return failure or unread
 
             source = self._cases(suite_name) if suite.path else None
             folders += [source.parent] if source else []
@@ -134,13 +135,3 @@ class Bench:
                     copy_cases(tree / suite.path, draft, suite_name)
                     draft.rename(folder)
         return folder / Path(suite.path).name
-
-
-def _collect(output: Path, results: Path, failure: str) -> str:
-    """Add what a command wrote to the run's results, even if the command then failed."""
-    if not output.is_file():
-        return failure or "crash: the command wrote nothing to $NIGHTBENCH_RESULTS"
-    with output.open("rb") as source, results.open("ab") as target:
-        shutil.copyfileobj(source, target)
-    output.unlink()
-    return failure

@@ -3,19 +3,21 @@
 import logging
 from pathlib import Path
 
-from nightbench.checks.quality import validate
 from nightbench.config import Config
 from nightbench.home import Home, load
+from nightbench.records import NightbenchError
 from nightbench.records.results import WHOLE_SUITE, Result, Status
-from nightbench.records.runs import Night, Run
+from nightbench.records.runs import Alias, Night, Run
 from nightbench.tasks.checkout import Mirror
 from nightbench.tasks.problems import problems
 from nightbench.tasks.run import record_absence
 from nightbench.warehouse import queries, state
+from nightbench.warehouse.aliases import projects_with
 from nightbench.warehouse.batch import Batch
+from nightbench.warehouse.importing import load_kept
 from nightbench.warehouse.loader import add_batch, add_validation
 from nightbench.warehouse.result_file import MANIFEST_NAME, RESULTS_NAME, read_results
-from nightbench.warehouse.store import Connection, writing
+from nightbench.warehouse.store import Connection, reading, writing
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +32,56 @@ def load_night(config: Config, home: Home, night: Night) -> None:
             )
             record_absence(home, night, worker, suite, cause)
     with writing(home) as db:
-        log.info("Loaded %d results", load_runs(db, home))
+        log.info("Loaded %d results", load_runs(db, home) + load_kept(db, home))
+        adopt_aliases(db, config, home)
         if night.branch_tip:
             place_commits(db, config, home, night.branch_tip)
+
+
+def rebuild(home: Home) -> int:
+    """Make the warehouse anew from the raw runs, the imports and the state."""
+    if not any(folder.exists() for folder in (home.runs, home.imports)):
+        raise NightbenchError(f"there are no runs or imports in {home.root} to rebuild from")
+    with writing(home, anew=True) as db:
+        loaded = load_runs(db, home) + load_kept(db, home)
+        state.mirror_state(db, home)
+    return loaded
+
+
+def follow_config(config: Config, home: Home) -> None:
+    """Apply the config's aliases and its repository's ancestry to what was just imported."""
+    with writing(home) as db:
+        adopt_aliases(db, config, home)
+        if config.repository:
+            mirror = Mirror.of(config, home)
+            mirror.update()
+            place_commits(db, config, home, mirror.resolve(config.repository.ref))
+
+
+def set_alias(home: Home, old: str, new: str | None, project: str | None) -> None:
+    with reading(home) as db:
+        projects = [each for each in projects_with(db, old) if project in (None, each)]
+    if not projects:
+        raise NightbenchError(f"the history has no case {old!r}")
+    with writing(home) as db:
+        aliases = state.read_aliases(home)
+        kept = [each for each in aliases if each.old_name != old or each.project not in projects]
+        added = [Alias(project=each, old_name=old, new_name=new) for each in projects if new]
+        state.write_aliases(db, home, [*kept, *added])
+
+
+def adopt_aliases(db: Connection, config: Config, home: Home) -> None:
+    ours = [
+        Alias(project=config.project, old_name=old, new_name=new, from_config=True)
+        for old, new in config.aliases.items()
+    ]
+    others = [
+        alias
+        for alias in state.read_aliases(home)
+        if alias.project != config.project
+        or not (alias.from_config or alias.old_name in config.aliases)
+    ]
+    state.write_aliases(db, home, [*others, *ours])
 
 
 def load_runs(db: Connection, home: Home) -> int:
@@ -43,6 +92,8 @@ def load_runs(db: Connection, home: Home) -> int:
 
 
 def _load_run(db: Connection, folder: Path) -> int:
+    from nightbench.checks.quality import validate  # pandas takes a second to import
+
     run = load(folder / MANIFEST_NAME, Run)
     found = read_results(folder / RESULTS_NAME)
     checked = validate(found.results, found.header.planned, len(found.unreadable))

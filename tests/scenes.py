@@ -1,13 +1,16 @@
 """Real repositories and projects for tests to play scenarios on."""
 
+import csv
 import email
 import email.policy
+import hashlib
 import json
 import os
 import subprocess
 import sys
 import textwrap
 import time
+from datetime import date, timedelta
 from pathlib import Path
 
 import psutil
@@ -17,7 +20,7 @@ from typer.testing import CliRunner
 from nightbench.cli import app
 from nightbench.config import load_config
 from nightbench.home import Home
-from nightbench.warehouse.queries import ask
+from nightbench.warehouse.asking import ask
 
 ROOT = Path(__file__).parent.parent
 NIGHTBENCH = str(Path(sys.executable).with_name("nightbench"))
@@ -114,6 +117,23 @@ class Project:
     def emails(self):
         paths = sorted(self.home.outbox.rglob("*.eml"), key=lambda path: path.stat().st_mtime_ns)
         return [parse_email(path.read_bytes()) for path in paths]
+
+
+def sha(night):
+    return hashlib.sha1(b"%d" % night).hexdigest()
+
+
+def history_csv(path, series, first=0, **columns):
+    """`series` gives each case its values, one a night. None is a gap."""
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["case", "commit", "timestamp", "value", "unit", *columns])
+        for case, values in series.items():
+            for night, value in enumerate(values, first):
+                when = date(2026, 1, 1) + timedelta(night)
+                if value is not None:
+                    writer.writerow([case, sha(night), when, value, "us", *columns.values()])
+    return path
 
 
 def shell(*arguments, **options):

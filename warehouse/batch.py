@@ -3,16 +3,18 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
-from datetime import UTC
+from datetime import UTC, datetime
+from typing import Any
 
 import pyarrow as pa
 
-from nightbench.records.results import Result
+from nightbench.records.results import Result, Status
 from nightbench.records.runs import Run
 
 ROWS = pa.schema(
     {
         "run_index": pa.int32(),
+        "measured_at": pa.timestamp("us"),  # UTC. Only where it differs from the run's.
         "case_name": pa.string(),
         "case_version": pa.string(),
         "backend": pa.string(),
@@ -43,7 +45,8 @@ RUNS = pa.schema(
 @dataclass(frozen=True)
 class Batch:
     runs: Sequence[Run]
-    # Has the columns of ROWS. `run_index` counts along `runs`.
+    # Has the columns of ROWS. To save memory, strings may be dictionary-encoded and a column of
+    # nothing may have the null type. `run_index` counts along `runs`.
     rows: pa.Table
 
     @classmethod
@@ -51,6 +54,10 @@ class Batch:
         pairs = list(runs)
         rows = [_row(n, result) for n, (_, results) in enumerate(pairs) for result in results]
         return cls([run for run, _ in pairs], pa.Table.from_pylist(rows, ROWS))
+
+    def results(self) -> list[Result]:
+        """The rows of every run, as records again."""
+        return [_result(row) for row in self.rows.to_pylist()]
 
     def runs_table(self) -> pa.Table:
         return pa.Table.from_pylist([_run(n, run) for n, run in enumerate(self.runs)], RUNS)
@@ -67,12 +74,27 @@ def _row(run_index: int, result: Result) -> dict[str, object]:
     }
 
 
+def _result(row: dict[str, Any]) -> Result:
+    row |= {
+        "case": row["case_name"],
+        "version": row["case_version"],
+        "status": Status(row["status"]),
+        "details": json.loads(row["details"] or "{}"),
+    }
+    return Result(**{f.name: row[f.name] for f in fields(Result) if row.get(f.name) is not None})
+
+
 def _run(run_index: int, run: Run) -> dict[str, object]:
     return vars(run) | {
         "run_index": run_index,
-        "measured_at": run.measured_at and run.measured_at.astimezone(UTC).replace(tzinfo=None),
+        "measured_at": run.measured_at and naive_utc(run.measured_at),
         "pins": json.dumps(run.pins),
         "environment": json.dumps(run.environment),
         "failure": run.failure or None,
         "note": run.note or None,
     }
+
+
+def naive_utc(moment: datetime) -> datetime:
+    """A time with no zone is taken as UTC, never as this machine's local time."""
+    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment

@@ -10,11 +10,19 @@ from nightbench.warehouse.store import Connection, statement
 
 
 def add_batch(db: Connection, batch: Batch) -> int:
-    """Add the runs that are not there yet, and return how many results they hold."""
+    """Add the results that are not there yet, and return how many those are."""
     db.register("batch_runs", batch.runs_table())
     db.register("batch_rows", batch.rows)
     [(added,)] = db.execute(statement("load_batch")).fetchall()
+    db.unregister("batch_rows")
     return int(added)
+
+
+def repeated_case(db: Connection, batch: Batch) -> str | None:
+    """A case that one of the runs holds twice in one series."""
+    db.register("batch_rows", batch.rows)
+    found = db.execute(statement("repeated_case")).fetchall()
+    return found[0][0] if found else None
 
 
 def add_validation(

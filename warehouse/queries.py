@@ -6,17 +6,14 @@ from dataclasses import fields
 from datetime import UTC
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
-from nightbench.home import Home
-from nightbench.records import NightbenchError
 from nightbench.records.findings import Series
 from nightbench.records.history import ABSENT, History, Matrix
 from nightbench.records.results import Status
 from nightbench.records.runs import Run
-from nightbench.warehouse.store import Connection, reading, statement
+from nightbench.warehouse.store import Connection, statement
 
 
 def run_ids(db: Connection) -> set[str]:
@@ -57,7 +54,7 @@ def history(db: Connection, runs: Sequence[Run]) -> History:
     described = db.sql(statement("history_series")).to_arrow_table()
     statuses = {"statuses": [str(status) for status in Status]}
     cells = db.sql(statement("history_cells"), params=statuses).to_arrow_table()
-    _, rows = np.unique(cells["series_no"].to_numpy(), return_inverse=True)
+    _, rows = np.unique(cells["line_no"].to_numpy(), return_inverse=True)
     where, shape = (rows, cells["col"].to_numpy()), (len(described), len(runs))
 
     def matrix(name: str) -> Matrix:
@@ -81,16 +78,3 @@ def history(db: Connection, runs: Sequence[Run]) -> History:
         bigger_is_better=np.array(described["bigger_is_better"], dtype=bool),
         reasons=described["reason"].to_pylist(),
     )
-
-
-def ask(home: Home, query: str) -> pa.Table:
-    """Answer a user's query, which can change nothing: neither the history nor any other file."""
-    with reading(home) as db:
-        db.execute("SET enable_external_access = false; SET lock_configuration = true")
-        try:
-            answer = db.sql(query)
-            if answer is None:
-                raise NightbenchError("that statement returns no rows: give a query")
-            return answer.to_arrow_table()
-        except duckdb.Error as error:
-            raise NightbenchError(str(error)) from None

@@ -11,6 +11,7 @@ from nightbench.config import describe
 from nightbench.home import adapter
 from nightbench.records.results import FORMAT_VERSION, Cell, Header, Result, Status
 from nightbench.records.runs import Rejection
+from nightbench.warehouse.importers.units import measured, parse_unit
 
 MANIFEST_NAME = "manifest.json"
 RESULTS_NAME = "results.jsonl"
@@ -58,6 +59,9 @@ def _record(content: Any) -> Header | Result:
     if unknown := content.keys() - RESULT_KEYS:
         raise ValueError(f"unknown key {min(unknown)!r}; further facts go in 'details'")
     result: Result = adapter(Result).validate_python(content)
+    if result.value is not None and result.status == Status.OK:
+        unit = parse_unit(result.unit, content.get("bigger_is_better"))
+        return result if result.unit == "us" else measured(result, result.value, unit)
     return result
 
 

@@ -1,4 +1,4 @@
-"""What cannot be derived from the runs: incidents, and where commits stand in git.
+"""What cannot be derived from the runs: incidents, aliases, and where commits stand in git.
 
 Each is a JSON file under state/, and its table only mirrors it for SQL. So the warehouse holds
 nothing that a rebuild could lose.
@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from nightbench.home import Home, adapter, load, save
 from nightbench.records.findings import Incident
 from nightbench.records.results import FORMAT_VERSION
-from nightbench.records.runs import Placement
+from nightbench.records.runs import Alias, Placement
+from nightbench.warehouse.aliases import follow_aliases
 from nightbench.warehouse.loader import insert
 from nightbench.warehouse.store import Connection
 
@@ -25,6 +26,31 @@ class _Commits:
 class _Incidents:
     incidents: Sequence[Incident] = ()
     format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class _Aliases:
+    aliases: Sequence[Alias] = ()
+    format_version: int = FORMAT_VERSION
+
+
+def mirror_state(db: Connection, home: Home) -> None:
+    write_placements(db, home, read_placements(home))
+    write_incidents(db, home, read_incidents(home))
+    write_aliases(db, home, read_aliases(home))
+
+
+def read_aliases(home: Home) -> Sequence[Alias]:
+    path = home.state / "aliases.json"
+    return load(path, _Aliases).aliases if path.exists() else ()
+
+
+def write_aliases(db: Connection, home: Home, aliases: Sequence[Alias]) -> None:
+    """Also to be called after a load, whose new series the aliases may name."""
+    follow_aliases(db, aliases)
+    save(home.state / "aliases.json", _Aliases(list(aliases)))
+    db.execute("DELETE FROM aliases")
+    insert(db, "aliases", [vars(alias) for alias in aliases])
 
 
 def read_placements(home: Home) -> Sequence[Placement]:

@@ -7,26 +7,32 @@ load, never see half of one, and a loader that dies leaves the file as it was.
 
 import shutil
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 
 import duckdb
 
-from nightbench.home import Home, publish
+from nightbench.home import Home, copy_whole, publish
 from nightbench.records import NightbenchError
 
 Connection = duckdb.DuckDBPyConnection
 
-# The newest file format that DuckDB 1.x clients open.
-STORAGE_VERSION = "v1.5.0"
+# The file format that DuckDB 1.x clients open, and later ones.
+STORAGE_VERSION = "v1.0.0"
+# A load that needs more spills to the disk.
+LOAD_MEMORY = "1GB"
+
+
+class DamagedWarehouse(NightbenchError):
+    pass
 
 
 def statement(name: str) -> str:
     return (files("nightbench.warehouse") / "sql" / f"{name}.sql").read_text(encoding="utf-8")
 
 
-def _migrations() -> list[str]:
+def migrations() -> list[str]:
     scripts = (files("nightbench.warehouse") / "migrations").iterdir()
     return [s.read_text(encoding="utf-8") for s in sorted(scripts, key=lambda s: s.name)]
 
@@ -36,26 +42,57 @@ def literal(text: str | Path) -> str:
     return "'" + str(text).replace("'", "''") + "'"
 
 
-def _attach(path: Path, options: str) -> Connection:
+@contextmanager
+def _attached(path: Path, options: str) -> Iterator[Connection]:
     # ATTACH, because a second connect(path) in one process would see the copy it saw first.
-    db = duckdb.connect(config={"autoinstall_known_extensions": False})
-    db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    db.execute(f"ATTACH {literal(path)} AS history ({options}); USE history")
-    return db
+    try:
+        with closing(duckdb.connect(config={"autoinstall_known_extensions": False})) as db:
+            db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            db.execute(f"ATTACH {literal(path)} AS history ({options}); USE history")
+            yield db
+    except duckdb.Error as error:
+        raise NightbenchError(str(error)) from error
+
+
+@contextmanager
+def _opened(home: Home, path: Path) -> Iterator[tuple[Connection, int]]:
+    """The warehouse or a copy of it, read-only, and its schema's version."""
+    with ExitStack() as stack:
+        try:
+            db = stack.enter_context(_attached(path, "READ_ONLY"))
+            [(version,)] = db.execute("SELECT max(version) FROM schema_version").fetchall()
+        except (NightbenchError, duckdb.Error) as error:
+            raise DamagedWarehouse(
+                f"cannot open {home.warehouse}: {error}\n"
+                "If no program holds it open for writing, `nightbench rebuild` restores it."
+            ) from None
+        if version > len(migrations()):
+            raise NightbenchError(
+                f"{home.warehouse} has schema {version}, from a newer nightbench, and this one "
+                f"knows {len(migrations())}: upgrade nightbench. The file is left as it is."
+            )
+        yield db, version
 
 
 @contextmanager
 def reading(home: Home) -> Iterator[Connection]:
     if not home.warehouse.exists():
         raise NightbenchError(
-            f"there is no history in {home.root} yet: `nightbench run` starts one"
+            f"there is no history in {home.root} yet: "
+            "`nightbench run` or `nightbench import` starts one"
         )
-    with closing(_attach(home.warehouse, "READ_ONLY")) as db:
+    with _opened(home, home.warehouse) as (db, version):
+        if version == len(migrations()):
+            yield db
+            return
+    with writing(home):
+        pass  # which migrates it
+    with _attached(home.warehouse, "READ_ONLY") as db:
         yield db
 
 
 @contextmanager
-def writing(home: Home) -> Iterator[Connection]:
+def writing(home: Home, anew: bool = False) -> Iterator[Connection]:
     """One transaction, published when the block ends without an error. Writers queue."""
     scratch = home.cache / "loading"
     draft = scratch / home.warehouse.name
@@ -63,22 +100,38 @@ def writing(home: Home) -> Iterator[Connection]:
         shutil.rmtree(scratch, ignore_errors=True)  # left by a loader that was killed
         scratch.mkdir(parents=True)
         try:
-            if home.warehouse.exists():
-                shutil.copyfile(home.warehouse, draft)
-            with closing(_attach(draft, f"STORAGE_VERSION {literal(STORAGE_VERSION)}")) as db:
-                db.execute("BEGIN")
-                _migrate(db)
+            version = _start_draft(home, draft, anew) if home.warehouse.exists() else 0
+            with _attached(draft, f"STORAGE_VERSION {literal(STORAGE_VERSION)}") as db:
+                db.execute(f"SET memory_limit = {literal(LOAD_MEMORY)}")
+                db.execute(f"SET temp_directory = {literal(scratch / 'spill')}")
+                db.execute("SET preserve_insertion_order = false; BEGIN")
+                _migrate(db, version)
                 yield db
                 db.execute("COMMIT; CHECKPOINT history")
             draft.chmod(0o444)
+            # A client that wrote to the old file may have left a log, which would break the new one.
+            home.warehouse.with_suffix(".duckdb.wal").unlink(missing_ok=True)
             publish(draft, home.warehouse)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _migrate(db: Connection) -> None:
+def _start_draft(home: Home, draft: Path, anew: bool) -> int:
+    """The draft's schema version. What is about to be migrated or replaced is backed up first."""
+    shutil.copyfile(home.warehouse, draft)
+    if anew:
+        with suppress(DamagedWarehouse), _opened(home, draft):
+            pass  # which refuses a newer one
+        publish(draft, home.backups / "before-rebuild.duckdb")
+        return 0
+    with _opened(home, draft) as (_, version):
+        if version < len(migrations()):
+            copy_whole(draft, home.backups / f"schema-{version}.duckdb")
+    return version
+
+
+def _migrate(db: Connection, version: int) -> None:
     db.execute("CREATE TABLE IF NOT EXISTS schema_version (version INTEGER NOT NULL)")
-    [(version,)] = db.execute("SELECT coalesce(max(version), 0) FROM schema_version").fetchall()
-    for number, script in enumerate(_migrations()[version:], version + 1):
+    for number, script in enumerate(migrations()[version:], version + 1):
         db.execute(script)
         db.execute("INSERT INTO schema_version VALUES (?)", [number])

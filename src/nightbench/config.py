@@ -118,7 +118,7 @@ class Alerts(Section):
     to: Annotated[tuple[Address, ...], OneOrMany] = ()
     sender: Address = "nightbench@localhost"
     smtp_host: str | None = None
-    smtp_port: int | None = Field(None, gt=0, lt=65536)
+    smtp_port: int | None = Field(default=None, gt=0, lt=65536)
     smtp_security: Annotated[Literal["starttls", "tls", "none"], AnyCase] = "starttls"
 
     @model_validator(mode="after")
@@ -131,7 +131,7 @@ class Alerts(Section):
 class Schedule(Section):
     cron: str = "0 2 * * *"
     timezone: str = "UTC"
-    retries: int = Field(2, ge=0)
+    retries: int = Field(default=2, ge=0)
     retry_delay_s: Seconds = 120
 
     @field_validator("cron")
@@ -158,6 +158,7 @@ class Config(Section):
     runtime: Runtime = Runtime()
     suites: dict[Name, Suite] = Field(min_length=1)
     workers: dict[Name, Worker] = Field(min_length=1)
+    aliases: dict[str, str] = Field(default_factory=dict)
     alerts: Alerts = Alerts()
     schedule: Schedule = Schedule()
 

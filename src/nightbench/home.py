@@ -3,7 +3,10 @@
 import functools
 import json
 import os
+import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -33,6 +36,14 @@ class Home:
         return self.root / "runs"
 
     @property
+    def imports(self) -> Path:
+        return self.root / "imports"
+
+    @property
+    def backups(self) -> Path:
+        return self.root / "backups"
+
+    @property
     def outbox(self) -> Path:
         return self.root / "outbox"
 
@@ -59,13 +70,24 @@ def adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """A reader sees the old file or the new one, whenever the writer dies."""
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """Where to write `path`. A reader sees the old file or the new one, even after a crash."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as scratch:
         draft = Path(scratch, "draft")
-        draft.write_bytes(content)
+        yield draft
         publish(draft, path)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    with drafting(path) as draft:
+        draft.write_bytes(content)
+
+
+def copy_whole(source: Path, path: Path) -> None:
+    with drafting(path) as draft:
+        shutil.copyfile(source, draft)
 
 
 def publish(draft: Path, path: Path) -> None:
@@ -86,7 +108,7 @@ def _sync(path: Path) -> None:
 
 
 def save(path: Path, record: object, kind: Any = None) -> None:
-    write_whole(path, adapter(kind or type(record)).dump_json(record, indent=1))
+    write_whole(path, adapter(kind or cast(Any, type(record))).dump_json(record, indent=1))
 
 
 def load(path: Path, kind: type[T]) -> T:

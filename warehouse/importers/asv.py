@@ -78,7 +78,7 @@ def read(source: Source) -> Batch:
         results += _results(source, blank, row, parse_unit(units.get(name) or _usual_unit(name)))
     facts = {"host" if k == "machine" else k: str(v) for k, v in report.params.items() if v}
     run = Run(
-        device=facts.get("cpu", UNKNOWN),
+        device=source.options.device or facts.get("cpu", UNKNOWN),
         commit_sha=report.commit_hash,
         # The commit's date: asv measures old commits in any order, often the newest first.
         measured_at=report.date,
@@ -88,7 +88,7 @@ def read(source: Source) -> Batch:
 
 
 def _units(source: Source) -> dict[str, str | None]:
-    catalogue = source.companion(source.path.parent.resolve().parent / CATALOGUE)
+    catalogue = source.companion(source.path.parent.parent / CATALOGUE)
     if catalogue is None:
         return {}
     entries = catalogue.json(dict[str, Any])

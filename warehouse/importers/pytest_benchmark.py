@@ -70,7 +70,7 @@ def read(source: Source) -> Batch:
     results = [
         _result(case, each.stats) for case, each in zip(cases, report.benchmarks, strict=True)
     ]
-    return Batch.of([(_run(report), results)])
+    return Batch.of([(_run(source, report), results)])
 
 
 def _result(case: str, stats: Stats) -> Result:
@@ -80,7 +80,7 @@ def _result(case: str, stats: Stats) -> Result:
     return with_spread(result, stats.iqr, samples, SECONDS)
 
 
-def _run(report: Report) -> Run:
+def _run(source: Source, report: Report) -> Run:
     machine, commit = report.machine_info, report.commit_info
     cpu = machine.cpu.brand_raw or machine.cpu.brand
     facts = {
@@ -91,7 +91,7 @@ def _run(report: Report) -> Run:
         "pytest-benchmark": report.version,
     }
     return Run(
-        device=cpu or UNKNOWN,
+        device=source.options.device or cpu or UNKNOWN,
         # These two words stand in the id's place outside a repository, and when git failed.
         commit_sha=None if commit.id in {"", "unversioned", "unknown"} else commit.id,
         measured_at=report.measured_at,

@@ -30,12 +30,16 @@ CREATE TABLE series (
     cache VARCHAR NOT NULL,
     device VARCHAR NOT NULL,
     unit VARCHAR NOT NULL,
-    bigger_is_better BOOLEAN NOT NULL
+    bigger_is_better BOOLEAN NOT NULL,
+    recorded_name VARCHAR NOT NULL,
+    recorded_version VARCHAR NOT NULL,
+    line_no INTEGER NOT NULL
 );
 
 CREATE TABLE measurements (
     run_no INTEGER NOT NULL,
     series_no INTEGER NOT NULL,
+    measured_at TIMESTAMP,
     status VARCHAR NOT NULL,
     reason VARCHAR,
     tainted BOOLEAN NOT NULL,
@@ -71,6 +75,21 @@ CREATE TABLE commits (
     subject VARCHAR NOT NULL
 );
 
+CREATE TABLE imports (
+    import_id VARCHAR NOT NULL,
+    file VARCHAR NOT NULL,
+    format VARCHAR NOT NULL,
+    imported_at TIMESTAMP NOT NULL,
+    results BIGINT NOT NULL
+);
+
+CREATE TABLE aliases (
+    project VARCHAR NOT NULL,
+    old_name VARCHAR NOT NULL,
+    new_name VARCHAR NOT NULL,
+    from_config BOOLEAN NOT NULL
+);
+
 CREATE TABLE incident_records (record JSON NOT NULL);
 
 -- A commit that git knows is dated by the first time that it, or any later commit, was measured.
@@ -97,11 +116,12 @@ FROM placed;
 CREATE VIEW results AS
 SELECT
     s.project, s.suite, s.case_name, s.backend, s.clock, s.cache, s.device,
-    r.commit_sha, r.measured_at, m.status, m.reason, m.tainted,
+    r.commit_sha, coalesce(m.measured_at, r.measured_at) AS measured_at,
+    m.status, m.reason, m.tainted,
     CASE WHEN s.unit = 'us' THEN m.value END AS median_us,
     m.iqr_us, m.error_ratio, m.speedup, m.peak_memory_bytes, m.control_us,
-    m.value, s.unit, s.bigger_is_better, s.case_version, r.run_id, r.source,
-    m.samples_us, m.details::JSON AS details, m.run_no, m.series_no
+    m.value, s.unit, s.bigger_is_better, s.case_version, s.recorded_name, r.run_id, r.source,
+    m.samples_us, m.details::JSON AS details, m.run_no, s.line_no
 FROM measurements AS m JOIN series AS s USING (series_no) JOIN runs AS r USING (run_no);
 
 CREATE VIEW incidents AS

@@ -1,11 +1,11 @@
 -- Reads the Arrow table `wanted`, which gives each run its column.
 SELECT
-    series_no,
+    line_no,
     col,
     (list_position($statuses, status) - 1)::TINYINT AS status,
     CASE WHEN NOT tainted THEN value END AS value,
     error_ratio,
     peak_memory_bytes::DOUBLE AS peak_memory,
     control_us AS control
-FROM measurements JOIN wanted USING (run_no)
-WHERE series_no NOT IN (SELECT series_no FROM series WHERE case_name = '*')
+FROM measurements JOIN wanted USING (run_no) JOIN series USING (series_no)
+WHERE case_name <> '*'

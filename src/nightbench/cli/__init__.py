@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that --help is instant."""
 
+import io
 import signal
 import sys
 from typing import Annotated
@@ -7,10 +8,9 @@ from typing import Annotated
 import typer
 
 from nightbench import __version__
-from nightbench.cli import demo, history, measure, nights, start
+from nightbench.cli import demo, history, importing, measure, nights, start
+from nightbench.cli.options import COULD_NOT_RUN
 from nightbench.records import NightbenchError
-
-COULD_NOT_RUN = 2
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -18,8 +18,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo.demo, start.init, nights.run, measure.measure, history.sql, start.pools):
-    app.command()(command)
+for command in (
+    demo.demo,
+    start.init,
+    nights.run,
+    measure.measure,
+    importing.import_,
+    history.sql,
+    history.export,
+    history.alias,
+    history.rebuild,
+    start.pools,
+):
+    app.command(command.__name__.removesuffix("_"))(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -46,6 +57,8 @@ def main() -> None:
 
     from nightbench.cli.output import StderrHandler
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # cron's locale cannot spell µs
     logger = logging.getLogger("nightbench")
     logger.handlers, logger.propagate = [StderrHandler()], False
     logger.setLevel(logging.INFO)

@@ -1,22 +1,61 @@
 """Commands on the stored history."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from nightbench.cli.options import DEFAULT_HOME, Format, FormatOption, HomeOption
-from nightbench.cli.output import print_rows
+from nightbench.cli.output import print_rows, printable
 
 
 def sql(
-    query: Annotated[str, typer.Argument(help="DuckDB SQL. Start with the view `results`.")],
+    query: Annotated[
+        str, typer.Argument(help="DuckDB SQL. `FROM dictionary` lists what is there.")
+    ],
     home: HomeOption = DEFAULT_HOME,
     style: FormatOption = Format.TABLE,
 ) -> None:
     """Query the history, read-only."""
     from nightbench.home import Home
-    from nightbench.warehouse.queries import ask
+    from nightbench.warehouse.asking import ask
 
     table = ask(Home(home), query)
     columns = (column.to_pylist() for column in table.columns)
     print_rows(table.column_names, zip(*columns, strict=True), style)
+
+
+def export(
+    file: Annotated[Path, typer.Argument(help="A name that ends in .parquet or .csv.")],
+    query: Annotated[str | None, typer.Option(help="Default: every result.")] = None,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Write the history, or a query's rows, to Parquet or CSV."""
+    from nightbench.home import Home
+    from nightbench.report.wording import plural
+    from nightbench.warehouse import asking
+
+    print(f"Wrote {plural(asking.export(Home(home), file, query), 'row')} to {file}.")
+
+
+def alias(
+    old: Annotated[str, typer.Argument(help="The case's earlier name.")],
+    new: Annotated[str | None, typer.Argument(help="Its name now. None removes the alias.")] = None,
+    project: Annotated[str | None, typer.Option(help="Default: each that has the case.")] = None,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Carry a renamed case's history over to its new name."""
+    from nightbench.home import Home
+    from nightbench.tasks.load import set_alias
+
+    set_alias(Home(home), old, new, project)
+    print(printable(f"{old} goes on as {new}." if new else f"{old} has its own history again."))
+
+
+def rebuild(home: HomeOption = DEFAULT_HOME) -> None:
+    """Restore the warehouse from the raw runs and imports. Incidents and aliases are kept."""
+    from nightbench.home import Home
+    from nightbench.report.wording import plural
+    from nightbench.tasks import load
+
+    print(f"Rebuilt the warehouse with {plural(load.rebuild(Home(home)), 'result')}.")

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,7 @@ from typing import Annotated
 import typer
 
 FINDINGS = 1
+COULD_NOT_RUN = 2
 
 DEFAULT_HOME = Path(".nightbench")
 DEFAULT_CONFIG = Path("nightbench.toml")
@@ -21,6 +23,15 @@ class Format(StrEnum):
 class DeviceChoice(StrEnum):
     CPU = "cpu"
     CUDA = "cuda"
+
+
+def moment(text: str) -> datetime:
+    """With no zone, it is in UTC."""
+    try:
+        parsed = datetime.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter("write it as 2026-03-31 or 2026-03-31T02:00+01:00") from None
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
 HomeOption = Annotated[

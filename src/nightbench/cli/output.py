@@ -12,10 +12,9 @@ from datetime import date
 from decimal import Decimal
 
 from nightbench.cli.options import Format
+from nightbench.records import FORMULA
 
 FULL_SHA = re.compile("[0-9a-f]{40}")
-# A spreadsheet runs a cell that starts with one of these as a formula.
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 UNLIMITED_WIDTH = 100_000
 
 
@@ -53,7 +52,7 @@ def _plain(value: object) -> object:
 
 
 def _csv_cell(value: object) -> object:
-    if isinstance(value, str) and value.startswith(FORMULA_STARTS):
+    if isinstance(value, str) and re.match(FORMULA, value):
         return f"'{value}"
     plain = _plain(value)
     return json.dumps(plain) if isinstance(plain, bool | list | dict) else plain

@@ -1,5 +1,8 @@
 """Frozen records that cross stage boundaries. Standard library only: the harness imports them."""
 
+# A spreadsheet runs a cell that starts so, unless it has one more apostrophe in front.
+FORMULA = r"^'*[=+\-@\t\r]"
+
 
 class NightbenchError(Exception):
     """Bad input, or something that could not run. The message is meant for the user."""

@@ -1,12 +1,15 @@
 """Measurements, and the JSON Lines file that carries them. docs/formats.md describes the file."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
 FORMAT_VERSION = 1
+
+# With fewer, a median says little and an interquartile range nothing.
+MIN_SAMPLES = 3
 
 UNKNOWN = "unknown"
 # Stands for the case when a suite failed before it could say which cases it has.
@@ -79,6 +82,15 @@ class Header:
     measured_at: str | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
     planned: tuple[Cell, ...] = ()
+
+
+def absentees(results: Iterable[Result], planned: Iterable[Cell]) -> list[Result]:
+    returned = {result.cell for result in results}
+    return [
+        Result(**vars(cell), status=Status.MISSING, reason="was planned and did not come back")
+        for cell in dict.fromkeys(planned)
+        if cell not in returned
+    ]
 
 
 def json_line(record: Header | Result) -> str:

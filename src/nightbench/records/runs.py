@@ -96,3 +96,13 @@ class Rejection:
 
     reason: str
     content: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alias:
+    """A renamed case, whose history goes on under its new name."""
+
+    project: str
+    old_name: str
+    new_name: str
+    from_config: bool = False

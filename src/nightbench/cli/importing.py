@@ -1,0 +1,97 @@
+"""Bringing results from elsewhere into the history."""
+
+import logging
+from datetime import datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nightbench.cli.options import (
+    COULD_NOT_RUN,
+    DEFAULT_CONFIG,
+    DEFAULT_HOME,
+    ConfigOption,
+    HomeOption,
+    moment,
+)
+from nightbench.cli.output import printable
+from nightbench.records import NightbenchError
+
+if TYPE_CHECKING:
+    from nightbench.config import Config
+    from nightbench.home import Home
+
+log = logging.getLogger(__name__)
+
+
+class Decimal(StrEnum):
+    POINT = "point"
+    COMMA = "comma"
+
+
+def import_(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files or folders.")],
+    project: Annotated[str | None, typer.Option(help="Default: the config's, if any.")] = None,
+    suite: Annotated[str | None, typer.Option(help="Default: the format's name.")] = None,
+    device: Annotated[str | None, typer.Option(help="The GPU's or CPU's model.")] = None,
+    commit: Annotated[str | None, typer.Option(help="The commit that was measured.")] = None,
+    date: Annotated[
+        datetime | None,
+        typer.Option(parser=moment, metavar="DATE", help="When, such as 2026-03-31T02:00."),
+    ] = None,
+    backend: Annotated[str | None, typer.Option(help="The backend, or the model's label.")] = None,
+    level: Annotated[int | None, typer.Option(min=1, help="The KernelBench level.")] = None,
+    decimal: Annotated[
+        Decimal | None, typer.Option(case_sensitive=False, help="A CSV's decimal mark.")
+    ] = None,
+    day_first: Annotated[
+        bool | None, typer.Option("--day-first/--month-first", help="How a CSV spells 03/04/2026.")
+    ] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Load result files into the history. Options supply what a file lacks. Sends no alert."""
+    from nightbench.config import load_config
+    from nightbench.home import Home
+    from nightbench.report.wording import plural
+    from nightbench.warehouse.importers.source import BadFile, Options
+    from nightbench.warehouse.importing import Imported, Skipped, import_paths
+
+    policy = load_config(config) if config.exists() or config != DEFAULT_CONFIG else None
+    options = Options(
+        project=project or (policy.project if policy else None),
+        suite=suite,
+        device=device,
+        commit=commit,
+        date=date,
+        backend=backend,
+        level=level,
+        decimal=decimal.value if decimal else None,
+        day_first=day_first,
+    )
+    outcomes = import_paths(Home(home), paths, options)
+    for each in outcomes:
+        if isinstance(each, Skipped):
+            log.info(printable(f"{each.path}: skipped, as it is in no known format"))
+        elif isinstance(each, BadFile):
+            log.error(printable(f"nightbench: {each}"))
+        elif each.results:
+            told = f"{each.path}: {each.format}, {plural(each.results, 'result')}, "
+            log.info(printable("\n  ".join([f"{told}{each.added:,} new", *each.notes])))
+    added = sum(each.added for each in outcomes if isinstance(each, Imported))
+    if added and policy:
+        _follow_config(policy, Home(home))
+    print(f"Added {plural(added, 'result')}.")
+    if any(isinstance(each, BadFile) for each in outcomes):
+        raise typer.Exit(COULD_NOT_RUN)
+
+
+def _follow_config(config: "Config", home: "Home") -> None:
+    from nightbench.tasks.load import follow_config
+
+    try:
+        follow_config(config, home)
+    except NightbenchError as error:
+        log.warning("The results are ordered by time until the next night: %s", error)

@@ -1,0 +1,46 @@
+"""Taking over what a `command` suite wrote, in any format that `import` knows."""
+
+import shutil
+import statistics
+from dataclasses import replace
+from pathlib import Path
+
+from nightbench.records.results import MIN_SAMPLES, Header, Result, json_line
+
+
+def collect(output: Path, results: Path) -> str:
+    """Add the file or folder `output` to the run's results. Returns why not, if it cannot."""
+    from nightbench.warehouse.importers import native
+    from nightbench.warehouse.importers.source import BadFile, Options, Source
+    from nightbench.warehouse.importing import read_file, unknown_format, walk
+
+    if not output.exists():
+        return "crash: the command wrote nothing to $NIGHTBENCH_RESULTS"
+    for path in walk(output) if output.is_dir() else [output]:
+        source = Source(path, Options(), shown=path.relative_to(output.parent))
+        if native.recognises(source) or not source.head.strip():
+            # Copied as it is: validation keeps the good lines of a file that has bad ones.
+            with path.open("rb") as written, results.open("ab") as target:
+                shutil.copyfileobj(written, target)
+                target.write(b"\n")
+            path.unlink()
+            continue
+        try:
+            found = read_file(source)
+            if found is None and path == output:
+                raise unknown_format(source)
+        except BadFile as error:
+            return f"invalid value: {error}"
+        if found:
+            _, batch = found
+            headers = [Header(environment=run.environment) for run in batch.runs]
+            with results.open("a", encoding="utf-8") as lines:
+                lines.writelines(map(json_line, [*headers, *map(_enough, batch.results())]))
+    return ""
+
+
+def _enough(result: Result) -> Result:
+    """Other tools' samples are means over many calls, so one or two still make a time."""
+    if 0 < len(result.samples_us) < MIN_SAMPLES:
+        return replace(result, samples_us=(), value=statistics.median(result.samples_us))
+    return result

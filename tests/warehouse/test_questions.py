@@ -1,0 +1,67 @@
+"""Every query of docs/sql.md, on a history whose answers are known."""
+
+import json
+import re
+
+import pytest
+
+from nightbench.home import Home
+from nightbench.warehouse.importers.source import Options
+from nightbench.warehouse.importing import import_paths
+from scenes import ROOT, rows, sha
+
+QUERIES = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/sql.md").read_text(), re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("questions")
+    for night, time in enumerate([10, 20, 10, 20]):
+        header = {"measured_at": f"2026-01-0{night + 1}", "environment": {"a/b.c": f"{night // 3}"}}
+        torch = {"backend": "pytorch-cuda"}
+        lines = [
+            {"nightbench": 1, **header},
+            {"case": "softmax", **torch, "median_us": time, "error_ratio": night / 10},
+            {"case": "softmax", "backend": "jax-cuda-jit", "median_us": 5},
+            {"case": "gelu", **torch, "median_us": 99, "status": "error" if night else "ok"},
+        ]
+        lines += [
+            {"case": f"P{n}", "backend": "model", "details": {"level": 1, "problem": n}, **result}
+            for n, result in enumerate([{"speedup": 4}, {"speedup": 1}, {"status": "incorrect"}])
+            if night == 3
+        ]
+        (folder / "run").write_text("\n".join(map(json.dumps, lines)))
+        import_paths(Home(folder / "home"), [folder / "run"], Options(commit=sha(night)))
+    return Home(folder / "home")
+
+
+@pytest.mark.parametrize("query", QUERIES, ids=range(len(QUERIES)))
+def test_a_documented_query_has_an_answer(home, query):
+    assert rows(home, query)
+
+
+@pytest.mark.parametrize(
+    ("query", "answer"),
+    [
+        ("median_us FROM case_history('softmax') OFFSET 4", [10, 20, 10, 20]),
+        ("status FROM latest WHERE case_name = 'gelu'", ["error"]),
+        ("ratio FROM compare_commits('b6589fc', '356a192')", [2, 1, None]),
+        ("geomean_ratio FROM overall_change('b6589fc', '356a192')", [1, 2]),
+        ("in_a - in_both FROM overall_change('b6589fc', '356a192')", [0, 1]),
+        ("ratio FROM compare_backends('pytorch-cuda', 'jax-cuda-jit')", [0.25, None]),
+        ("round(spread, 2) FROM noise ORDER BY 1", [0, 0.73]),
+        ("timed_share FROM coverage WHERE backend ^@ 'py' ORDER BY place", [1, 0.5, 0.5, 0.5]),
+        ("error_ratio FROM error_ratios ORDER BY place", [0, 0.1, 0.2, 0.3]),
+        ("setting || before || after || place FROM environment_changes", ["a/b.c014"]),
+        ("unnest([fast_p, geomean_speedup]) FROM fast_p(1)", [1 / 3, 2]),
+    ],
+)
+def test_the_answers_are_right(home, query, answer):
+    assert [value for (value,) in rows(home, f"SELECT {query}")] == answer
+
+
+def test_everything_is_described(home):
+    assert rows(home, "SELECT name FROM dictionary WHERE comment IS NULL") == []
+    undescribed = """SELECT table_name, column_name FROM duckdb_columns() WHERE comment IS NULL
+        AND table_name IN (SELECT name FROM dictionary WHERE type = 'table' OR name = 'results')"""
+    assert rows(home, undescribed) == []

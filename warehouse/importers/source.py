@@ -1,0 +1,102 @@
+"""A file that is being imported, and what the user said about it."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, TypeVar, cast
+
+from pydantic import ValidationError
+
+from nightbench.config import describe
+from nightbench.home import adapter
+from nightbench.records import NightbenchError
+
+T = TypeVar("T")
+
+# A table is read column by column. Anything else is parsed whole, at ten times its size in memory.
+MAX_FILE_BYTES = 4 * 2**30
+MAX_TEXT_BYTES = 256 * 2**20
+HEAD_BYTES = 64 * 2**10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Each supplies what a file lacks, or settles what it leaves ambiguous."""
+
+    project: str | None = None
+    suite: str | None = None
+    device: str | None = None
+    commit: str | None = None
+    date: datetime | None = None
+    backend: str | None = None
+    level: int | None = None
+    decimal: Literal["point", "comma"] | None = None
+    day_first: bool | None = None
+
+
+class BadFile(NightbenchError):
+    def __init__(self, path: Path, cause: str, place: str = "") -> None:
+        super().__init__(": ".join(filter(None, [str(path), place, cause])))
+
+
+class Source:
+    def __init__(
+        self, path: Path, options: Options, used: set[Path] | None = None, shown: Path | None = None
+    ) -> None:
+        self.path = path
+        self.shown = shown or path  # as the user named it
+        self.options = options
+        # This file, and those that were opened along with it. All are kept, for a rebuild.
+        self.used = used if used is not None else set()
+        self.used.add(path)
+
+    def bad(self, cause: str, place: str = "") -> BadFile:
+        return BadFile(self.shown, cause, place)
+
+    def companion(self, path: Path) -> "Source | None":
+        """Another file that belongs to this one, in or below its folder's parent."""
+        return Source(path, self.options, self.used) if path.is_file() else None
+
+    def limit(self, size: int) -> None:
+        if self.path.stat().st_size > size:
+            raise self.bad(f"is larger than the limit of {size // 2**20:,} MiB: split it")
+
+    @cached_property
+    def head(self) -> str:
+        """The start of the file, for recognising it."""
+        with self.path.open("rb") as file:
+            return file.read(HEAD_BYTES).decode("utf-8-sig", errors="replace")
+
+    @cached_property
+    def text(self) -> str:
+        self.limit(MAX_TEXT_BYTES)
+        try:
+            return self.path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise self.bad("is not UTF-8: save it so", f"byte {error.start}") from None
+
+    def json(self, kind: type[T], text: str | None = None, line: int | None = None) -> T:
+        """Parse the file, or `text` out of it, into a pydantic model or any other type."""
+        try:
+            content = json.loads(self.text if text is None else text)
+        except json.JSONDecodeError as error:
+            cut = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
+            cause = "is cut short" if cut else f"is not JSON ({error.msg})"
+            raise self.bad(cause, f"line {line or error.lineno}, column {error.colno}") from None
+        except RecursionError:
+            raise self.bad("is nested too deeply", f"line {line}" if line else "") from None
+        return self.validated(kind, content, f"line {line}" if line else "")
+
+    def json_lines(self, kind: type[T]) -> Iterator[T]:
+        for number, line in enumerate(self.text.split("\n"), 1):
+            if line.strip():
+                yield self.json(kind, line, number)
+
+    def validated(self, kind: type[T], content: Any, place: str = "") -> T:
+        try:
+            return cast(T, adapter(cast(Any, kind)).validate_python(content))
+        except ValidationError as error:
+            raise self.bad(describe(error.errors()[0]), place) from None
