@@ -35,7 +35,8 @@ def collect(output: Path, results: Path) -> str:
             _, batch = found
             headers = [Header(environment=run.environment) for run in batch.runs]
             with results.open("a", encoding="utf-8") as lines:
-                lines.writelines(map(json_line, [*headers, *map(_enough, batch.results())]))
+                lines.writelines(map(json_line, headers))
+                lines.writelines(json_line(_enough(result)) for result in batch.results())
     return ""
 
 

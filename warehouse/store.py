@@ -109,7 +109,7 @@ def writing(home: Home, anew: bool = False) -> Iterator[Connection]:
                 yield db
                 db.execute("COMMIT; CHECKPOINT history")
             draft.chmod(0o444)
-            # A client that wrote to the old file may have left a log, which would break the new one.
+            # A client that wrote to the old file may have left a log, which breaks a new one.
             home.warehouse.with_suffix(".duckdb.wal").unlink(missing_ok=True)
             publish(draft, home.warehouse)
         finally:
