@@ -11,7 +11,7 @@ demo: install
 	$(BIN)/nightbench demo
 
 test: install .venv/duckdb1
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

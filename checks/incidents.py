@@ -1,48 +1,136 @@
-"""Grouping findings into incidents, so that each is told once."""
+"""The life of incidents: findings with one cause are one incident, and each is told once."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 
-from nightbench.records.findings import Finding, Incident, Kind, State
+from nightbench.records.findings import Finding, Kind, Verdict
+from nightbench.records.incidents import Incident, Judgement, State
 from nightbench.records.runs import Commit, Night
 
+# So many series that moved in one run draw in those that seem to have moved a run or two apart.
+CROWD = 3
+# What it is instead, when history shows it and a rerun does not.
+INNOCENT = {Kind.SLOWER: Kind.ENVIRONMENT, Kind.INCORRECT: Kind.FLAKY, Kind.ERROR: Kind.FLAKY}
 
-def update(
+
+def settle(finding: Finding) -> Finding | None:
+    """What a finding comes to after its rerun. None for a suspect that was not confirmed."""
+    verdict = finding.rerun.verdict if finding.rerun else Verdict.INCONCLUSIVE
+    if verdict == Verdict.CONFIRMED:
+        return finding
+    if finding.raised is None:
+        return None
+    if verdict == Verdict.NOT_REPRODUCED and not finding.series.whole_suite:
+        return replace(finding, kind=INNOCENT.get(finding.kind, finding.kind))
+    return finding
+
+
+def age(incident: Incident, judgement: Judgement, now: datetime) -> Incident:
+    """Bring an incident up to date with a night at the head of the branch."""
+    updates = judgement.updates.get(incident.id, {})
+    findings = tuple(updates.get(n, each) for n, each in enumerate(incident.findings))
+    incident = replace(incident, findings=findings)
+    if incident.state != State.RESOLVED and all(finding.returned for finding in findings):
+        return replace(incident, state=State.RESOLVED, resolved_at=now)
+    if incident.state == State.MUTED and incident.muted_until and incident.muted_until <= now:
+        return replace(incident, state=State.OPEN, muted_until=None, told=State.MUTED)
+    return incident
+
+
+def stands_at(incident: Incident, judgement: Judgement) -> bool:
+    """Whether it holds for the night's commit, which may be an old one or on another branch."""
+    updates = judgement.updates.get(incident.id, {})
+    over = all(updates.get(n, each).returned for n, each in enumerate(incident.findings))
+    return incident.stands and not over and incident.id not in judgement.elsewhere
+
+
+def add(
     incidents: Sequence[Incident],
     findings: Sequence[Finding],
     night: Night,
-    judged: Collection[tuple[str, str]],
     commits: Mapping[str, Commit],
 ) -> list[Incident]:
-    """`judged` holds the (suite, device) pairs for which `findings` is the whole truth."""
-    untold = {(finding.kind, finding.series): finding for finding in findings}
-    standing = set(untold)
-    updated = []
-    for incident in incidents:
-        if incident.project == night.project and incident.state != State.RESOLVED:
-            for finding in incident.findings:
-                untold.pop((finding.kind, finding.series), None)
-            if all(
-                (f.series.suite, f.series.device) in judged and (f.kind, f.series) not in standing
-                for f in incident.findings
-            ):
-                incident = replace(incident, state=State.RESOLVED)
-        updated.append(incident)
+    """Give each finding to the incident with its cause, or to a new one."""
+    by_id = {incident.id: incident for incident in incidents}
+    members = {
+        each.id: list(each.findings)
+        for each in incidents
+        if each.project == night.project and each.state != State.RESOLVED
+    }
+    had = {
+        (f.kind, f.series, f.first_bad.run_id) for each in incidents for f in each.findings
+    }  # a night that is concluded again adds nothing
+    crowds = Counter(finding.first_bad.run_id for finding in findings)
+    for finding in sorted(findings, key=lambda f: (not f.culprit, -crowds[f.first_bad.run_id])):
+        if (finding.kind, finding.series, finding.first_bad.run_id) in had:
+            continue
+        home = next((key for key, theirs in members.items() if _belongs(finding, theirs)), None)
+        if home is None:
+            opened = _opened(finding, night, commits)
+            home, by_id[opened.id], members[opened.id] = opened.id, opened, []
+        members[home].append(finding)
+    for key, theirs in members.items():
+        is_new = not by_id[key].findings
+        by_id[key] = replace(by_id[key], findings=tuple(theirs))
+        if is_new:
+            by_id[key] = _first_state(by_id[key], incidents, night.started_at)
+    return list(by_id.values())
 
-    causes: dict[tuple[Kind, str | None], list[Finding]] = defaultdict(list)
-    for finding in untold.values():
-        causes[finding.kind, finding.first_bad.commit_sha].append(finding)
-    for (kind, sha), group in causes.items():
-        updated.append(
-            Incident(
-                id=hashlib.sha256(f"{night.night_id} {kind} {sha}".encode()).hexdigest()[:8],
-                project=night.project,
-                kind=kind,
-                opened_at=night.started_at,
-                first_bad=commits.get(sha, Commit(sha=sha)) if sha else None,
-                findings=tuple(group),
+
+def _cause(finding: Finding) -> str:
+    """A commit where the code changed, else the night."""
+    if finding.culprit:
+        return finding.culprit.sha
+    bad, good = finding.first_bad, finding.last_good
+    new_commit = bad.commit_sha and (good is None or good.commit_sha != bad.commit_sha)
+    return (bad.commit_sha if new_commit else bad.night_id) or bad.run_id
+
+
+def _belongs(finding: Finding, members: Sequence[Finding]) -> bool:
+    first = members[0]
+    if finding.kind != first.kind:
+        return False
+    if finding.culprit and first.culprit:
+        return finding.culprit.sha == first.culprit.sha
+    if _cause(finding) in (_cause(first), _cause(replace(first, bisection=None))):
+        return True
+    near = first.first_bad.run_id in finding.nearby and not finding.culprit
+    return near and len(members) >= CROWD
+
+
+def _opened(finding: Finding, night: Night, commits: Mapping[str, Commit]) -> Incident:
+    name = f"{night.project} {night.night_id} {finding.kind} {_cause(finding)}"
+    sha = finding.first_bad.commit_sha
+    return Incident(
+        id=hashlib.sha256(name.encode()).hexdigest()[:8],
+        project=night.project,
+        kind=finding.kind,
+        opened_at=night.started_at,
+        first_bad=commits.get(sha, Commit(sha=sha)) if sha else None,
+        culprit=finding.culprit,
+        findings=(),
+    )
+
+
+def _first_state(incident: Incident, earlier: Sequence[Incident], now: datetime) -> Incident:
+    findings = incident.findings
+    if incident.kind == Kind.FASTER:
+        return replace(incident, state=State.ACCEPTED)
+    if incident.kind == Kind.ENVIRONMENT and not any(
+        f.environment or f.everywhere for f in findings
+    ):
+        reason = "the commit is not to blame, and nothing else is known to have changed"
+        return replace(incident, state=State.ACCEPTED, reason=reason)
+    # A muted case that recovers and relapses stays muted.
+    for old in earlier:
+        muted = old.project == incident.project and old.muted_until and old.muted_until > now
+        if muted and {(f.kind, f.series) for f in findings} <= {
+            (f.kind, f.series) for f in old.findings
+        }:
+            return replace(
+                incident, state=State.MUTED, muted_until=old.muted_until, reason=old.reason
             )
-        )
-    return updated
+    return incident

@@ -11,7 +11,9 @@ from pathlib import Path
 from airflow.sdk import DAG
 
 from nightbench.config import load_config
+from nightbench.dags.backfill import backfill_dag
 from nightbench.dags.nightly import nightly_dag
+from nightbench.dags.watchdog import watchdog_dag
 from nightbench.home import Home
 
 
@@ -21,4 +23,4 @@ def project_dags(
     """Define a project's DAGs. `home` defaults to NIGHTBENCH_HOME, else to beside the config."""
     policy = load_config(config)
     folder = Home(Path(home or os.environ.get("NIGHTBENCH_HOME") or policy.folder / ".nightbench"))
-    return [nightly_dag(policy, folder)]
+    return [define(policy, folder) for define in (nightly_dag, backfill_dag, watchdog_dag)]

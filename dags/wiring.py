@@ -1,14 +1,16 @@
 """What every nightbench DAG takes from Airflow."""
 
 import hashlib
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import Context, get_current_context
+from airflow.sdk import Connection, Context, get_current_context
+from airflow.sdk.exceptions import AirflowNotFoundException
 
 from nightbench.config import Config
 from nightbench.home import Home
-from nightbench.tasks.outbox import MailServer
+from nightbench.tasks.outbox import Channels, MailServer
 from nightbench.tasks.problems import clear_problem, note_problem
 
 # Stages enforce their own time limits, and store the reason. Airflow's limit is this much later,
@@ -43,5 +45,28 @@ def defaults(config: Config, home: Home) -> dict[str, Any]:
     }
 
 
-def mail_server(config: Config) -> MailServer | None:
-    return MailServer.of(config.alerts)
+def _connection(name: str) -> Connection | None:
+    try:
+        found: Connection = Connection.get(f"nightbench_{name}")
+    except AirflowNotFoundException:
+        return None
+    return found
+
+
+def channels(config: Config) -> Channels:
+    """An Airflow connection goes before the config and the environment."""
+    found = Channels.of(config.alerts)
+    if config.alerts.to and (smtp := _connection("smtp")):
+        server = MailServer(
+            host=smtp.host or config.alerts.smtp_host or "localhost",
+            port=smtp.port or config.alerts.smtp_port,
+            security=config.alerts.smtp_security,
+            user=smtp.login,
+            password=smtp.password,
+        )
+        found = replace(found, mail=server)
+    if webhook := _connection("webhook"):
+        found = replace(found, webhook_url=webhook.password)
+    if config.alerts.github_repository and (github := _connection("github")):
+        found = replace(found, github_token=github.password)
+    return found

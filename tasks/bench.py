@@ -1,10 +1,11 @@
 """One worker's bench: it builds commits, and runs a suite on them with the card to itself."""
 
 import json
+import math
 import os
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from filelock import FileLock
 from nightbench.config import Config
 from nightbench.home import Home
 from nightbench.records.job import BUILT_IN_NN, Job
+from nightbench.records.results import Clock
 from nightbench.records.runs import MAIN, Night, Pins
 from nightbench.tasks.build import Built, build
 from nightbench.tasks.checkout import Mirror
@@ -31,6 +33,7 @@ class Bench:
     home: Home
     night: Night
     worker: str
+    _described: list[str] = field(default_factory=list, init=False)
 
     @cached_property
     def runtime(self) -> Runtime:
@@ -54,11 +57,14 @@ class Bench:
         *,
         cases: Sequence[str] = (),
         backends: Sequence[str] = (),
+        clocks: Sequence[Clock] = (),
+        timeout_s: float = math.inf,
         tick: Callable[[], None] | None = None,
     ) -> str:
         """Write the suite's results and log into `folder`. Returns why it failed, if it did."""
         suite = self.config.suites[suite_name]
         worker = self.config.workers[self.worker]
+        timeout_s = min(timeout_s, suite.timeout_s)
         results, log = folder / RESULTS_NAME, folder / "suite.log"
         folders = [built.folder, folder]
         python_path = [
@@ -91,15 +97,17 @@ class Bench:
         with self.card():
             if suite.command:
                 # The program need not know its machine: the harness describes it first.
-                describe = [*harness, "nightbench.harness.machine", worker.device]
-                if failure := step(describe, folder / "machine.log", DESCRIBE_TIMEOUT_S):
-                    return failure
-                results.write_text(tail(folder / "machine.log").splitlines()[-1] + "\n")
+                if not self._described:
+                    describe = [*harness, "nightbench.harness.machine", worker.device]
+                    if failure := step(describe, folder / "machine.log", DESCRIBE_TIMEOUT_S):
+                        return failure
+                    self._described.append(tail(folder / "machine.log").splitlines()[-1] + "\n")
+                results.write_text(self._described[0])
                 output = folder / "output"
                 env["NIGHTBENCH_RESULTS"] = str(output)
                 if wanted := cases or suite.cases:
                     env["NIGHTBENCH_CASES"] = "\n".join(wanted)
-                failure = step(["sh", "-ec", suite.command], log, suite.timeout_s)
+                failure = step(["sh", "-ec", suite.command], log, timeout_s)
                 unread = collect(output, results)
                 return failure or unread
 
@@ -111,12 +119,12 @@ class Bench:
                 device=worker.device,
                 cases=tuple(cases or suite.cases),
                 backends=tuple(backends or suite.backends),
-                clocks=suite.clocks,
+                clocks=tuple(clocks or suite.clocks),
                 case_timeout_s=suite.case_timeout_s,
             )
             (folder / "job.json").write_text(json.dumps(asdict(job)))
             command = [*harness, "nightbench.harness", str(folder / "job.json"), str(results)]
-            return step(command, log, suite.timeout_s)
+            return step(command, log, timeout_s)
 
     def _cases(self, suite_name: str) -> Path:
         """The night's fixed copy of a Python suite, whichever commit is being measured."""
@@ -124,7 +132,7 @@ class Bench:
         assert suite.path
         sha = self.night.case_pins.get(suite_name)
         if sha is None:
-            return local_cases(self.home, self.night.night_id, suite_name) / Path(suite.path).name
+            return local_cases(self.home, self.night.cases_of, suite_name) / Path(suite.path).name
         folder = self.home.cache / "cases" / digest(sha, suite.path)
         with self.home.lock("cases"):
             if not folder.exists():

@@ -66,8 +66,11 @@ def _is_local(url: str) -> bool:
 class Mirror:
     """A bare copy of one repository. It never forgets a commit, so a force-push loses nothing."""
 
-    def __init__(self, home: Home, url: str, logins: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, home: Home, url: str, logins: tuple[str, ...] = (), name: str = MAIN
+    ) -> None:
         self.home = home
+        self.name = name
         self.url = _without_login(url)
         self.logins = logins
         if self.url != url:
@@ -89,7 +92,7 @@ class Mirror:
         address = url.safe_substitute(os.environ)
         if _is_local(address) and not address.startswith("file://"):
             address = str((config.folder / Path(address).expanduser()).resolve())
-        return cls(home, address)
+        return cls(home, address, name=name)
 
     def git(self, *arguments: str, stdin: str = "") -> str:
         return git(self.path, *arguments, stdin=stdin, settings=self.logins)
@@ -155,8 +158,17 @@ class Mirror:
             stdin="\n".join(full.values()),
         )
         rows = (line.split("\0") for line in log.split("\n"))
-        found = {sha: Commit(sha=sha, author=who, subject=what) for sha, who, what in rows}
+        found = {
+            sha: Commit(sha=sha, author=who, subject=what, repository=self.name)
+            for sha, who, what in rows
+        }
         return {name: found[sha] for name, sha in full.items()}
+
+    def between(self, good: str, bad: str, first_parent: bool = False) -> dict[str, list[str]]:
+        """The commits that `bad` has and `good` lacks, oldest first, each with its parents."""
+        options = ["--topo-order", "--reverse", "--parents", *["--first-parent"] * first_parent]
+        lines = self.git("rev-list", *options, bad, f"^{good}").splitlines()
+        return {sha: parents for sha, *parents in map(str.split, lines)}
 
     def place(self, project: str, shas: Iterable[str], tip: str) -> list[Placement]:
         """Where each commit that this repository knows stands in the ancestry of `tip`."""

@@ -1,49 +1,96 @@
 """Judging a loaded night against the runs before it."""
 
-from nightbench.checks import incidents
-from nightbench.checks.correctness import failing_cases, failing_suite
-from nightbench.checks.latency import slowdowns
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from nightbench.checks import verdict
+from nightbench.checks.correctness import failing_suite, suite_series
+from nightbench.checks.latency import too_little_history
 from nightbench.config import Config
 from nightbench.home import Home, save
-from nightbench.records.findings import Finding, Incident, Outcome, State
-from nightbench.records.results import UNKNOWN
-from nightbench.records.runs import Night
-from nightbench.tasks.checkout import Mirror
+from nightbench.records.findings import Finding, Point
+from nightbench.records.incidents import Judgement
+from nightbench.records.results import WHOLE_SUITE
+from nightbench.records.runs import Night, Run
+from nightbench.tasks.papers import judgement_path
 from nightbench.warehouse import queries, state
-from nightbench.warehouse.store import writing
+from nightbench.warehouse.store import reading
 
-OUTCOME_NAME = "outcome.json"
+# An incident's id, and a finding's place in it.
+Key = tuple[str, int]
 
 
-def judge(config: Config, home: Home, night: Night) -> Outcome:
+def judge(config: Config, home: Home, night: Night) -> Judgement:
+    told = {
+        (incident.id, n): finding
+        for incident in state.read_incidents(home)
+        if incident.project == night.project
+        for n, finding in enumerate(incident.findings)
+    }
+    latest = dict(told)
+    new_nights = {night.night_id, *(night.backfill or ())}
     findings: list[Finding] = []
-    judged: set[tuple[str, str]] = set()
-    failed = []
-    with writing(home) as db:
+    ancestry: set[str] = set()
+    failed, unjudged = [], 0
+    with reading(home) as db:
         for suite in dict.fromkeys(suite for _, suite in night.assignments):
             runs = queries.suite_runs(db, night.project, suite, night.night_id)
-            tonight = {run.worker: run for run in runs if run.night_id == night.night_id}
+            ancestry |= {run.run_id for run in runs}
+            # Where a run came back after it was given up, the real one counts.
+            ours = sorted(
+                (r for r in runs if r.night_id == night.night_id), key=lambda r: -len(r.run_id)
+            )
+            tonight = {run.worker: run for run in ours}
             failed += [f"{suite} on {worker}" for worker, run in tonight.items() if run.failure]
-            for worker in tonight:
-                findings += failing_suite([run for run in runs if run.worker == worker])
-            judged.add((suite, UNKNOWN))
-            for device in {run.device for run in tonight.values()}:
+            for run in tonight.values():
+                earlier = [
+                    r for r in runs if r.worker == run.worker and r.night_id != night.night_id
+                ]
+                findings += _judge_suite([*earlier, run], latest)
+            for device in sorted({run.device for run in tonight.values()}):
                 history = queries.history(db, [run for run in runs if run.device == device])
-                findings += failing_cases(history) + slowdowns(history)
-                if not history.runs[-1].failure:
-                    judged.add((suite, device))
-        shas = {sha for finding in findings if (sha := finding.first_bad.commit_sha)}
-        commits = Mirror.of(config, home).commits(shas) if night.pins else {}
-        updated = incidents.update(state.read_incidents(home), findings, night, judged, commits)
-        state.write_incidents(db, home, updated)
-        outcome = Outcome(
+                if not history.series:
+                    continue
+                keys = [key for key, finding in told.items() if finding.series in history.rows]
+                first = next(n for n, run in enumerate(history.runs) if run.night_id in new_nights)
+                news, known = verdict.tonight(
+                    history, config.detection, [told[k] for k in keys], first
+                )
+                findings += news
+                latest.update(zip(keys, known, strict=True))
+                unjudged += too_little_history(history)
+        updates: dict[str, dict[int, Finding]] = defaultdict(dict)
+        for (incident, n), finding in latest.items():
+            if finding != told[incident, n]:
+                updates[incident][n] = finding
+        at_head = queries.at_head(db, night.project, night.night_id)
+        here = {key[0] for key, finding in told.items() if finding.first_bad.run_id in ancestry}
+        judgement = Judgement(
+            findings=tuple(findings),
+            updates=updates,
+            elsewhere=() if at_head else tuple(sorted({incident for incident, _ in told} - here)),
+            at_head=at_head,
             counts=queries.status_counts(db, night.night_id),
+            tainted=queries.tainted_count(db, night.night_id),
+            too_little_history=unjudged,
             failed_suites=tuple(failed),
-            incidents=tuple(each for each in updated if _stands(each, night)),
         )
-    save(home.night(night.night_id) / OUTCOME_NAME, outcome)
-    return outcome
+    save(judgement_path(home, night.night_id), judgement)
+    return judgement
 
 
-def _stands(incident: Incident, night: Night) -> bool:
-    return incident.project == night.project and incident.state == State.OPEN
+def _judge_suite(runs: Sequence[Run], told: dict[Key, Finding]) -> list[Finding]:
+    """A new failure of a suite on one worker. Marks those in `told` that are over."""
+    run, failure = runs[-1], failing_suite(runs)
+    assert run.worker
+    # The watchdog's findings stand for every suite.
+    ours = {suite_series(suite, run.worker) for suite in (run.suite, WHOLE_SUITE)}
+    is_new = True
+    for key, finding in told.items():
+        if finding.series in ours and not finding.returned:
+            if failure and failure.kind == finding.kind:
+                is_new = False
+            else:
+                told[key] = replace(finding, returned=Point.of(run))
+    return [failure] if failure and is_new else []

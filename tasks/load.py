@@ -24,13 +24,11 @@ log = logging.getLogger(__name__)
 
 def load_night(config: Config, home: Home, night: Night) -> None:
     """Load the night, with a `missing` run for each suite that did not come back."""
+    causes = problems(home, night.night_id)
     for worker, suite in night.assignments:
         if not (home.runs / night.run_id(worker, suite)).exists():
-            causes = problems(home, night.night_id)
-            cause = "\n".join(
-                text for step, text in causes.items() if step.startswith(f"{worker}.")
-            )
-            record_absence(home, night, worker, suite, cause)
+            ours = (text for step, text in causes.items() if step.startswith(f"{worker}."))
+            record_absence(home, night, worker, suite, "\n".join(ours))
     with writing(home) as db:
         log.info("Loaded %d results", load_runs(db, home) + load_kept(db, home))
         adopt_aliases(db, config, home)

@@ -7,8 +7,13 @@ from nightbench.config import Config
 from nightbench.harness.machine import gpu_present
 from nightbench.home import Home
 from nightbench.records import NightbenchError
+from nightbench.records.incidents import Outcome
 from nightbench.records.runs import Night
 from nightbench.tasks.bench import Bench
+from nightbench.tasks.bisect import bisect_night
+from nightbench.tasks.conclude import conclude
+from nightbench.tasks.confirm import confirm_night
+from nightbench.tasks.judge import judge
 from nightbench.tasks.load import load_night
 from nightbench.tasks.pin import new_night_id, pin
 from nightbench.tasks.run import Progress, run_suite
@@ -17,20 +22,37 @@ from nightbench.tasks.run import Progress, run_suite
 Display = Callable[[str], AbstractContextManager[Progress | None]]
 
 
-def measure_night(
-    config: Config, home: Home, ref: str | None = None, display: Display = lambda _: nullcontext()
-) -> Night:
-    """Pin, build, run, validate and load."""
+def require_devices(config: Config) -> None:
     for name, worker in config.workers.items():
         if worker.device == "cuda" and not gpu_present():
             raise NightbenchError(
                 f'workers.{name} needs an NVIDIA GPU, and there is none. Set device = "cpu".'
             )
+
+
+def run_suites(config: Config, home: Home, night: Night, display: Display) -> None:
+    benches = {name: Bench(config, home, night, name) for name in config.workers}
+    for worker, suite in night.assignments:
+        with display(f"{suite} on {worker}") as progress:
+            run_suite(benches[worker], suite, progress)
+
+
+def measure_night(
+    config: Config, home: Home, ref: str | None = None, display: Display = lambda _: nullcontext()
+) -> Night:
+    """Pin, build, run, validate and load."""
+    require_devices(config)
     night = pin(config, home, new_night_id(), ref)
-    for worker_name in config.workers:
-        bench = Bench(config, home, night, worker_name)
-        for suite in config.suites_of(worker_name):
-            with display(f"{suite} on {worker_name}") as progress:
-                run_suite(bench, suite, progress)
+    run_suites(config, home, night, display)
     load_night(config, home, night)
     return night
+
+
+def settle_night(config: Config, home: Home, night: Night) -> Outcome:
+    """Judge, confirm, bisect and conclude."""
+    suspected = {finding.worker for finding in judge(config, home, night).findings}
+    for worker in (worker for worker in config.workers if worker in suspected):
+        bench = Bench(config, home, night, worker)
+        confirm_night(bench)
+        bisect_night(bench)
+    return conclude(config, home, night)

@@ -1,6 +1,6 @@
-"""Mail is stored before it is sent, so an outage delays a message and a retry cannot repeat it.
+"""Messages are stored before they are sent, so an outage delays one and a retry cannot repeat it.
 
-With no server a message rests in outbox/. Otherwise it goes from outbox/pending/ to outbox/sent/.
+With no server an email rests in outbox/. Otherwise it goes from outbox/pending/ to outbox/sent/.
 """
 
 import email
@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Literal
 
 from nightbench.config import Alerts
-from nightbench.home import Home, publish, write_whole
+from nightbench.home import Home, load, publish, save, write_whole
 from nightbench.records import NightbenchError
+from nightbench.tasks.hooks import GITHUB_HEADERS, Post, Undelivered, send
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,21 @@ class MailServer:
                 log.warning("The mail server refused %s", ", ".join(refused))
 
 
+@dataclass(frozen=True, kw_only=True)
+class Channels:
+    mail: MailServer | None = None
+    webhook_url: str | None = field(default=None, repr=False)
+    github_token: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, alerts: Alerts) -> "Channels":
+        return cls(
+            mail=MailServer.of(alerts),
+            webhook_url=os.environ.get("NIGHTBENCH_WEBHOOK_URL"),
+            github_token=os.environ.get("NIGHTBENCH_GITHUB_TOKEN"),
+        )
+
+
 def find(home: Home, name: str) -> Path | None:
     return next(home.outbox.rglob(f"{name}.eml"), None)
 
@@ -67,21 +83,53 @@ def read(path: Path) -> EmailMessage:
     return email.message_from_bytes(path.read_bytes(), policy=email.policy.default)
 
 
-def post(home: Home, name: str, message: EmailMessage, server: MailServer | None) -> Path:
-    path = (home.outbox / "pending" if server else home.outbox) / f"{name}.eml"
+def post(home: Home, name: str, message: EmailMessage, channels: Channels) -> Path:
+    path = (home.outbox / "pending" if channels.mail else home.outbox) / f"{name}.eml"
     write_whole(path, bytes(message))
     return path
 
 
-def deliver(home: Home, server: MailServer) -> None:
-    """Send what is pending, oldest first."""
+def post_hook(home: Home, name: str, hook: Post) -> None:
+    if not any(home.outbox.glob(f"*/{name}.json")):
+        save(home.outbox / "pending" / f"{name}.json", hook)
+
+
+def deliver(home: Home, channels: Channels) -> None:
+    """Send what is pending, oldest first. A channel that is down holds up no other."""
+    down: dict[str, str] = {}
+    refused = []
     with home.lock("outbox"):
-        for path in sorted((home.outbox / "pending").glob("*.eml")):
+        for path in sorted((home.outbox / "pending").glob("[!.]*")):
+            channel = "mail" if path.suffix == ".eml" else load(path, Post).to
+            if channel in down:
+                continue
             try:
-                server.send(read(path))
-            except OSError as error:  # which every SMTP and TLS error is
-                raise NightbenchError(
-                    f"could not send mail through {server.host}: {error}. "
-                    f"It waits in {path.parent} for the next try."
-                ) from None
-            publish(path, home.outbox / "sent" / path.name)
+                _send(path, channels)
+                publish(path, home.outbox / "sent" / path.name)
+            except Undelivered as error:
+                if error.for_good:
+                    publish(path, home.outbox / "refused" / path.name)
+                    refused.append(f"the {channel} refused {path.name}: {error}.")
+                else:
+                    down[channel] = f"could not send {channel}: {error}. It waits in {path.parent}."
+    if down or refused:
+        raise NightbenchError("\n".join([*down.values(), *refused]))
+
+
+def _send(path: Path, channels: Channels) -> None:
+    if path.suffix == ".eml":
+        if not channels.mail:
+            raise Undelivered("no mail server is set now")
+        try:
+            return channels.mail.send(read(path))
+        except OSError as error:  # which every SMTP and TLS error is
+            raise Undelivered(f"{channels.mail.host}: {error}") from None
+    hook = load(path, Post)
+    if hook.to == "webhook":
+        if not channels.webhook_url:
+            raise Undelivered("NIGHTBENCH_WEBHOOK_URL is not set now")
+        return send(channels.webhook_url, hook.body, {})
+    if not channels.github_token:
+        raise Undelivered("NIGHTBENCH_GITHUB_TOKEN is not set")
+    login = {"Authorization": f"Bearer {channels.github_token}"}
+    return send(hook.url, hook.body, GITHUB_HEADERS | login)

@@ -3,6 +3,8 @@
 import logging
 import secrets
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -63,12 +65,23 @@ def pin(config: Config, home: Home, night_id: str, ref: str | None = None) -> Ni
         pins=pins,
         branch_tip=tips.get(MAIN),
         case_pins=case_pins,
+        cases_of=night_id,
         assignments=tuple((w, suite) for w in config.workers for suite in config.suites_of(w)),
     )
     save(plan_path(home, night_id), night)
     for name, sha in pins.items():
         log.info("Pinned %s at %s", config.project if name == MAIN else name, sha)
     return night
+
+
+@contextmanager
+def passing_night(config: Config, home: Home) -> Iterator[Night]:
+    """Pins and cases for measurements that do not enter the history."""
+    night_id = new_night_id()
+    try:
+        yield pin(config, home, night_id)
+    finally:
+        shutil.rmtree(home.night(night_id), ignore_errors=True)
 
 
 def copy_cases(source: Path, folder: Path, suite: str) -> None:

@@ -1,6 +1,8 @@
 import os
+import shutil
 import signal
 import socket
+import tempfile
 
 import pytest
 from aiosmtpd.controller import Controller
@@ -8,6 +10,15 @@ from aiosmtpd.controller import Controller
 from nightbench.harness.machine import gpu_present
 from nightbench.tasks.runtime import engine_problem
 from scenes import Project, parse_email, without_docker
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_card_locks(tmp_path_factory):
+    """They lie in the temporary folder, and tests side by side must not wait for each other."""
+    tmp_path_factory.getbasetemp()  # which stays where it is
+    tempfile.tempdir = os.environ["TMPDIR"] = tempfile.mkdtemp(prefix="nb")
+    yield
+    shutil.rmtree(tempfile.tempdir, ignore_errors=True)
 
 
 def pytest_configure():

@@ -45,6 +45,11 @@ with open(os.environ["NIGHTBENCH_RESULTS"], "w") as out:
     for case, time in json.load(open("times.json")).items():
         if wanted and case not in wanted:
             continue
+        # Weather is what no commit holds: a list of factors or statuses, one for each process.
+        if os.path.exists(WEATHER) and (forecast := json.load(open(WEATHER))).get(case):
+            now = forecast[case].pop(0)
+            json.dump(forecast, open(WEATHER, "w"))
+            time = now if isinstance(now, str) else time * now
         if isinstance(time, str):
             row = {"status": time, "reason": f"{case} is {time}"}
         else:
@@ -81,7 +86,10 @@ class Project:
         self.repository = Repository(path / "lib")
         self.times = {"add": 10, "mul": 20}
         self.first = self.repository.commit(
-            {"bench.py": BENCH, "times.json": json.dumps(self.times)}
+            {
+                "bench.py": f"WEATHER = {str(path / 'weather')!r}" + BENCH,
+                "times.json": json.dumps(self.times),
+            }
         )
         self.configure()
 
@@ -97,6 +105,9 @@ class Project:
         self.times = {k: v for k, v in (self.times | times).items() if v is not None}
         files = {"times.json": json.dumps(self.times), "notes": os.urandom(8).hex()}
         return self.repository.commit(files, message)
+
+    def weather(self, **forecast):
+        (self.path / "weather").write_text(json.dumps(forecast))
 
     def cli(self, *arguments):
         """In this process, which is quick. A NightbenchError is raised, not printed."""

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from nightbench.cli.demo import BREAKS, SLOWS
 from nightbench.home import Home
-from scenes import ROOT, rows
+from scenes import ROOT, body, parse_email, rows
 
 SHIPPED = ("src/nightbench", "tasks", "checks", "warehouse", "dags", "docker")
 
@@ -62,5 +63,7 @@ def test_the_demo_runs_from_the_wheel_with_no_environment_activated(wheel, tmp_p
     assert "softmax slower" in result.stdout
     assert "rms_norm incorrect" in result.stdout
     home = Home(tmp_path / "nightbench-demo/.nightbench")
-    assert len(list(home.outbox.glob("*.eml"))) == 1
+    [message] = home.outbox.glob("*.eml")
+    for subject in (SLOWS, BREAKS):
+        assert subject in body(parse_email(message.read_bytes()))
     assert rows(home, "SELECT count(DISTINCT commit_sha) FROM results") == [(7,)]

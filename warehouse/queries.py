@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import UTC
 from typing import Any
 
@@ -29,6 +29,25 @@ def status_counts(db: Connection, night_id: str) -> dict[str, int]:
     query = """SELECT status, count(*) FROM measurements JOIN runs USING (run_no)
                WHERE night_id = ? GROUP BY ALL ORDER BY 2 DESC, 1"""
     return dict(db.execute(query, [night_id]).fetchall())
+
+
+def suites(db: Connection) -> list[tuple[str, str]]:
+    """Each project's suites."""
+    return db.execute("SELECT DISTINCT project, suite FROM runs ORDER BY ALL").fetchall()
+
+
+def at_head(db: Connection, project: str, night_id: str) -> bool:
+    """Whether the night measured the tracked branch, and no run is of a later commit on it."""
+    query = """SELECT arg_max(night_id, place) FROM timeline
+               WHERE project = ? AND on_branch AND night_id IS NOT NULL"""
+    return db.execute(query, [project]).fetchall() == [(night_id,)]
+
+
+def tainted_count(db: Connection, night_id: str) -> int:
+    query = (
+        "SELECT count(*) FROM measurements JOIN runs USING (run_no) WHERE tainted AND night_id = ?"
+    )
+    return int(db.execute(query, [night_id]).fetchall()[0][0])
 
 
 def suite_runs(db: Connection, project: str, suite: str, night_id: str | None) -> list[Run]:
@@ -66,9 +85,16 @@ def history(db: Connection, runs: Sequence[Run]) -> History:
 
     status = np.full(shape, ABSENT, np.int8)
     status[where] = cells["status"].to_numpy()
-    keys = described.drop_columns(["bigger_is_better", "reason"]).to_pylist()
+    keys = described.drop_columns(["bigger_is_better", "reason", "former"]).to_pylist()
+    series = [Series(**key) for key in keys]
+    former = {
+        replace(series[row], **name): row
+        for row, names in enumerate(described["former"].to_pylist())
+        for name in names or ()
+    }
     return History(
-        series=[Series(**key) for key in keys],
+        series=series,
+        rows=former | {each: row for row, each in enumerate(series)},
         runs=runs,
         status=status,
         value=matrix("value"),

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nightbench.home import Home, adapter, load, save
-from nightbench.records.findings import Incident
+from nightbench.records.incidents import Incident
 from nightbench.records.results import FORMAT_VERSION
 from nightbench.records.runs import Alias, Placement
 from nightbench.warehouse.aliases import follow_aliases

@@ -1,6 +1,7 @@
 """nightbench.toml, the whole policy. docs/config.md describes every key."""
 
 import difflib
+import math
 import os
 import re
 import tomllib
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
+from croniter import croniter
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -21,7 +23,8 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from nightbench.records import NightbenchError
-from nightbench.records.job import Device
+from nightbench.records.findings import Series
+from nightbench.records.job import Device, matches
 from nightbench.records.results import Clock
 from nightbench.records.runs import MAIN
 
@@ -30,6 +33,12 @@ NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"
 
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Budget = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Change = Annotated[
+    float,
+    Field(gt=0, allow_inf_nan=False),
+    BeforeValidator(lambda v: float(v[:-1]) / 100 if isinstance(v, str) and v[-1:] == "%" else v),
+]
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Strings = Annotated[tuple[str, ...], OneOrMany]
@@ -120,6 +129,9 @@ class Alerts(Section):
     smtp_host: str | None = None
     smtp_port: int | None = Field(default=None, gt=0, lt=65536)
     smtp_security: Annotated[Literal["starttls", "tls", "none"], AnyCase] = "starttls"
+    good_news: bool = False
+    github_repository: str | None = Field(default=None, pattern=r"^[\w.-]+/[\w.-]+$")
+    github_api: str = Field(default="https://api.github.com", pattern=r"^https?://")
 
     @model_validator(mode="after")
     def _mail_goes_somewhere(self) -> Self:
@@ -128,16 +140,53 @@ class Alerts(Section):
         return self
 
 
+class Override(Section):
+    cases: Strings = ("*",)
+    suites: Strings = ("*",)
+    backends: Strings = ("*",)
+    clocks: Annotated[tuple[Annotated[Clock, AnyCase], ...], OneOrMany] = ("wall", "device")
+    min_change: Change | None = None
+    ignore: bool = False
+
+    def covers(self, series: Series) -> bool:
+        return (
+            matches(series.case, self.cases)
+            and matches(series.suite, self.suites)
+            and matches(series.backend, self.backends)
+            and series.clock in self.clocks
+        )
+
+
+class Detection(Section):
+    # Below this, two hosts with one model of card already differ.
+    min_change: Change = 0.015
+    min_memory_change: Change = 0.05
+    confirm_budget_s: Budget = 1800
+    bisect_budget_s: Budget = 3600
+    overrides: tuple[Override, ...] = ()
+
+    def floor(self, series: Series, memory: bool = False) -> float:
+        """The least relative change that counts. The last override that fits decides."""
+        for override in reversed(self.overrides):
+            if override.covers(series):
+                if override.ignore:
+                    return math.inf
+                if override.min_change and not memory:
+                    return override.min_change
+        return self.min_memory_change if memory else self.min_change
+
+
 class Schedule(Section):
     cron: str = "0 2 * * *"
     timezone: str = "UTC"
     retries: int = Field(default=2, ge=0)
     retry_delay_s: Seconds = 120
+    overdue_after_s: Seconds = 6 * 3600
 
     @field_validator("cron")
     @classmethod
     def _looks_like_cron(cls, cron: str) -> str:
-        if len(cron.split()) != 5 and cron not in ("@hourly", "@daily", "@weekly", "@monthly"):
+        if not croniter.is_valid(cron):
             raise ValueError("give five fields: minute, hour, day, month and weekday")
         return cron
 
@@ -159,6 +208,7 @@ class Config(Section):
     suites: dict[Name, Suite] = Field(min_length=1)
     workers: dict[Name, Worker] = Field(min_length=1)
     aliases: dict[str, str] = Field(default_factory=dict)
+    detection: Detection = Detection()
     alerts: Alerts = Alerts()
     schedule: Schedule = Schedule()
 
@@ -187,18 +237,22 @@ class Config(Section):
     def all_repositories(self) -> dict[str, Repository]:
         return ({MAIN: self.repository} if self.repository else {}) | self.repositories
 
+    @property
+    def busy_workers(self) -> list[str]:
+        return [worker for worker in self.workers if self.suites_of(worker)]
+
     def suites_of(self, worker: str) -> list[str]:
         return [n for n, suite in self.suites.items() if worker in (suite.workers or self.workers)]
 
     def pool_of(self, worker: str) -> str:
         return self.workers[worker].pool or f"nightbench_{worker}"
 
-    def commit_link(self, sha: str) -> str | None:
-        if self.repository is None:
+    def commit_link(self, sha: str, name: str = MAIN) -> str | None:
+        if (repository := self.all_repositories.get(name)) is None:
             return None
-        if self.repository.commit_url:
-            return self.repository.commit_url.replace("{sha}", sha)
-        forge = re.search(r"[/@](github\.com|gitlab\.com)[:/](.+?)(\.git)?/?$", self.repository.url)
+        if repository.commit_url:
+            return repository.commit_url.replace("{sha}", sha)
+        forge = re.search(r"[/@](github\.com|gitlab\.com)[:/](.+?)(\.git)?/?$", repository.url)
         return f"https://{forge[1]}/{forge[2]}/commit/{sha}" if forge else None
 
 
@@ -216,6 +270,11 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         raise NightbenchError(f"{path}: " + "; ".join(map(describe, error.errors()))) from None
     config._folder = path.resolve().parent
     return config
+
+
+def optional_config(path: Path, default: Path) -> Config | None:
+    """For commands that work without one. A file that the user named must exist."""
+    return load_config(path) if path.exists() or path != default else None
 
 
 def describe(problem: ErrorDetails) -> str:

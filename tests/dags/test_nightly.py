@@ -3,7 +3,10 @@
 import json
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 
+from nightbench.tasks.outbox import Channels
+from nightbench.tasks.watchdog import watch
 from scenes import CONFIG, body
 
 QUICK_RETRY = "[schedule]\nretries = 1\nretry_delay_s = 0.1\n"
@@ -28,6 +31,11 @@ def test_each_card_has_its_pool_and_queue_and_every_task_a_limit(project, airflo
     assert nightly["cron"] == "30 1 * * *"
     measure, build = nightly["tasks"]["big.measure"], nightly["tasks"]["big.build"]
     assert (measure["pool"], measure["queue"]) == ("nightbench_big", "h100")
+    for name in ("big.confirm", "big.bisect"):
+        assert (nightly["tasks"][name]["pool"], nightly["tasks"][name]["queue"]) == (
+            "nightbench_big",
+            "h100",
+        )
     assert (build["pool"], build["queue"]) == ("default_pool", "h100")
     assert json.loads(project.cli("pools").stdout)["nightbench_big"]["slots"] == 1
     for dag in found["dags"].values():
@@ -38,16 +46,35 @@ def test_each_card_has_its_pool_and_queue_and_every_task_a_limit(project, airflo
     assert not {"duckdb", "great_expectations", "torch", "jax"} & set(found["modules"])
 
 
-def test_a_manual_run_measures_its_ref_and_mails_the_finding(project, airflow, mailbox):
+def test_a_manual_run_bisects_up_to_its_ref_and_mails_by_a_connection(
+    project, airflow, mailbox, monkeypatch
+):
     mailbox.start()
-    project.configure(mailbox.settings())
-    guilty = project.commit(mul="incorrect")
+    project.configure("[alerts]\nto = 'team@example.com'\nsmtp_security = 'none'")
+    monkeypatch.setenv("AIRFLOW_CONN_NIGHTBENCH_SMTP", f"smtp://127.0.0.1:{mailbox.port}")
+    project.cli("run")
+    guilty, ref = project.commit(mul="incorrect"), project.commit()
     project.commit(mul=20)
-    assert airflow.run_dag("nightbench_lib", ref=guilty)
-    assert set(airflow.states().values()) <= {"success", "skipped"}
-    assert project.sql("SELECT DISTINCT commit_sha FROM results") == [(guilty,)]
+    assert airflow.run_dag("nightbench_lib", ref=ref)
+    assert set(airflow.states().values()) == {"success"}
+    assert project.sql("SELECT first_bad_commit FROM incidents") == [(ref,)]
     [message] = mailbox.messages
-    assert "mul incorrect" in message["Subject"]
+    assert f"mul incorrect, caused by {guilty[:10]}" in message["Subject"]
+
+
+def test_the_backfill_dag_measures_a_range_and_sends_nothing(project, airflow):
+    commits = [project.commit(), project.commit(mul=30), project.commit()]
+    assert airflow.run_dag("nightbench_lib_backfill", range=f"{project.first}..main")
+    assert project.sql("SELECT commit_sha FROM timeline ORDER BY place") == [(c,) for c in commits]
+    assert project.sql("SELECT kind, culprit_commit FROM incidents") == [("slower", commits[1])]
+    assert project.emails() == []
+
+
+def test_the_watchdog_dag_writes_when_a_night_is_overdue(project, airflow):
+    watch(project.config, project.home, Channels(), datetime.now(UTC) - timedelta(days=3))
+    assert airflow.run_dag("nightbench_lib_watchdog")
+    [message] = project.emails()
+    assert "did not run" in message["Subject"]
 
 
 def test_when_one_suite_fails_the_rest_load_the_email_goes_and_the_run_fails(project, airflow):

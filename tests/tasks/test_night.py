@@ -36,23 +36,6 @@ def test_a_night_stores_results_with_their_provenance(project):
     assert project.sql("SELECT bool_and(passed) FROM validations") == [(True,)]
 
 
-def test_a_slowdown_is_told_once_and_resolves_itself(project):
-    project.nights(5)
-    guilty = project.commit("Unroll less", mul=40)
-    assert project.cli("run").exit_code == 1
-    project.commit()
-    assert project.cli("run").exit_code == 1
-    [message] = project.emails()
-    assert "mul slower (2.0×)" in message["Subject"]
-    assert guilty in body(message)
-    assert "Unroll less" in body(message, "html")
-    project.commit(mul=20)
-    assert project.cli("run").exit_code == 0
-    assert project.sql("SELECT kind, state, first_bad_commit FROM incidents") == [
-        ("slower", "resolved", guilty)
-    ]
-
-
 @pytest.mark.parametrize(
     ("fate", "kind"),
     [

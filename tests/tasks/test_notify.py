@@ -6,7 +6,7 @@ from aiosmtpd.smtp import AuthResult
 
 from nightbench.records import NightbenchError
 from nightbench.tasks.notify import notify
-from nightbench.tasks.outbox import MailServer
+from nightbench.tasks.outbox import Channels
 from scenes import body
 
 
@@ -18,7 +18,7 @@ def test_mail_waits_out_an_outage_and_is_sent_once(project, mailbox):
     mailbox.start()
     [(night,)] = project.sql("SELECT night_id FROM runs")
     for _ in range(2):
-        notify(project.config, project.home, night, MailServer.of(project.config.alerts))
+        notify(project.config, project.home, night, Channels.of(project.config.alerts))
     project.cli("run")
     [message] = mailbox.messages
     assert message["To"] == "team@example.com"

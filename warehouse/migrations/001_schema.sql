@@ -109,7 +109,8 @@ SELECT
     * EXCLUDE (position, ordered_at),
     row_number() OVER (
         PARTITION BY project
-        ORDER BY ordered_at NULLS FIRST, position, on_branch DESC, measured_at NULLS FIRST, run_id
+        ORDER BY ordered_at NULLS FIRST, position, on_branch DESC, measured_at NULLS FIRST,
+            commit_sha, run_id
     ) AS place
 FROM placed;
 
@@ -133,5 +134,29 @@ SELECT
     record ->> '$.culprit.sha' AS culprit_commit,
     record ->> 'project' AS project,
     (record ->> 'opened_at')::TIMESTAMP AS opened_at,
+    (record ->> 'resolved_at')::TIMESTAMP AS resolved_at,
+    (record ->> 'muted_until')::TIMESTAMP AS muted_until,
+    nullif(record ->> 'reason', '') AS reason,
     json_array_length(record, 'findings') AS series
 FROM incident_records;
+
+CREATE VIEW findings AS
+SELECT
+    incident_id,
+    finding ->> 'kind' AS kind,
+    finding ->> '$.series.suite' AS suite,
+    finding ->> '$.series.case' AS case_name,
+    finding ->> '$.series.backend' AS backend,
+    finding ->> '$.series.clock' AS clock,
+    finding ->> '$.series.cache' AS cache,
+    finding ->> '$.series.device' AS device,
+    finding ->> '$.last_good.commit_sha' AS last_good_commit,
+    finding ->> '$.first_bad.commit_sha' AS first_bad_commit,
+    (finding ->> 'before')::DOUBLE AS before,
+    (finding ->> 'after')::DOUBLE AS after,
+    finding ->> '$.rerun.verdict' AS rerun,
+    nullif(finding ->> 'detail', '') AS detail
+FROM (
+    SELECT record ->> 'id' AS incident_id, unnest(json_extract(record, '$.findings[*]')) AS finding
+    FROM incident_records
+);

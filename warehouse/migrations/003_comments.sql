@@ -123,6 +123,11 @@ COMMENT ON COLUMN timeline.place IS 'The order within the project: by git ancest
 COMMENT ON COLUMN timeline.on_branch IS 'False for a run outside every baseline.';
 
 COMMENT ON VIEW incidents IS 'Findings, grouped by their cause.';
+COMMENT ON COLUMN incidents.state IS 'open, acknowledged, muted, accepted or resolved.';
+COMMENT ON COLUMN incidents.first_bad_commit IS 'The first measured commit that showed it.';
+COMMENT ON COLUMN incidents.culprit_commit IS 'The commit that a rerun or a bisection blamed.';
+
+COMMENT ON VIEW findings IS 'One row for each series of each incident.';
 
 COMMENT ON VIEW latest IS 'Each case''s last result on the tracked branch, with the columns of results.';
 

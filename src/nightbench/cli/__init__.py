@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from nightbench import __version__
-from nightbench.cli import demo, history, importing, measure, nights, start
+from nightbench.cli import demo, history, importing, incidents, measure, nights, start, verdicts
 from nightbench.cli.options import COULD_NOT_RUN
 from nightbench.records import NightbenchError
 
@@ -22,15 +22,21 @@ for command in (
     demo.demo,
     start.init,
     nights.run,
+    nights.backfill,
+    verdicts.compare,
+    verdicts.bisect,
+    verdicts.replay,
     measure.measure,
     importing.import_,
     history.sql,
     history.export,
     history.alias,
     history.rebuild,
+    nights.watchdog,
     start.pools,
 ):
     app.command(command.__name__.removesuffix("_"))(command)
+app.add_typer(incidents.app, name="incidents")
 
 
 def _print_version(asked: bool) -> None:

@@ -40,11 +40,10 @@ def demo(
     """Run the nightly DAG on a sample repository, under an embedded Airflow."""
     from nightbench.config import load_config
     from nightbench.home import Home
-    from nightbench.records.findings import Kind
     from nightbench.tasks import outbox
     from nightbench.tasks.embedded import EmbeddedAirflow, require_airflow
     from nightbench.tasks.night import measure_night
-    from nightbench.tasks.notify import read_outcome
+    from nightbench.tasks.papers import read_outcome
 
     require_airflow()
     history = Home(home or folder / ".nightbench")
@@ -64,9 +63,9 @@ def demo(
     outcome = read_outcome(history, tonight)
     if not succeeded or not outcome:
         raise NightbenchError(f"the DAG run failed: see {airflow.log}")
-    print_outcome(outcome)
-    if not {Kind.SLOWER, Kind.INCORRECT} <= {incident.kind for incident in outcome.incidents}:
-        raise NightbenchError("a planted regression went unnoticed: is this machine very busy?")
+    print_outcome(config, outcome)
+    if not {SLOWS, BREAKS} <= {each.culprit.subject for each in outcome.incidents if each.culprit}:
+        raise NightbenchError("a planted regression was not traced: is this machine very busy?")
     print(f"\nEmail:     {outbox.find(history, tonight)}")
     print(f"Warehouse: {history.warehouse}")
     print(f'Try:       nightbench sql --home {history.root} "FROM incidents"')

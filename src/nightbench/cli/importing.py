@@ -53,13 +53,13 @@ def import_(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Load result files into the history. Options supply what a file lacks. Sends no alert."""
-    from nightbench.config import load_config
+    from nightbench.config import optional_config
     from nightbench.home import Home
     from nightbench.report.wording import plural
     from nightbench.warehouse.importers.source import BadFile, Options
     from nightbench.warehouse.importing import Imported, Skipped, import_paths
 
-    policy = load_config(config) if config.exists() or config != DEFAULT_CONFIG else None
+    policy = optional_config(config, DEFAULT_CONFIG)
     options = Options(
         project=project or (policy.project if policy else None),
         suite=suite,

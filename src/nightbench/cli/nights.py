@@ -1,5 +1,6 @@
-"""Commands that measure commits."""
+"""Commands that measure commits into the history, and that watch over it."""
 
+import logging
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,9 +9,10 @@ from nightbench.cli.options import DEFAULT_CONFIG, DEFAULT_HOME, FINDINGS, Confi
 from nightbench.cli.output import printable, progress_bar
 
 if TYPE_CHECKING:
-    from nightbench.records.findings import Outcome
+    from nightbench.config import Config
+    from nightbench.records.incidents import Outcome
 
-SHOWN_FINDINGS = 5
+log = logging.getLogger(__name__)
 
 
 def run(
@@ -21,33 +23,70 @@ def run(
     """Run one night on this machine, without Airflow."""
     from nightbench.config import load_config
     from nightbench.home import Home
-    from nightbench.tasks.judge import judge
-    from nightbench.tasks.night import measure_night
+    from nightbench.tasks.night import measure_night, settle_night
     from nightbench.tasks.notify import notify
-    from nightbench.tasks.outbox import MailServer
+    from nightbench.tasks.outbox import Channels
 
     policy, folder = load_config(config), Home(home)
     night = measure_night(policy, folder, ref, progress_bar)
-    outcome = judge(policy, folder, night)
-    print_outcome(outcome)
-    if email := notify(policy, folder, night.night_id, MailServer.of(policy.alerts)):
+    outcome = settle_night(policy, folder, night)
+    print_outcome(policy, outcome)
+    if email := notify(policy, folder, night.night_id, Channels.of(policy.alerts)):
         print(f"Email: {email}")
     raise typer.Exit(FINDINGS if outcome.incidents else 0)
 
 
-def print_outcome(outcome: "Outcome") -> None:
-    from nightbench.report import wording as say
+def backfill(
+    span: Annotated[str, typer.Argument(metavar="A..B", help="The commits after A, up to B.")],
+    every: Annotated[int, typer.Option(min=1, metavar="N", help="Only every Nth commit.")] = 1,
+    config: ConfigOption = DEFAULT_CONFIG,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Measure past commits, and print what changed among them. Sends no alert."""
+    from nightbench.config import load_config
+    from nightbench.home import Home
+    from nightbench.report.wording import short
+    from nightbench.tasks.backfill import plan_backfill
+    from nightbench.tasks.load import load_night
+    from nightbench.tasks.night import require_devices, run_suites, settle_night
+    from nightbench.tasks.pin import new_night_id
 
-    print("Results: " + ", ".join(f"{n} {status}" for status, n in outcome.counts.items()))
+    policy, folder = load_config(config), Home(home)
+    require_devices(policy)
+    nights = plan_backfill(policy, folder, new_night_id(), span, every)
+    for n, night in enumerate(nights, 1):
+        log.info("Commit %d of %d: %s", n, len(nights), short(night.commit_sha))
+        run_suites(policy, folder, night, progress_bar)
+    load_night(policy, folder, nights[-1])
+    outcome = settle_night(policy, folder, nights[-1])
+    print_outcome(policy, outcome)
+    raise typer.Exit(FINDINGS if outcome.incidents else 0)
+
+
+def watchdog(config: ConfigOption = DEFAULT_CONFIG, home: HomeOption = DEFAULT_HOME) -> None:
+    """Write if a night is overdue, and send what waits in the outbox. For cron."""
+    from datetime import UTC, datetime
+
+    from nightbench.config import load_config
+    from nightbench.home import Home
+    from nightbench.report.wording import headline
+    from nightbench.tasks.outbox import Channels
+    from nightbench.tasks.watchdog import watch
+
+    policy = load_config(config)
+    incident = watch(policy, Home(home), Channels.of(policy.alerts), datetime.now(UTC))
+    print(headline(incident) if incident else "No night is overdue.")
+    raise typer.Exit(FINDINGS if incident and incident.stands else 0)
+
+
+def print_outcome(config: "Config", outcome: "Outcome") -> None:
+    from nightbench.report import wording as say
+    from nightbench.report.email import as_text
+
+    print(f"Results: {say.totals(outcome)}")
     for incident in say.by_urgency(outcome.incidents):
-        lines = [f"\n{say.headline(incident)}  [{incident.id}]"]
-        if commit := incident.first_bad:
-            lines.append(f"  {say.short(commit.sha)} {commit.subject} ({commit.author})")
-        for finding in say.worst_first(incident.findings)[:SHOWN_FINDINGS]:
-            unit = finding.series.unit
-            moved = f"{say.quantity(finding.before, unit)} -> {say.quantity(finding.after, unit)}"
-            told = finding.detail.replace("\n", "\n      ") or moved
-            lines.append(f"  - {say.label(finding.series)}: {told}")
-        print(printable("\n".join(lines)))
+        print("\n" + printable(as_text(config, incident)))
+    for incident in outcome.good_news:
+        print(printable(f"Good news: {say.headline(incident)}  [{incident.id}]"))
     if not outcome.incidents:
         print("No findings.")

@@ -1,12 +1,11 @@
 """Which cells a job measures, and in which order."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
 from nightbench.harness.backends import FRAMEWORKS, backend_name, check_backends, selects
 from nightbench.harness.messages import Listing
 from nightbench.records import NightbenchError
-from nightbench.records.job import Device, Job
+from nightbench.records.job import Device, Job, matches
 from nightbench.records.results import Cell, Clock
 
 # Wall first: a profiler or a graph that has been used may leave dispatch slower.
@@ -27,7 +26,7 @@ def plan(job: Job, listings: Sequence[Listing]) -> dict[str, list[Cell]]:
     """The cells of each framework that has any."""
     for listing in listings:
         check_backends(listing.backends, f"case {listing.name!r}")
-    chosen = [listing for listing in listings if _matches(listing.name, job.cases)]
+    chosen = [listing for listing in listings if matches(listing.name, job.cases)]
     if not chosen:
         raise NightbenchError(
             f"no case of suite {job.suite!r} matches {', '.join(job.cases)}"
@@ -54,7 +53,3 @@ def plan(job: Job, listings: Sequence[Listing]) -> dict[str, list[Cell]]:
 
 def _clocks(job: Job) -> list[Clock]:
     return [clock for clock in CLOCKS[job.device] if not job.clocks or clock in job.clocks]
-
-
-def _matches(name: str, patterns: Sequence[str]) -> bool:
-    return not patterns or name in patterns or any(fnmatchcase(name, p) for p in patterns)

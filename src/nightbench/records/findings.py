@@ -1,12 +1,10 @@
-"""What judging finds, and the incidents that findings are grouped into."""
+"""What judging finds in one series, and what a rerun and a bisection add to it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field
 from enum import StrEnum
 
-from nightbench.records.results import Cell
-from nightbench.records.runs import Commit
+from nightbench.records.results import WHOLE_SUITE, Cell
+from nightbench.records.runs import Commit, Pins, Run
 
 
 class Kind(StrEnum):
@@ -24,9 +22,16 @@ class Kind(StrEnum):
     FASTER = "faster"
 
 
-class State(StrEnum):
-    OPEN = "open"
-    RESOLVED = "resolved"
+# Kinds that are about a figure. The others are about a status.
+FIGURES = (Kind.SLOWER, Kind.MEMORY, Kind.PRECISION, Kind.ENVIRONMENT, Kind.FASTER)
+# Kinds that a rerun can test, in the order in which they get its time.
+RERUN = (Kind.INCORRECT, Kind.ERROR, Kind.UNSUPPORTED, Kind.SLOWER, Kind.MEMORY)
+
+
+class Verdict(StrEnum):
+    CONFIRMED = "confirmed"
+    NOT_REPRODUCED = "not reproduced"
+    INCONCLUSIVE = "inconclusive"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,13 +43,59 @@ class Series(Cell):
     version: str = ""
     unit: str = "us"
 
+    @property
+    def whole_suite(self) -> bool:
+        """Then `backend` is the worker."""
+        return self.case == WHOLE_SUITE
+
 
 @dataclass(frozen=True, kw_only=True)
 class Point:
     """A run, as a place in a series."""
 
     run_id: str
-    commit_sha: str | None
+    commit_sha: str | None = None
+    night_id: str | None = None
+    pins: Pins = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, run: Run) -> "Point":
+        return cls(
+            run_id=run.run_id, commit_sha=run.commit_sha, night_id=run.night_id, pins=run.pins
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rerun:
+    """Two commits, measured in turn on one card. Each figure comes from a process of its own."""
+
+    verdict: Verdict
+    good: tuple[float, ...] = ()
+    bad: tuple[float, ...] = ()
+    ratio: float | None = None  # bad over good
+    interval: tuple[float, float] | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probe:
+    """One step of a bisection."""
+
+    commit: Commit
+    verdict: str  # good, bad, or skipped with the reason
+    values: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bisection:
+    # The commits that may be to blame, oldest first. One is the culprit.
+    suspects: tuple[Commit, ...]
+    probes: tuple[Probe, ...] = ()
+    note: str = ""
+
+    @property
+    def culprit(self) -> Commit | None:
+        return self.suspects[0] if len(self.suspects) == 1 else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,35 +104,42 @@ class Finding:
     series: Series
     first_bad: Point
     last_good: Point | None = None
+    # The run at which history alone raised it. None for a suspect, which needs a rerun.
+    raised: Point | None = None
+    worker: str | None = None
     before: float | None = None
     after: float | None = None
+    interval: tuple[float, float] | None = None  # of after over before
+    bigger_is_better: bool = False
+    spread: float = 0
+    drift: bool = False
     detail: str = ""
+    # What else changed between the last good run and the first bad one.
+    environment: tuple[str, ...] = ()
+    controls: tuple[str, ...] = ()
+    # Nearly every series of the suite moved.
+    everywhere: bool = False
+    # The runs around the first bad one, any of which may be the true start.
+    nearby: tuple[str, ...] = ()
+    # For a chart: some figures from before the change, and those since.
+    past: tuple[float, ...] = ()
+    since: tuple[float, ...] = ()
+    rerun: Rerun | None = None
+    bisection: Bisection | None = None
+    # The first run at which it was over.
+    returned: Point | None = None
 
     @property
     def change(self) -> float | None:
         """The relative change: 0.1 for a value that grew by a tenth."""
         return self.after / self.before - 1 if self.before and self.after is not None else None
 
+    @property
+    def culprit(self) -> Commit | None:
+        return self.bisection.culprit if self.bisection else None
 
-@dataclass(frozen=True, kw_only=True)
-class Incident:
-    """Findings with one cause."""
-
-    id: str
-    project: str
-    kind: Kind
-    state: State = State.OPEN
-    opened_at: datetime
-    first_bad: Commit | None
-    findings: tuple[Finding, ...]
-    # The night whose email announced it.
-    told_in: str | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Outcome:
-    """How a night ended."""
-
-    counts: Mapping[str, int]  # results, by status
-    failed_suites: tuple[str, ...]
-    incidents: tuple[Incident, ...]  # those still open
+    @property
+    def worth_a_rerun(self) -> bool:
+        """Of a whole suite's failures, only a build's is cheap enough to repeat."""
+        cheap = not self.series.whole_suite or self.detail.startswith("build")
+        return self.kind in RERUN and cheap and bool(self.last_good and self.last_good.commit_sha)

@@ -1,12 +1,13 @@
 """The past of one suite on one device, as the checks see it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nightbench.records.findings import Point, Series
+from nightbench.records.findings import Kind, Point, Series
 from nightbench.records.results import Status
 from nightbench.records.runs import Run
 
@@ -21,6 +22,7 @@ class History:
     """Each matrix has a row for each series and a column for each run, oldest first."""
 
     series: Sequence[Series]
+    rows: Mapping[Series, int]  # also under the names that aliases replaced
     runs: Sequence[Run]
     status: NDArray[np.int8]  # CODE of each status, or ABSENT
     value: Matrix  # NaN unless the result is ok and untainted
@@ -31,5 +33,14 @@ class History:
     reasons: Sequence[str]  # by series: the latest one given
 
     def point(self, column: int) -> Point:
-        run = self.runs[column]
-        return Point(run_id=run.run_id, commit_sha=run.commit_sha)
+        return Point.of(self.runs[column])
+
+    @cached_property
+    def columns(self) -> Mapping[str, int]:
+        return {run.run_id: column for column, run in enumerate(self.runs)}
+
+    def metric(self, kind: Kind) -> Matrix:
+        """The figures that a kind of finding is about."""
+        return {Kind.MEMORY: self.peak_memory, Kind.PRECISION: self.error_ratio}.get(
+            kind, self.value
+        )

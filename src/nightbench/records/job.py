@@ -1,6 +1,8 @@
 """What the pipeline asks of the harness."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from nightbench.records.results import Clock
@@ -25,3 +27,7 @@ class Job:
     clocks: tuple[Clock, ...] = ()
     case_timeout_s: float = 120
     seed: int = 0
+
+
+def matches(name: str, patterns: Sequence[str]) -> bool:
+    return not patterns or name in patterns or any(fnmatchcase(name, p) for p in patterns)

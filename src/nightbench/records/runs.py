@@ -28,6 +28,9 @@ class Night:
     branch_tip: str | None
     case_pins: Pins  # by suite, for suites whose cases come from a ref
     assignments: tuple[tuple[str, str], ...]  # (worker, suite)
+    cases_of: str  # the night that holds the copy of cases from beside the config
+    # None but in a backfill, whose last night lists those of the commits before it.
+    backfill: tuple[str, ...] | None = None
     format_version: int = FORMAT_VERSION
 
     @property
@@ -66,6 +69,7 @@ class Commit:
     sha: str
     author: str = ""
     subject: str = ""
+    repository: str = MAIN
 
 
 @dataclass(frozen=True, kw_only=True)

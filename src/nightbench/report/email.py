@@ -5,27 +5,17 @@ from collections.abc import Mapping, Sequence
 from email.message import EmailMessage
 from email.utils import formatdate
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
-
 from nightbench.config import Config
-from nightbench.records.findings import Incident, Outcome
+from nightbench.records.incidents import Incident, Outcome
 from nightbench.report import wording
+from nightbench.report.templating import templates
 
 # A message stays readable, and postable, however much went wrong. Totals are always true.
-MAX_INCIDENTS = 8
-MAX_FINDINGS = 6
+MAX_INCIDENTS = 6
+MAX_FINDINGS = 5
 MAX_SUBJECT = 180
 
 INCIDENTS_HEADER = "X-Nightbench-Incidents"
-
-templates = Environment(
-    loader=PackageLoader("nightbench.report"),
-    autoescape=select_autoescape(["html"]),
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-templates.globals["say"] = wording
 
 
 def alert(
@@ -35,16 +25,20 @@ def alert(
     outcome: Outcome | None,
     problems: Mapping[str, str],
 ) -> EmailMessage:
-    """With no `outcome`, the night broke off before it was judged."""
-    incidents = wording.by_urgency(incidents)
-    headlines = [] if outcome else ["the night did not finish"]
-    headlines += map(wording.headline, incidents)
+    """With neither an `outcome` nor a watchdog's incident, the night broke off."""
+    news = wording.by_urgency(each for each in incidents if not each.is_good_news)
+    good_news = wording.by_urgency(each for each in incidents if each.is_good_news)
+    broke_off = not outcome and not night_id.startswith("watchdog")
+    headlines = ["the night did not finish"] * broke_off + list(map(wording.headline, news))
+    headlines = headlines or list(map(wording.headline, good_news))
     subject = f"[{config.project}] " + "; ".join(headlines[:3])
     subject += f"; {len(headlines) - 3} more" if len(headlines) > 3 else ""
     context = {
         "config": config,
         "night_id": night_id,
-        "incidents": incidents,
+        "incidents": news,
+        "good_news": good_news,
+        "broke_off": broke_off,
         "outcome": outcome,
         "problems": problems,
         "max_incidents": MAX_INCIDENTS,
@@ -56,7 +50,13 @@ def alert(
     message["To"] = ", ".join(config.alerts.to) or "undisclosed-recipients:;"
     message["Date"] = formatdate()
     message["Message-ID"] = f"<{night_id}.{config.project}@nightbench>"
-    message[INCIDENTS_HEADER] = " ".join(incident.id for incident in incidents)
+    message[INCIDENTS_HEADER] = " ".join(f"{each.id}:{each.state}" for each in incidents)
     message.set_content(templates.get_template("alert.txt").render(context))
     message.add_alternative(templates.get_template("alert.html").render(context), subtype="html")
     return message
+
+
+def as_text(config: Config | None, incident: Incident, max_findings: int = MAX_FINDINGS) -> str:
+    """One incident, as the email's text part has it."""
+    template = templates.get_template("incident.txt")
+    return template.render(config=config, incident=incident, max_findings=max_findings).rstrip()

@@ -1,11 +1,17 @@
 """The words and numbers in which findings are told, the same in every medium."""
 
-from collections.abc import Iterable
+import math
+import shlex
+import statistics
+from collections.abc import Iterable, Sequence
 
-from nightbench.records.findings import Finding, Incident, Kind, Series
+from nightbench.records.findings import Finding, Kind, Series, Verdict
+from nightbench.records.incidents import Incident, Outcome, State
 from nightbench.records.results import WHOLE_SUITE
+from nightbench.records.runs import MAIN
 
 SHORT_SHA = 10
+BARS = "▁▂▃▄▅▆▇█"
 
 PREDICATES = {
     Kind.INCORRECT: "incorrect",
@@ -16,7 +22,7 @@ PREDICATES = {
     Kind.FLAKY: "flaky",
     Kind.UNSUPPORTED: "no longer supported",
     Kind.PRECISION: "less precise",
-    Kind.ENVIRONMENT: "moved with the environment",
+    Kind.ENVIRONMENT: "slower with the environment",
     Kind.FASTER: "faster",
 }
 
@@ -26,7 +32,7 @@ def short(sha: str | None) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 or noun.endswith('series') else 's'}"
 
 
 def quantity(value: float | None, unit: str) -> str:
@@ -46,15 +52,50 @@ def percent(change: float | None) -> str:
     return f"{1 + change:.1f}×" if change >= 0.5 else f"{change:+.1%}"
 
 
+def span(interval: tuple[float, float] | None) -> str:
+    return " to ".join(percent(end - 1) for end in interval or ())
+
+
 def label(series: Series) -> str:
-    if series.case == WHOLE_SUITE:
+    if series.suite == WHOLE_SUITE:
+        return f"worker {series.backend}"
+    if series.whole_suite:
         return f"suite {series.suite} on {series.backend}"
     cache = ", cold cache" if series.cache == "cold" else ""
     return f"{series.case} ({series.backend}, {series.clock}{cache})"
 
 
+def figures(finding: Finding) -> tuple[float | None, float | None, float | None, str]:
+    """Before, after, change and interval: a confirming rerun's, which are surer than history's."""
+    rerun = finding.rerun
+    if rerun and rerun.verdict == Verdict.CONFIRMED and rerun.ratio:
+        before = statistics.median(rerun.good)
+        return before, before * rerun.ratio, rerun.ratio - 1, span(rerun.interval)
+    return finding.before, finding.after, finding.change, span(finding.interval)
+
+
+def movement(finding: Finding) -> str:
+    """Such as "4.1 µs → 4.3 µs"."""
+    unit = {Kind.MEMORY: "bytes", Kind.PRECISION: "of the tolerance"}.get(finding.kind)
+    return " → ".join(quantity(each, unit or finding.series.unit) for each in figures(finding)[:2])
+
+
+def heights(finding: Finding) -> list[tuple[float, bool]]:
+    """For a chart: each run's height from 0 to 1, and whether it came after the change."""
+    values = [*finding.past, *finding.since]
+    low, high = min(values, default=0), max(values, default=0)
+    return [((v - low) / (high - low or 1), n >= len(finding.past)) for n, v in enumerate(values)]
+
+
+def sparkline(finding: Finding) -> str:
+    return "".join(BARS[round(height * (len(BARS) - 1))] for height, _ in heights(finding))
+
+
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: (-abs(finding.change or 0), label(finding.series)))
+    def size(finding: Finding) -> float:
+        return abs(math.log(max(1 + (figures(finding)[2] or 0), 1e-9)))
+
+    return sorted(findings, key=lambda finding: (-size(finding), label(finding.series)))
 
 
 def by_urgency(incidents: Iterable[Incident]) -> list[Incident]:
@@ -62,17 +103,93 @@ def by_urgency(incidents: Iterable[Incident]) -> list[Incident]:
 
 
 def headline(incident: Incident) -> str:
-    """Such as "softmax slower (2.1×) since 1a2b3c4d5e"."""
+    """Such as "softmax slower (2.1×), caused by 1a2b3c4d5e"."""
     worst = worst_first(incident.findings)[0]
-    whole = worst.series.case == WHOLE_SUITE
+    whole = worst.series.whole_suite
     names = {(f.series.suite, "" if whole else f.series.case) for f in incident.findings}
+    if worst.series.suite == WHOLE_SUITE:
+        workers = ", ".join(finding.series.backend for finding in incident.findings)
+        text = worst.detail if worst.detail.startswith("the") else f"{workers} {worst.detail}"
+        return f"over: {text}" if incident.state == State.RESOLVED else text
     if len(names) > 1:
         subject = plural(len(names), "suite" if whole else "case")
     else:
         subject = f"suite {worst.series.suite}" if whole else worst.series.case
-    text = f"{subject} {PREDICATES[incident.kind]}"
-    if worst.change is not None:
-        text += f" ({'up to ' if len(names) > 1 else ''}{percent(worst.change)})"
-    if incident.first_bad:
-        text += f" since {short(incident.first_bad.sha)}"
+    if incident.state == State.RESOLVED:
+        return f"{subject} fixed (was {PREDICATES[incident.kind]})"
+    text = f"{subject} {'drifted ' * worst.drift}{PREDICATES[incident.kind]}"
+    if (change := figures(worst)[2]) is not None:
+        text += f" ({'up to ' if len(names) > 1 else ''}{percent(change)})"
+    if incident.culprit:
+        return f"{text}, caused by {short(incident.culprit.sha)}"
+    if incident.first_bad and incident.kind not in (Kind.ENVIRONMENT, Kind.FLAKY):
+        return f"{text} since {short(incident.first_bad.sha)}"
     return text
+
+
+def evidence(incident: Incident) -> list[str]:
+    """How sure it is, and what else changed."""
+    findings = worst_first(incident.findings)
+    lines = []
+    if rerun := next((f.rerun for f in findings if f.rerun), None):
+        pairs = f" of {len(rerun.good)} pairs on one card" if rerun.ratio else ""
+        ratio = (
+            f" ({span(rerun.interval)})"
+            if rerun.ratio and rerun.verdict != Verdict.CONFIRMED
+            else ""
+        )
+        lines.append(f"Rerun{pairs}: {rerun.verdict}{ratio}{rerun.note and '; '}{rerun.note}.")
+    if bisection := next((f.bisection for f in findings if f.bisection), None):
+        suspects = bisection.suspects
+        if len(suspects) > 1:
+            ends = f"{short(suspects[0].sha)} to {short(suspects[-1].sha)}"
+            lines.append(f"The cause is one of {len(suspects)} commits, {ends}.")
+        if bisection.note:
+            lines.append(f"Bisection: {bisection.note}.")
+    if changed := list(dict.fromkeys(line for f in findings for line in f.environment)):
+        lines.append(f"The environment changed too: {_some(changed)}.")
+    if moved := list(dict.fromkeys(line for f in findings[:1] for line in f.controls)):
+        lines.append(f"The same case moved on other backends too: {_some(moved)}.")
+    if len(findings) > 1 and any(finding.everywhere for finding in findings):
+        lines.append("Nearly every case of the suite moved.")
+    if incident.reason:
+        lines.append(
+            f"{'Was muted' if incident.state == State.OPEN else 'Note'}: {incident.reason}"
+        )
+    return lines
+
+
+def _some(items: Sequence[str], shown: int = 8) -> str:
+    more = f"; and {len(items) - shown} more" if len(items) > shown else ""
+    return "; ".join(item[:200] for item in items[:shown]) + more
+
+
+def reproduction(incident: Incident) -> str:
+    """A command that shows the worst finding again, or "" if none can."""
+    worst = worst_first(incident.findings)[0]
+    good, bad = worst.last_good and worst.last_good.commit_sha, worst.first_bad.commit_sha
+    if worst.drift and worst.raised:
+        bad = worst.raised.commit_sha
+    repository = []
+    if culprit := worst.culprit:
+        good, bad = f"{short(culprit.sha)}~1", short(culprit.sha)
+        repository = ["--repository", culprit.repository] * (culprit.repository != MAIN)
+    if not bad or worst.series.suite == WHOLE_SUITE:
+        return ""
+    if not good or good == bad:
+        return shlex.join(["nightbench", "run", "--ref", bad])
+    words = ["nightbench", "compare", good, bad, *repository, "--suite", worst.series.suite]
+    words += [] if worst.series.whole_suite else [f"--case={worst.series.case}"]
+    return shlex.join(words + (["--worker", worst.worker] if worst.worker else []))
+
+
+def totals(outcome: Outcome) -> str:
+    parts = [", ".join(f"{count:,} {status}" for status, count in outcome.counts.items())]
+    if outcome.tainted:
+        parts.append(f"{outcome.tainted:,} disturbed, and kept out of baselines")
+    if outcome.too_little_history:
+        parts.append(f"{plural(outcome.too_little_history, 'series')} with too little history")
+    for verdict in (Verdict.NOT_REPRODUCED, Verdict.INCONCLUSIVE):
+        ours = [f for f in outcome.dismissed if f.rerun and f.rerun.verdict == verdict]
+        parts += [f"{plural(len(ours), 'suspect')} {verdict}"] if ours else []
+    return "; ".join(parts)

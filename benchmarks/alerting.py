@@ -1,0 +1,86 @@
+"""On a GPU: quiet nights, then a 3% slowdown among 16 commits. python benchmarks/alerting.py
+
+It tracks examples/cuda through `nightbench run`, and needs nvcc. How much extra work costs 3%
+depends on the card, so it first tries several amounts.
+"""
+
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+EXAMPLE = Path(__file__).parent.parent / "examples/cuda"
+QUIET_NIGHTS, COMMITS, GUILTY, TARGET = 11, 16, 11, 1.03
+ANCHOR = "  largest = warp_max(largest);\n"
+EXTRA = "  for (int i = threadIdx.x; i < {}; i += WARP) largest = fmaxf(largest, {}(in + i));\n"
+AMOUNTS = [
+    EXTRA.format(n, load) for n in (32, 64, 128, 256, 512, 1024) for load in ("__ldcg", "__ldca")
+]
+
+
+def build(folder: Path, extra: str) -> Path:
+    kernel = shutil.copytree(EXAMPLE, folder) / "kernel.cu"
+    kernel.write_text(kernel.read_text().replace(ANCHOR, extra + ANCHOR))
+    subprocess.run(["make", "-s"], cwd=folder, check=True)
+    return folder / "bench"
+
+
+def softmax_us(program: Path) -> float:
+    output = subprocess.check_output([program], env={"NIGHTBENCH_CASES": "softmax"}, text=True)
+    rows = map(json.loads, output.splitlines())
+    return next(statistics.median(r["samples_us"]) for r in rows if r.get("clock") == "device")
+
+
+def three_percent(folder: Path) -> str:
+    extras = ["", *AMOUNTS]
+    with ThreadPoolExecutor() as pool:
+        programs = list(pool.map(build, [folder / str(n) for n in range(len(extras))], extras))
+    base, *times = map(softmax_us, programs)
+    print("Slowdowns on offer:", *(f"{each / base - 1:+.1%}" for each in times))
+    return min(zip(times, AMOUNTS, strict=True), key=lambda pair: abs(pair[0] / base - TARGET))[1]
+
+
+def main(folder: Path) -> None:
+    extra = three_percent(folder / "trials")
+    repository = shutil.copytree(EXAMPLE, folder / "kernels")
+    shutil.copy(EXAMPLE / "nightbench.toml", folder)
+
+    def git(*arguments: str) -> str:
+        identity = ["-c", "user.name=Example", "-c", "user.email=example@example.com"]
+        return subprocess.check_output(["git", *identity, *arguments], cwd=repository, text=True)
+
+    def commit(subject: str, code: str = "") -> str:
+        kernel = repository / "kernel.cu"
+        kernel.write_text(kernel.read_text().replace(ANCHOR, code + ANCHOR) + f"// {subject}\n")
+        git("add", ".")
+        git("commit", "--quiet", "--message", subject)
+        return git("rev-parse", "HEAD").strip()
+
+    def night() -> None:
+        start = time.perf_counter()
+        command = [sys.executable, "-m", "nightbench", "run"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        emails = len(list(folder.glob(".nightbench/outbox/*.eml")))
+        print(done.stdout.strip() if done.returncode < 2 else done.stderr)
+        print(
+            f"-> exit {done.returncode}, {emails} emails so far, {time.perf_counter() - start:.0f} s"
+        )
+
+    git("init", "--quiet", "--initial-branch=main")
+    for n in range(QUIET_NIGHTS):
+        if n % 5 == 0:
+            commit(f"Add comment {n}")
+        night()
+    shas = [commit(f"Change {n}", extra * (n == GUILTY)) for n in range(1, COMMITS + 1)]
+    print("The guilty commit is", shas[GUILTY - 1])
+    night()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -1,0 +1,62 @@
+"""The verdict on two commits that were measured in turn, and when to stop measuring.
+
+The test is Student's t on the logarithms of the pairs' ratios. It is made only at the counts in
+LOOKS, and the error rate is split between the looks and the series (Bonferroni). So stopping at the
+first clear answer does not raise it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import stdtrit
+
+from nightbench.checks.noise import LEAST_NOISE
+from nightbench.records.findings import Rerun, Verdict
+
+# Under four pairs, a series with two levels lands on the wrong ones every time too often.
+LOOKS = (4, 6, 9, 14)
+ERROR_RATE = 0.02
+
+
+def paired(
+    good: Sequence[float], bad: Sequence[float], floor: float, tested: int, sign: int = 1
+) -> Rerun:
+    """Whether `bad` is worse by `floor`. `sign` is -1 where smaller is worse."""
+    pairs = min(len(good), len(bad))
+    looks = [look for look in LOOKS if look <= pairs]
+    if not looks:
+        return Rerun(verdict=Verdict.INCONCLUSIVE, good=tuple(good), bad=tuple(bad))
+    good, bad = tuple(good[: looks[-1]]), tuple(bad[: looks[-1]])
+    ratios = np.log(np.maximum(bad, 1e-300)) - np.log(np.maximum(good, 1e-300))
+    mean, least = ratios.mean(), np.log1p(floor)
+    error = max(ratios.std(ddof=1), LEAST_NOISE) / np.sqrt(len(ratios))
+
+    def reach(series: int) -> float:
+        return float(error * stdtrit(len(ratios) - 1, 1 - ERROR_RATE / len(LOOKS) / series))
+
+    verdict = Verdict.INCONCLUSIVE
+    if sign * mean > reach(tested) and sign * mean >= least:
+        verdict = Verdict.CONFIRMED
+    elif sign * mean + reach(1) < least:
+        verdict = Verdict.NOT_REPRODUCED
+    return Rerun(
+        verdict=verdict,
+        good=good,
+        bad=bad,
+        ratio=float(np.exp(mean)),
+        interval=(float(np.exp(mean - reach(1))), float(np.exp(mean + reach(1)))),
+    )
+
+
+def side(values: Sequence[float], ends: Rerun) -> bool | None:
+    """Whether a commit's figures are the bad end's, or None while that is unclear (Wald's test)."""
+    good, bad, logs = (np.log(np.maximum(each, 1e-300)) for each in (ends.good, ends.bad, values))
+    gap = bad.mean() - good.mean()
+    variance = max((good.var(ddof=1) + bad.var(ddof=1)) / 2, LEAST_NOISE**2)
+    lean = (np.median(logs) - (good.mean() + bad.mean()) / 2) * np.sign(gap)
+    odds = len(logs) * abs(gap) * lean / variance
+    # Disturbances make things slower, so one bad figure is not enough, and two must agree.
+    outvoted = (np.abs(logs - good.mean()) < np.abs(logs - bad.mean())).sum() * 2 >= len(logs)
+    if odds > np.log(1000) and len(logs) > 1 and not outvoted:
+        return True
+    return False if odds < -np.log(1000) else None

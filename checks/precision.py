@@ -1,0 +1,40 @@
+"""Errors that jump while they are still within tolerance."""
+
+import numpy as np
+
+from nightbench.records.findings import Finding, Kind
+from nightbench.records.history import CODE, History
+from nightbench.records.results import Status
+
+MIN_HISTORY = 3
+MEMORY_RUNS = 20
+# Reordering a sum moves the error two- or threefold. A lost digit moves it tenfold.
+JUMP = 5
+# Below this share of the tolerance, nobody minds.
+NEGLIGIBLE = 0.01
+
+
+def error_jumps(history: History) -> list[Finding]:
+    if np.isnan(history.error_ratio).all():
+        return []
+    passed = np.isin(history.status, (CODE[Status.OK], CODE[Status.VERIFIED_ONLY]))
+    ratios = np.where(passed, history.error_ratio, np.nan)
+    earlier = np.isfinite(ratios).cumsum(axis=1)
+    findings = []
+    for column in range(MIN_HISTORY, ratios.shape[1]):
+        worst = np.fmax.reduce(ratios[:, max(column - MEMORY_RUNS, 0) : column], axis=1)
+        worst = np.maximum(worst, NEGLIGIBLE / JUMP)
+        jumped = (ratios[:, column] >= JUMP * worst) & (earlier[:, column] > MIN_HISTORY)
+        findings += [
+            Finding(
+                kind=Kind.PRECISION,
+                series=history.series[row],
+                first_bad=history.point(column),
+                last_good=history.point(np.flatnonzero(np.isfinite(ratios[row, :column]))[-1]),
+                raised=history.point(column),
+                before=float(worst[row]),
+                after=float(ratios[row, column]),
+            )
+            for row in np.flatnonzero(jumped).tolist()
+        ]
+    return findings

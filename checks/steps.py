@@ -1,0 +1,222 @@
+"""The detector: numbers in, changes out. docs/detection.md explains the method.
+
+It goes through the runs once, all series at a time, and at each run sees only the past. So a
+night's verdict and a replay of the whole history are the same computation.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nightbench.checks import noise as stats
+from nightbench.checks.levels import NOISE_RUNS, Levels, Rows
+from nightbench.checks.noise import Array, quantile
+
+MIN_HISTORY = 5
+# A slowdown must last three runs. A faint one, or one with the look of shared noise, needs a longer
+# window. So does an improvement, which is never urgent and whose end would look like a slowdown.
+QUICK = 3
+LONGER = (6, 12)
+# A run counts towards a step when it lies at least this share of the way there.
+HELD = 0.5
+# Error rates for e-Benjamini-Hochberg. Real noise is stickier than the likelihood assumes, so they
+# are nominal: docs/detection.md gives the rate that they come to.
+TOGETHER_RATE = 0.2
+ALONE_RATE = 0.05
+LONGER_RATE = 0.001
+# A move is its companions' too when they account for this much of it.
+SHARED = 0.09
+# So many unrelated series stepping at once have one cause, and vouch for the others.
+BREADTH, MIN_BREADTH = 0.05, 3
+# Drift is the distance between a level's first runs and its last, in floors and in spreads.
+DRIFT_RUNS = 15
+DRIFT_FLOORS = 2
+DRIFT_SPREADS = 2
+# One run is a suspect when it lies this many spreads out. A wrong guess costs only a rerun.
+SUSPECT_SPREADS = 4
+# However noisy the series, so is a run that is half as slow again as its worst.
+SUSPECT_RECORD = np.log(1.5)
+# Stands in for the spread of a series with one or two earlier runs.
+ASSUMED_SPREAD = 0.012
+CHUNK = 1000  # rows weighed at a time, to bound the memory
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """A change in one row. Places are columns, and levels are logarithms of the cost."""
+
+    row: int
+    last_good: int
+    first_bad: int
+    raised: int
+    before: float
+    after: float
+    spread: float
+    # The standard error of `after - before`.
+    error: float
+    drift: bool = False
+    # False for a suspect, which only a rerun can settle.
+    settled: bool = True
+
+
+def scan(
+    cost: Array,
+    floor: Array,
+    known: Iterable[tuple[int, int]] = (),
+    suspects_from: int | None = None,
+) -> list[Step]:
+    """`cost` is the logarithm of what should be small, or NaN. `floor` is each row's least change.
+
+    `known` gives the row and column of changes that are established, and are not reported again.
+    """
+    detector = _Detector(Levels(cost), floor)
+    established: dict[int, set[int]] = {}
+    for row, column in known:
+        established.setdefault(column, set()).add(row)
+    for column in range(cost.shape[1]):
+        rows = np.flatnonzero(np.isfinite(cost[:, column]))
+        detector.levels.advance(rows)
+        for row in established.get(column, ()):
+            if np.isfinite(cost[row, column]) and detector.levels.seen[row] > 1:
+                detector.levels.begin(row, int(detector.levels.seen[row]) - 1, may_be_return=False)
+        detector.quick_steps(rows)
+        for window in LONGER:
+            detector.slow_steps(rows, window)
+        detector.drift(rows)
+        if suspects_from is not None and column >= suspects_from:
+            detector.suspects(rows)
+    return list(detector.found.values())
+
+
+class _Detector:
+    def __init__(self, levels: Levels, floor: Array) -> None:
+        self.levels = levels
+        self.floor = floor
+        self.found: dict[tuple[int, int], Step] = {}  # by row and first bad column
+
+    def quick_steps(self, rows: Rows) -> None:
+        tested = rows[self.levels.seen[rows] >= MIN_HISTORY + QUICK]
+        moved, size = self._moved(tested, QUICK)
+        wanted = (size > 0) | self.levels.raised(moved)
+        moved, size = moved[wanted], size[wanted]
+        evidence = self._evidence(moved, size, QUICK)
+        found = stats.discoveries(evidence, len(tested), TOGETHER_RATE)
+        rises = found & (size > 0)
+        if 0 < rises.sum() < len(tested) / 2:
+            own = rises.copy()
+            own[rises] = self._shared_part(tested, moved[rises]) < SHARED
+            if own.sum() < max(MIN_BREADTH, BREADTH * len(tested)):
+                found &= ~rises | (own & (evidence > np.log(len(tested) / ALONE_RATE)))
+        self._step(moved[found], QUICK)
+
+    def slow_steps(self, rows: Rows, window: int) -> None:
+        tested = rows[self.levels.seen[rows] >= MIN_HISTORY + window]
+        moved, size = self._moved(tested, window)
+        # Neighbouring runs are not independent, so a long window counts for less than its length.
+        evidence = self._evidence(moved, size, window) * np.sqrt(QUICK / window)
+        self._step(moved[stats.discoveries(evidence, len(tested), LONGER_RATE)], window)
+
+    def _moved(self, rows: Rows, window: int) -> tuple[Rows, Array]:
+        """The rows that have stayed away from their level by enough to matter, and how far."""
+        levels = self.levels
+        rows = rows[levels.seen[rows] - window - levels.start[rows] >= QUICK]
+        rows = rows[np.abs(levels.recent(rows, 1)[:, 0]) >= self.floor[rows] / 4]
+        recent = levels.recent(rows, window)
+        size = quantile(recent, 0.5)
+        away = np.sign(size)[:, None] * recent
+        # Every run of a short window, and three quarters of a long one with its last.
+        held = np.minimum(np.sort(away)[:, window // 4], away[:, -1])
+        enough = (np.abs(size) >= self.floor[rows]) & (held >= HELD * np.abs(size))
+        return rows[enough], size[enough]
+
+    def _evidence(self, rows: Rows, size: Array, window: int) -> Array:
+        evidence = np.zeros(len(rows))
+        for first in range(0, len(rows), CHUNK):
+            part = slice(first, first + CHUNK)
+            end = self.levels.seen[rows[part]] - window
+            noise = self.levels.noise(rows[part], end)
+            # The old level is itself uncertain, and gets the benefit of the doubt.
+            error = stats.spread(noise) / np.sqrt(end - self.levels.start[rows[part]])
+            doubt = np.clip(size[part], -error, error)
+            recent = self.levels.recent(rows[part], window)
+            evidence[part] = stats.evidence(recent, size[part], noise, doubt)
+        return evidence
+
+    def _shared_part(self, tested: Rows, rows: Rows) -> Array:
+        noise = self.levels.noise(tested, self.levels.seen[tested] - QUICK)
+        size = quantile(self.levels.recent(tested, QUICK), 0.5)
+        return stats.shared_part(noise, size, np.searchsorted(tested, rows))
+
+    def _step(self, rows: Rows, window: int) -> None:
+        levels = self.levels
+        for row in rows.tolist():
+            seen = levels.seen[row]
+            first = max(seen - 2 * window - 1, levels.start[row] + 1)
+            after = float(np.median(levels.values[row, seen - window : seen]))
+            before = float(levels.level[row, seen - window - 1])
+            onset = int(first + _split(levels.values[row, first:seen], before, after))
+            step = self._describe(row, onset)
+            # A series that has been at this level twice, and left it again, has two levels.
+            familiar = levels.visits(row, after, abs(after - before) / 3) >= 2
+            self.found[row, step.first_bad] = replace(step, settled=not familiar)
+            levels.begin(row, onset)
+
+    def drift(self, rows: Rows) -> None:
+        levels = self.levels
+        rows = rows[levels.seen[rows] - levels.start[rows] >= 2 * DRIFT_RUNS]
+        first = levels.level[rows, levels.start[rows] + DRIFT_RUNS - 1]
+        distance = levels.before(rows, levels.seen[rows], DRIFT_RUNS) - first[:, None]
+        far = np.abs(quantile(distance, 0.5)) >= DRIFT_FLOORS * self.floor[rows]
+        rows, first, distance = rows[far], first[far], distance[far]
+        # Differences between neighbours measure the noise without the drift.
+        jitter = np.diff(levels.before(rows, levels.seen[rows], NOISE_RUNS, levels.start[rows]))
+        spread = stats.spread(jitter, 0.8) / np.sqrt(2)
+        held = np.maximum(quantile(distance, 0.2), -quantile(distance, 0.8))
+        drifted = held >= DRIFT_SPREADS * spread
+        for row, before in zip(rows[drifted].tolist(), first[drifted].tolist(), strict=True):
+            start, seen = levels.start[row], int(levels.seen[row])
+            values = levels.values[row, start + 1 : seen]
+            after = float(np.median(values[-DRIFT_RUNS // 3 :]))
+            onset = int(start + 1 + _split(values, before, after))
+            step = replace(self._describe(row, onset), before=before, after=after, drift=True)
+            good = int(levels.columns[row, min(start + DRIFT_RUNS // 2, onset - 1)])
+            self.found[row, step.first_bad] = replace(step, last_good=good)
+            levels.begin(row, seen - QUICK, may_be_return=False)
+
+    def suspects(self, rows: Rows) -> None:
+        levels = self.levels
+        rows = rows[levels.seen[rows] - levels.start[rows] >= 2]
+        rise = levels.recent(rows, 1)[:, 0]
+        end = levels.seen[rows] - 1
+        sudden = levels.values[rows, end] - levels.values[rows, end - 1] > rise / 2
+        large = sudden & (rise >= self.floor[rows])
+        rows, rise, end = rows[large], rise[large], end[large]
+        noise = levels.noise(rows, end)
+        spread = np.where(end < QUICK, ASSUMED_SPREAD, stats.spread(noise))
+        bar = np.minimum(SUSPECT_SPREADS * spread, quantile(noise, 1) + SUSPECT_RECORD)
+        for row in rows[rise >= bar].tolist():
+            step = self._describe(row, int(levels.seen[row]) - 1)
+            self.found[row, step.first_bad] = replace(step, settled=False)
+
+    def _describe(self, row: int, onset: int) -> Step:
+        levels, seen = self.levels, int(self.levels.seen[row])
+        spread = float(stats.spread(levels.noise(np.array([row]), np.array([onset])))[0])
+        runs = np.array([onset - levels.start[row], seen - onset])
+        return Step(
+            row=row,
+            last_good=int(levels.columns[row, onset - 1]),
+            first_bad=int(levels.columns[row, onset]),
+            raised=int(levels.columns[row, seen - 1]),
+            before=float(levels.level[row, onset - 1]),
+            after=float(np.median(levels.values[row, onset:seen])),
+            spread=spread,
+            error=float(np.sqrt(np.pi / 2 * (1 / runs).sum()) * spread),  # of two medians
+        )
+
+
+def _split(values: NDArray[np.float32], before: float, after: float) -> int:
+    """Where `after` begins, with the least absolute error, leaving it at least three runs."""
+    gain = np.cumsum((np.abs(values - before) - np.abs(values - after))[::-1])[::-1]
+    return int(np.argmax(gain[: len(gain) - QUICK + 1]))

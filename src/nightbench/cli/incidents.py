@@ -1,0 +1,95 @@
+"""Listing incidents, and changing their state."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nightbench.cli.options import DEFAULT_HOME, Format, FormatOption, HomeOption, moment
+from nightbench.cli.output import print_rows, printable
+
+app = typer.Typer(rich_markup_mode=None)
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="The incident's id, or the start of it.")]
+Reason = Annotated[str, typer.Option(help="Why, for whoever reads it later.")]
+
+
+@app.callback(invoke_without_command=True)
+def incidents(
+    context: typer.Context,
+    standing: Annotated[bool, typer.Option("--open", help="Only open or acknowledged.")] = False,
+    home: HomeOption = DEFAULT_HOME,
+    style: FormatOption = Format.TABLE,
+) -> None:
+    """List incidents, newest first, or change one."""
+    from nightbench.home import Home
+    from nightbench.report.wording import headline
+    from nightbench.warehouse.state import read_incidents
+
+    if context.invoked_subcommand:
+        context.default_map = {context.invoked_subcommand: {"home": home}}
+        return
+    columns = ["id", "kind", "state", "first_bad_commit", "culprit_commit", "summary", "project"]
+    columns += ["opened_at", "muted_until", "reason"]
+    rows = []
+    for each in reversed(read_incidents(Home(home))):
+        if each.stands or not standing:
+            commits = [commit and commit.sha for commit in (each.first_bad, each.culprit)]
+            opened = each.opened_at.replace(microsecond=0)
+            rest = [headline(each), each.project, opened, each.muted_until, each.reason]
+            rows.append([each.id, str(each.kind), str(each.state), *commits, *rest])
+    print_rows(columns, rows, style)
+
+
+@app.command()
+def show(incident: Id, home: HomeOption = DEFAULT_HOME) -> None:
+    """Print an incident, with every series and the bisection's steps."""
+    from nightbench.home import Home
+    from nightbench.report.email import as_text
+    from nightbench.report.wording import short, worst_first
+    from nightbench.tasks.triage import find
+
+    found = find(Home(home), incident)
+    lines = [as_text(None, found, len(found.findings)), f"  State: {found.state}"]
+    if bisection := worst_first(found.findings)[0].bisection:
+        lines += [f"  Tried {short(p.commit.sha)}: {p.verdict}" for p in bisection.probes]
+    print(printable("\n".join(lines)))
+
+
+@app.command()
+def ack(incident: Id, reason: Reason = "", home: HomeOption = DEFAULT_HOME) -> None:
+    """Say that someone is on it. It still counts as a finding."""
+    _set(home, incident, "acknowledged", reason)
+
+
+@app.command()
+def mute(
+    incident: Id,
+    until: Annotated[datetime, typer.Option(parser=moment, metavar="DATE", help="When it ends.")],
+    reason: Reason,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Keep it quiet until a date. If it still stands then, it is told again."""
+    _set(home, incident, "muted", reason, until)
+
+
+@app.command()
+def accept(incident: Id, reason: Reason = "", home: HomeOption = DEFAULT_HOME) -> None:
+    """Make it the new normal."""
+    _set(home, incident, "accepted", reason)
+
+
+@app.command()
+def reopen(incident: Id, home: HomeOption = DEFAULT_HOME) -> None:
+    """Undo ack, mute or accept."""
+    _set(home, incident, "open", "")
+
+
+def _set(home: Path, incident: str, state: str, reason: str, until: datetime | None = None) -> None:
+    from nightbench.home import Home
+    from nightbench.records.incidents import State
+    from nightbench.tasks.triage import set_state
+
+    changed = set_state(Home(home), incident, State(state), reason, until)
+    print(f"Incident {changed.id} is {state}.")

@@ -1,0 +1,136 @@
+"""Commands that give a verdict outside the nightly run."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nightbench.cli.options import (
+    DEFAULT_CONFIG,
+    DEFAULT_HOME,
+    FINDINGS,
+    ConfigOption,
+    Format,
+    FormatOption,
+    HomeOption,
+)
+from nightbench.cli.output import print_rows, printable
+from nightbench.records import NightbenchError
+
+if TYPE_CHECKING:
+    from nightbench.config import Config
+    from nightbench.records.comparison import Row
+
+BudgetOption = Annotated[
+    float | None, typer.Option(min=0, metavar="SECONDS", help="Default: the config's.")
+]
+
+
+class Summary(StrEnum):
+    MARKDOWN = "markdown"
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+def compare(
+    a: Annotated[str, typer.Argument(help="The base: a branch, tag or SHA.")],
+    b: Annotated[str, typer.Argument(help="The change.")],
+    suite: Annotated[list[str] | None, typer.Option(help="Only this suite.")] = None,
+    case: Annotated[list[str] | None, typer.Option(help="Only cases like this pattern.")] = None,
+    worker: Annotated[str | None, typer.Option(help="Default: the config's first.")] = None,
+    repository: Annotated[str, typer.Option(help="The repository that A and B are in.")] = "main",
+    budget: BudgetOption = None,
+    style: Annotated[
+        Summary, typer.Option("--format", case_sensitive=False, help="A summary, or every row.")
+    ] = Summary.MARKDOWN,
+    config: ConfigOption = DEFAULT_CONFIG,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Measure two commits in turn on one card. Exits 1 if B is worse."""
+    from nightbench.config import load_config
+    from nightbench.home import Home
+    from nightbench.report import comparison
+    from nightbench.tasks import compare as comparing
+    from nightbench.tasks.night import require_devices
+
+    policy = _narrowed(load_config(config), worker, suite, case)
+    require_devices(policy)
+    seconds = policy.detection.confirm_budget_s if budget is None else budget
+    found = comparing.compare(policy, Home(home), (a, b), seconds, repository)
+    if style == Summary.MARKDOWN:
+        print(printable(comparison.markdown(found)).rstrip())
+    else:
+        columns = ["suite", "case_name", "backend", "clock", "cache", "verdict"]
+        columns += ["ratio", "low", "high", "pairs", "reason"]
+        print_rows(columns, map(_cells, comparison.ordered(found)), Format(style))
+        for failure in found.failures + ("nothing was compared",) * found.empty:
+            typer.echo(printable(failure), err=True)
+    raise typer.Exit(0 if found.passed else FINDINGS)
+
+
+def _cells(row: "Row") -> list[object]:
+    series, rerun = row.series, row.rerun
+    figures = [rerun.ratio, *(rerun.interval or (None, None)), len(rerun.good)] if rerun else []
+    named = [series.suite, series.case, series.backend, series.clock, series.cache, row.verdict]
+    return [*named, *(figures or [None] * 4), row.reason]
+
+
+def _narrowed(
+    config: "Config", worker: str | None, suites: list[str] | None, cases: list[str] | None
+) -> "Config":
+    worker = worker or next(iter(config.workers))
+    if worker not in config.workers:
+        raise NightbenchError(f"there is no worker {worker!r}")
+    if unknown := set(suites or ()) - set(config.suites_of(worker)):
+        raise NightbenchError(f"worker {worker} has no suite {min(unknown)!r}")
+    only = {"cases": tuple(cases)} if cases else {}
+    chosen = {
+        n: config.suites[n].model_copy(update=only) for n in suites or config.suites_of(worker)
+    }
+    return config.model_copy(update={"suites": chosen, "workers": {worker: config.workers[worker]}})
+
+
+def bisect(
+    incident: Annotated[str, typer.Argument(help="Its id, as `incidents` lists it.")],
+    budget: BudgetOption = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Find the commit behind an incident. Exits 1 if it shows again, and 0 if it does not."""
+    from nightbench.config import load_config
+    from nightbench.home import Home
+    from nightbench.records.findings import Verdict
+    from nightbench.report.email import as_text
+    from nightbench.tasks.night import require_devices
+    from nightbench.tasks.triage import investigate
+
+    policy = load_config(config)
+    require_devices(policy)
+    seconds = policy.detection.bisect_budget_s if budget is None else budget
+    found = investigate(policy, Home(home), incident, seconds)
+    print(printable(as_text(policy, found)))
+    cleared = all(f.rerun and f.rerun.verdict == Verdict.NOT_REPRODUCED for f in found.findings)
+    raise typer.Exit(0 if cleared else FINDINGS)
+
+
+def replay(
+    style: FormatOption = Format.TABLE,
+    config: ConfigOption = DEFAULT_CONFIG,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """List what history alone would have alerted, night by night. Sends nothing."""
+    from nightbench.config import optional_config
+    from nightbench.home import Home
+    from nightbench.tasks import replay as replaying
+
+    columns = ["kind", "case_name", "backend", "clock", "first_bad_commit", "alerted_commit"]
+    columns += ["change", "project", "suite", "device", "cache", "also_changed"]
+    rows = []
+    for project, found in replaying.replay(optional_config(config, DEFAULT_CONFIG), Home(home)):
+        series, commits = found.series, [found.first_bad, found.raised or found.first_bad]
+        row = [str(found.kind), series.case, series.backend, series.clock]
+        also = "; ".join(found.environment + found.controls)
+        rest = [found.change, project, series.suite, series.device, series.cache, also]
+        rows.append([*row, *(point.commit_sha for point in commits), *rest])
+    print_rows(columns, rows, style)

@@ -1,0 +1,84 @@
+"""Incidents, and what a night hands from stage to stage on the way to them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from nightbench.records.findings import Finding, Kind
+from nightbench.records.results import FORMAT_VERSION
+from nightbench.records.runs import Commit
+
+
+class State(StrEnum):
+    OPEN = "open"
+    ACKNOWLEDGED = "acknowledged"
+    MUTED = "muted"
+    ACCEPTED = "accepted"
+    RESOLVED = "resolved"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Incident:
+    """Findings with one cause."""
+
+    id: str
+    project: str
+    kind: Kind
+    state: State = State.OPEN
+    opened_at: datetime
+    first_bad: Commit | None = None
+    culprit: Commit | None = None
+    findings: tuple[Finding, ...]
+    # Why someone acknowledged, muted or accepted it.
+    reason: str = ""
+    muted_until: datetime | None = None
+    resolved_at: datetime | None = None
+    # The state that people were last told of. Any other may be news.
+    told: State | None = None
+
+    @property
+    def stands(self) -> bool:
+        return self.state in (State.OPEN, State.ACKNOWLEDGED)
+
+    @property
+    def is_news(self) -> bool:
+        return self.state == State.OPEN and self.told != State.OPEN
+
+    @property
+    def is_good_news(self) -> bool:
+        if self.kind == Kind.FASTER:
+            return self.told is None
+        return self.state == State.RESOLVED and self.told == State.OPEN
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement:
+    """What history says of a night, before any rerun."""
+
+    findings: tuple[Finding, ...]  # those that no incident has yet
+    # By incident, its findings that are over or that go by another name now, under their index.
+    updates: Mapping[str, Mapping[int, Finding]]
+    # Incidents that began in runs that the night's commit does not descend from.
+    elsewhere: tuple[str, ...]
+    at_head: bool
+    counts: Mapping[str, int]  # results, by status
+    tainted: int
+    too_little_history: int  # series
+    failed_suites: tuple[str, ...]
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """How a night ended."""
+
+    counts: Mapping[str, int]
+    tainted: int = 0
+    too_little_history: int = 0
+    failed_suites: tuple[str, ...]
+    incidents: tuple[Incident, ...]  # those that stand at the night's commit
+    good_news: tuple[Incident, ...] = ()
+    # Suspects that a rerun cleared, or could not settle.
+    dismissed: tuple[Finding, ...] = ()
+    format_version: int = FORMAT_VERSION

@@ -1,0 +1,20 @@
+"""The templates' environment."""
+
+import re
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from nightbench.report import wording
+
+templates = Environment(
+    loader=PackageLoader("nightbench.report"),
+    autoescape=select_autoescape(["html"]),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+templates.globals["say"] = wording
+# A name stays text in Markdown, and on its line of a table.
+templates.filters["md"] = lambda text: re.sub(
+    r"[\\`*\[\]<>|&~@#$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(str(text).split())
+)

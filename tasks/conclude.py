@@ -1,0 +1,54 @@
+"""Closing a night: its findings become incidents, and the old incidents move on."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import zip_longest
+
+from nightbench.checks import incidents
+from nightbench.config import Config
+from nightbench.home import Home, save
+from nightbench.records.incidents import Outcome, State
+from nightbench.records.runs import Night
+from nightbench.tasks.checkout import Mirror
+from nightbench.tasks.papers import outcome_path, read_findings, read_judgement
+from nightbench.warehouse import state
+from nightbench.warehouse.store import writing
+
+
+def conclude(config: Config, home: Home, night: Night) -> Outcome:
+    """Takes each finding as far as its worker got with it, so a lost rerun loses no alert."""
+    judgement = read_judgement(home, night.night_id)
+    workers = dict.fromkeys(finding.worker for finding in judgement.findings)
+    found = [f for worker in workers for f in read_findings(home, night.night_id, worker)]
+    findings = list(filter(None, map(incidents.settle, found)))
+    shas = {sha for finding in findings if (sha := finding.first_bad.commit_sha)}
+    commits = Mirror.of(config, home).commits(shas) if night.pins else {}
+    with writing(home) as db:
+        before = state.read_incidents(home)
+        known = {incident.id for incident in before}
+        aged = [
+            incidents.age(each, judgement, datetime.now(UTC))
+            if judgement.at_head and each.project == night.project
+            else each
+            for each in before
+        ]
+        after = incidents.add(aged, findings, night, commits)
+        if night.backfill is not None:  # whoever asked for it reads the answer: it is no news
+            after = [each if each.id in known else replace(each, told=State.OPEN) for each in after]
+        state.write_incidents(db, home, after)
+    ours = [each for each in after if each.project == night.project]
+    outcome = Outcome(
+        counts=judgement.counts,
+        tainted=judgement.tainted,
+        too_little_history=judgement.too_little_history,
+        failed_suites=judgement.failed_suites,
+        incidents=tuple(each for each in ours if incidents.stands_at(each, judgement)),
+        good_news=tuple(
+            new
+            for old, new in zip_longest(before, after)
+            if new.is_good_news and not (old and old.is_good_news)
+        ),
+        dismissed=tuple(finding for finding in found if not incidents.settle(finding)),
+    )
+    save(outcome_path(home, night.night_id), outcome)
+    return outcome

@@ -1,0 +1,137 @@
+"""Confirmation: the suspect cases again, at the last good commit and the suspect one, in turn."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from nightbench.checks.paired import LOOKS, paired
+from nightbench.home import save
+from nightbench.records import NightbenchError
+from nightbench.records.findings import FIGURES, RERUN, Finding, Kind, Point, Rerun, Verdict
+from nightbench.records.runs import MAIN, Pins
+from nightbench.tasks.bench import Bench
+from nightbench.tasks.checkout import Mirror
+from nightbench.tasks.papers import findings_path, read_findings
+from nightbench.tasks.sampling import OutOfTime, Sample, Sampler
+
+log = logging.getLogger(__name__)
+
+STATUS_PAIRS = 2
+
+Pairs = Sequence[tuple[Sample, Sample]]
+
+
+def confirm_night(bench: Bench) -> None:
+    home, night_id = bench.home, bench.night.night_id
+    if not (path := findings_path(home, night_id, "confirm", bench.worker)).exists():
+        findings = read_findings(home, night_id, bench.worker)
+        save(path, confirm(bench, findings, bench.config.detection.confirm_budget_s), list[Finding])
+
+
+def confirm(bench: Bench, findings: Sequence[Finding], budget_s: float) -> list[Finding]:
+    """The findings, each with its rerun where it can have one."""
+    deadline = time.monotonic() + budget_s
+    done = list(findings)
+    for (suite, good, bad), places in by_commits(bench, findings).items():
+        group = [findings[n] for n in places]
+        if good == bad and all(finding.kind in FIGURES for finding in group):
+            same = Rerun(verdict=Verdict.NOT_REPRODUCED, note="both runs measured the same commits")
+            reruns = [same] * len(group)
+        else:
+            log.info("Measuring %d series of %s again, at both commits", len(group), suite)
+            reruns = rerun(Sampler(bench, suite, deadline), dict(good), dict(bad), group)
+        for n, answer in zip(places, reruns, strict=True):
+            done[n] = replace(findings[n], rerun=answer)
+    return done
+
+
+Ends = tuple[str, tuple[tuple[str, str], ...], tuple[tuple[str, str], ...]]
+
+
+def by_commits(bench: Bench, findings: Sequence[Finding]) -> dict[Ends, list[int]]:
+    """The places of the findings that a rerun can test, by suite and both ends. Worst first."""
+    groups = defaultdict(list)
+    pins: dict[str, Pins | None] = {}
+
+    def urgency(n: int) -> tuple[int, float]:
+        return RERUN.index(findings[n].kind), -abs(findings[n].change or 0)
+
+    for n in sorted((n for n, each in enumerate(findings) if each.worth_a_rerun), key=urgency):
+        finding = findings[n]
+        assert finding.last_good
+        ends = finding.last_good, (finding.drift and finding.raised) or finding.first_bad
+        pins |= {end.run_id: _pins(bench, end) for end in ends if end.run_id not in pins}
+        good, bad = (pins[end.run_id] for end in ends)
+        if good and bad and finding.series.suite in bench.config.suites:
+            groups[finding.series.suite, tuple(good.items()), tuple(bad.items())].append(n)
+    return groups
+
+
+def _pins(bench: Bench, point: Point) -> Pins | None:
+    """An imported run has a commit at best. Tonight's pins stand in for the rest."""
+    if not point.commit_sha or not bench.night.pins:
+        return None
+    theirs = {MAIN: point.commit_sha, **point.pins}
+    pins = {}
+    for name, tonights in bench.night.pins.items():
+        mirror, sha = Mirror.of(bench.config, bench.home, name), theirs.get(name, tonights)
+        with suppress(NightbenchError):
+            mirror.require(sha)
+        if not (known := mirror.known([sha])):
+            return None
+        pins[name] = known[sha]
+    return pins
+
+
+def rerun(sampler: Sampler, good: Pins, bad: Pins, findings: Sequence[Finding]) -> list[Rerun]:
+    pairs: list[tuple[Sample, Sample]] = []
+    answers: dict[int, Rerun] = {}
+    wanted = {finding.series for finding in findings}
+
+    def answer(finding: Finding) -> Rerun:
+        if finding.kind not in FIGURES:
+            return _status_verdict(finding, pairs)
+        return _figure_verdict(sampler, finding, pairs, len(findings))
+
+    def is_final(finding: Finding, found: Rerun) -> bool:
+        limit = LOOKS[-1] if finding.kind in FIGURES else STATUS_PAIRS
+        hopeless = finding.kind in FIGURES and len(pairs) >= LOOKS[0] and not found.good
+        return found.verdict != Verdict.INCONCLUSIVE or len(pairs) >= limit or hopeless
+
+    note = "the time for reruns ran out"
+    with suppress(OutOfTime), sampler.bench.card():
+        for pair in sampler.alternate(good, bad, wanted):
+            pairs.append(pair)
+            if not pair[0].built:
+                note = "the last good commit does not build now"
+                break
+            for n, finding in enumerate(findings):
+                if n not in answers and is_final(finding, found := answer(finding)):
+                    answers[n] = found
+            wanted &= {finding.series for n, finding in enumerate(findings) if n not in answers}
+            if not wanted:
+                break
+    return [answers.get(n) or replace(answer(f), note=note) for n, f in enumerate(findings)]
+
+
+def _figure_verdict(sampler: Sampler, finding: Finding, pairs: Pairs, tested: int) -> Rerun:
+    figures = [[sample.figure(finding.series, finding.kind) for sample in pair] for pair in pairs]
+    usable = [(a, b) for a, b in figures if a is not None and b is not None]
+    floor = sampler.bench.config.detection.floor(finding.series, finding.kind == Kind.MEMORY)
+    sign = -1 if finding.bigger_is_better else 1
+    found = paired([a for a, _ in usable], [b for _, b in usable], floor, tested, sign)
+    return found if usable else replace(found, note="no undisturbed figure came from both commits")
+
+
+def _status_verdict(finding: Finding, pairs: Pairs) -> Rerun:
+    old, new = ([pair[side].passes(finding.series) for pair in pairs] for side in (0, 1))
+    if True in new:
+        note = f"it passed {new.count(True)} of {len(new)} times at the same commit"
+        return Rerun(verdict=Verdict.NOT_REPRODUCED, note=note)
+    if old.count(True) == new.count(False) == STATUS_PAIRS:
+        return Rerun(verdict=Verdict.CONFIRMED)
+    note = "the last good commit fails now too" if False in old else ""
+    return Rerun(verdict=Verdict.INCONCLUSIVE, note=note)

@@ -1,0 +1,101 @@
+"""Measuring chosen series of one suite at chosen commits, each time in fresh processes."""
+
+import statistics
+import time
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from nightbench.records.findings import Kind, Series
+from nightbench.records.results import UNKNOWN, Result, Status
+from nightbench.records.runs import Pins
+from nightbench.tasks.bench import Bench
+from nightbench.tasks.run import draft_folder
+from nightbench.warehouse.result_file import RESULTS_NAME, read_results
+
+
+class OutOfTime(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One pass over the cases."""
+
+    results: Mapping[Series, Result] = field(default_factory=dict)
+    failure: str = ""
+    built: bool = True
+
+    def figure(self, series: Series, kind: Kind = Kind.SLOWER) -> float | None:
+        """None unless the result can be trusted."""
+        result = self.results.get(series)
+        if result is None or result.status != Status.OK or result.tainted:
+            return None
+        if kind == Kind.MEMORY:
+            return result.peak_memory_bytes
+        value = result.median_us if result.value is None else result.value
+        if value is None and result.samples_us:
+            value = statistics.median(result.samples_us)
+        return value if value is not None and 0 <= value < float("inf") else None
+
+    def passes(self, series: Series) -> bool | None:
+        """None when the suite broke before it came to this series."""
+        if series.whole_suite:
+            return not self.failure
+        if result := self.results.get(series):
+            return result.status in (Status.OK, Status.VERIFIED_ONLY)
+        return None if self.failure else False
+
+
+@dataclass(frozen=True)
+class Sampler:
+    bench: Bench
+    suite: str
+    deadline: float  # by time.monotonic()
+
+    def sample(self, pins: Pins, wanted: Collection[Series] = ()) -> Sample:
+        """With nothing `wanted`, the whole suite."""
+        self._time_left()
+        built = self.bench.build(pins)
+        if built.failure:
+            return Sample(failure=built.failure, built=False)
+        whole = any(series.whole_suite for series in wanted)
+        narrow = () if whole else wanted
+        with draft_folder(self.bench.home) as folder:
+            failure = self.bench.run(
+                self.suite,
+                built,
+                folder,
+                cases=sorted({series.case for series in narrow}),
+                backends=sorted({series.backend for series in narrow}),
+                clocks=sorted({series.clock for series in narrow}),
+                timeout_s=self._time_left(),
+            )
+            if failure:
+                self._time_left()  # our own limit is no failure of the suite's
+            found = read_results(folder / RESULTS_NAME)
+        # A series may have an imported run's device, or the version that an alias gave it.
+        named = {(series.cell, series.unit): series for series in wanted}
+        results = {}
+        for result in found.results:
+            device = found.header.device or UNKNOWN
+            own = Series(**vars(result.cell), suite=self.suite, device=device, unit=result.unit)
+            results[named.get((result.cell, result.unit), own)] = result
+        return Sample(results, failure)
+
+    def alternate(
+        self, good: Pins, bad: Pins, wanted: Collection[Series]
+    ) -> Iterator[tuple[Sample, Sample]]:
+        """Pairs without end, in the order AB BA, which cancels a steady drift of the machine.
+
+        The caller may shrink `wanted` between pairs.
+        """
+        while True:
+            first = self.sample(good, wanted)
+            yield first, self.sample(bad, wanted)
+            first = self.sample(bad, wanted)
+            yield self.sample(good, wanted), first
+
+    def _time_left(self) -> float:
+        if (left := self.deadline - time.monotonic()) <= 0:
+            raise OutOfTime
+        return left

@@ -1,0 +1,111 @@
+"""Noticing, from outside, a night that did not run and a worker that has gone quiet."""
+
+import hashlib
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from croniter import croniter
+
+from nightbench.checks.correctness import suite_series
+from nightbench.config import Config
+from nightbench.home import Home, load, save
+from nightbench.records.findings import Finding, Kind, Point
+from nightbench.records.incidents import Incident, State
+from nightbench.records.results import WHOLE_SUITE
+from nightbench.records.runs import Night
+from nightbench.report.email import alert
+from nightbench.tasks import outbox
+from nightbench.tasks.notify import post_news
+from nightbench.tasks.outbox import Channels
+from nightbench.tasks.papers import outcome_path
+from nightbench.warehouse import state
+from nightbench.warehouse.store import writing
+
+# A scheduler may start a little early, by another machine's clock.
+CLOCK_SKEW = timedelta(minutes=5)
+
+
+def watch(config: Config, home: Home, channels: Channels, now: datetime) -> Incident | None:
+    """The incident about the silence, while it lasts. Also sends whatever waits in the outbox."""
+    with home.lock("warehouse"):
+        incident = _standing(config, home) or _open(config, home, now)
+        if incident and incident.is_news:
+            name = f"watchdog-{incident.id}"
+            message = alert(config, name, [incident], None, {})
+            post_news(config, home, name, channels, [incident], message)
+    outbox.deliver(home, channels)
+    return incident
+
+
+def _standing(config: Config, home: Home) -> Incident | None:
+    ours = (each for each in state.read_incidents(home) if each.project == config.project)
+    return next(
+        (
+            each
+            for each in ours
+            if each.state != State.RESOLVED and each.findings[0].series.suite == WHOLE_SUITE
+        ),
+        None,
+    )
+
+
+def _open(config: Config, home: Home, now: datetime) -> Incident | None:
+    schedule = config.schedule
+    latest = (now - timedelta(seconds=schedule.overdue_after_s)).astimezone(
+        ZoneInfo(schedule.timezone)
+    )
+    due: datetime = croniter(schedule.cron, latest).get_prev(datetime)
+    nights = [load(path, Night) for path in sorted(home.night("").glob("*/night.json"))]
+    nights = [n for n in nights if n.project == config.project and n.backfill is None]
+    if due < min([_watching_since(home, config.project, now), *(n.started_at for n in nights)]):
+        return None
+    since = [night for night in nights if night.started_at >= due - CLOCK_SKEW]
+    # A night that ended, well or badly, has spoken for itself and for its workers.
+    if any(outcome_path(home, night.night_id).exists() for night in since) or _wrote(
+        config, home, due
+    ):
+        return None
+    workers = config.busy_workers
+    when = f"{due:%Y-%m-%d %H:%M %Z}"
+    details = dict.fromkeys(workers, f"the night of {when} did not run")
+    if since:
+        stuck = since[-1]
+        quiet = {
+            w for w, suite in stuck.assignments if not (home.runs / stuck.run_id(w, suite)).exists()
+        }
+        details = dict.fromkeys(workers, f"the night of {when} was measured, and never judged")
+        details = dict.fromkeys(sorted(quiet), f"has gone quiet in the night of {when}") or details
+    findings = (
+        Finding(
+            kind=Kind.MISSING,
+            series=suite_series(WHOLE_SUITE, worker),
+            first_bad=Point(run_id=when),
+            detail=detail,
+        )
+        for worker, detail in details.items()
+    )
+    incident = Incident(
+        id=hashlib.sha256(f"{config.project} {when}".encode()).hexdigest()[:8],
+        project=config.project,
+        kind=Kind.MISSING,
+        opened_at=now,
+        findings=tuple(findings),
+    )
+    with writing(home) as db:
+        others = [each for each in state.read_incidents(home) if each.id != incident.id]
+        state.write_incidents(db, home, [*others, incident])
+    return incident
+
+
+def _watching_since(home: Home, project: str, now: datetime) -> datetime:
+    """No night is overdue that was due before anything was set up."""
+    path = home.state / f"watching-{project}.json"
+    if not path.exists():
+        save(path, now)
+    return load(path, datetime)
+
+
+def _wrote(config: Config, home: Home, due: datetime) -> bool:
+    """Whether a night that broke off before it was pinned has said so."""
+    recent = (p for p in home.outbox.rglob("[0-9]*.eml") if p.stat().st_mtime >= due.timestamp())
+    return any(str(outbox.read(p)["Subject"]).startswith(f"[{config.project}]") for p in recent)

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nightbench.checks.bisection import Search
+from nightbench.checks.paired import ERROR_RATE, LOOKS, paired
+from nightbench.records.findings import Verdict
+
+
+def sequential(rng, ratio, spread):
+    good, bad = np.exp(rng.normal(0, spread, (2, LOOKS[-1])))
+    for pairs in range(1, LOOKS[-1] + 1):
+        rerun = paired(good[:pairs], ratio * bad[:pairs], 0.015, 1)
+        if rerun.verdict != Verdict.INCONCLUSIVE:
+            break
+    return rerun
+
+
+def test_stopping_early_keeps_the_error_rate():
+    rng = np.random.default_rng(0)
+    verdicts = [sequential(rng, 1, 0.05).verdict for _ in range(2000)]
+    assert 0 < verdicts.count(Verdict.CONFIRMED) <= ERROR_RATE * len(verdicts)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "spread", "verdict"),
+    [(1.03, 0.003, "confirmed"), (1.005, 0.001, "not reproduced"), (1.02, 0.2, "inconclusive")],
+)
+def test_the_three_answers_and_their_interval(ratio, spread, verdict):
+    rerun = sequential(np.random.default_rng(0), ratio, spread)
+    assert rerun.verdict == verdict
+    assert rerun.interval[0] < ratio < rerun.interval[1]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.data())
+def test_a_search_through_merges_and_skips_never_loses_the_culprit(data):
+    count = data.draw(st.integers(1, 25))
+    parents = {"0": []}
+    for n in range(1, count):
+        parents[str(n)] = list(data.draw(st.sets(st.sampled_from(list(parents)), max_size=2)))
+    parents["tip"] = list(parents)
+    culprit = data.draw(st.sampled_from(list(parents)))
+    skipped = data.draw(st.sets(st.sampled_from(list(parents))))
+    bad = {culprit}
+    for sha, ours in parents.items():
+        bad |= {sha} if bad & set(ours) else set()
+    search = Search(parents)
+    while sha := search.next():
+        search.tell(sha, None if sha in skipped else sha in bad)
+    assert culprit in search.suspects
+    assert set(search.suspects[:-1]) <= skipped

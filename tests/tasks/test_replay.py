@@ -1,0 +1,125 @@
+import csv
+import io
+import json
+
+import numpy as np
+
+from scenes import history_csv, sha
+
+
+def replay(project):
+    return json.loads(project.cli("replay", "--format", "json").stdout)
+
+
+def brief(project):
+    return [
+        (r["kind"], r["case_name"], r["first_bad_commit"], r["alerted_commit"])
+        for r in replay(project)
+    ]
+
+
+def test_one_row_for_each_series_and_change_and_none_for_a_suspect(project, tmp_path):
+    series = {"slow": [10] * 10 + [12] * 20, "fast": [10] * 20 + [5] * 10, "new": [10] * 29 + [50]}
+    project.cli("import", history_csv(tmp_path / "a.csv", series))
+    assert brief(project) == [
+        ("slower", "slow", sha(10), sha(12)),
+        ("faster", "fast", sha(20), sha(24)),
+    ]
+    assert [round(row["change"], 3) for row in replay(project)] == [0.2, -0.5]
+    assert project.emails() == project.sql("FROM incidents") == []
+
+
+def test_a_short_history_says_so_and_csv_keeps_its_header(project, tmp_path, caplog):
+    caplog.set_level("INFO", "nightbench")
+    project.cli("import", history_csv(tmp_path / "a.csv", {"a": [1, 1, 9, 9, 9]}))
+    [header] = csv.reader(io.StringIO(project.cli("replay", "--format", "csv").stdout))
+    assert header[:3] == ["kind", "case_name", "backend"]
+    assert "too little history" in caplog.text
+
+
+def test_the_order_of_arrival_does_not_matter(project, tmp_path):
+    values = (10 * np.exp(np.random.default_rng(0).normal(0, 0.005, 30))) * ([1] * 15 + [1.1] * 15)
+    for first in (20, 0, 10):
+        project.cli(
+            "import", history_csv(tmp_path / "a.csv", {"a": values[first : first + 10]}, first)
+        )
+    assert brief(project) == [("slower", "a", sha(15), sha(17))]
+
+
+def test_a_falling_throughput_is_slower_even_when_it_falls_to_nothing(project, tmp_path):
+    series = {
+        "less": [100] * 8 + [80] * 3,
+        "none": [100] * 8 + [0] * 3,
+        "more": [100] * 8 + [150] * 3,
+    }
+    file = history_csv(tmp_path / "a.csv", series)
+    file.write_text(file.read_text().replace(",us", ",tokens/s"))
+    project.cli("import", file)
+    assert [row[:2] for row in brief(project)] == [("slower", "less"), ("slower", "none")]
+
+
+def test_a_change_of_unit_or_card_is_no_regression(project, tmp_path):
+    project.cli("import", history_csv(tmp_path / "a.csv", {"a": [2] * 8}, device="A100"))
+    file = history_csv(tmp_path / "a.csv", {"a": [2000] * 8}, 8, device="A100")
+    file.write_text(file.read_text().replace(",us", ",ns"))
+    project.cli(
+        "import", file, history_csv(tmp_path / "b.csv", {"a": [200] * 8}, 16, device="3060")
+    )
+    assert replay(project) == []
+
+
+def test_thresholds_can_be_overridden_by_pattern(project, tmp_path):
+    series = {name: [10] * 8 + [11] * 3 for name in ("io_read", "io_write", "sum", "toy")}
+    project.cli("import", history_csv(tmp_path / "a.csv", series))
+    project.configure("""
+        [[detection.overrides]]
+        cases = "io_*"
+        min_change = "20%"
+        [[detection.overrides]]
+        cases = "io_write"
+        min_change = 0.05
+        [[detection.overrides]]
+        cases = "toy"
+        ignore = true
+    """)
+    assert [row[1] for row in brief(project)] == ["io_write", "sum"]
+
+
+def test_correctness_over_time(project, tmp_path):
+    fates = {
+        "wrong": "....x....",
+        "failing": ".......ee",
+        "dropped": "......uuu",
+        "never": "uuuuuuuuu",
+        "flaky": ".x.x.x.x.",
+    }
+    names = {".": "ok", "x": "incorrect", "e": "error", "u": "unsupported"}
+    for night in range(9):
+        lines = [{"case": c, "status": names[f[night]], "median_us": 1} for c, f in fates.items()]
+        lines.append({"case": "coarse", "median_us": 1, "error_ratio": 0.4 if night > 4 else 0.01})
+        (tmp_path / "run").write_text("\n".join(map(json.dumps, lines)))
+        project.cli(
+            "import", tmp_path / "run", "--commit", night, "--date", f"2026-01-0{night + 1}"
+        )
+    assert [row[:3] for row in brief(project)] == [
+        ("incorrect", "flaky", "1"),
+        ("incorrect", "flaky", "3"),
+        ("incorrect", "wrong", "4"),
+        ("precision", "coarse", "5"),
+        ("flaky", "flaky", "5"),
+        ("unsupported", "dropped", "6"),
+        ("error", "failing", "7"),
+    ]
+
+
+def test_a_steady_case_that_stays_away_is_missing_and_a_gap_is_not(project, tmp_path):
+    series = {"all": [1] * 30, "gone": [1] * 20, "gappy": [1] * 20 + [None] * 4 + [1] * 6}
+    project.cli("import", history_csv(tmp_path / "a.csv", series))
+    assert brief(project) == [("missing", "gone", sha(20), sha(26))]
+
+
+def test_backends_that_moved_together_are_named(project, tmp_path):
+    for backend in ("ours", "control"):
+        series = {"a": [10] * 8 + [12] * 3}
+        project.cli("import", history_csv(tmp_path / "a.csv", series, backend=backend))
+    assert [row["also_changed"] for row in replay(project)] == ["ours +20.0%", "control +20.0%"]
