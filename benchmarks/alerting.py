@@ -67,9 +67,7 @@ def main(folder: Path) -> None:
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         emails = len(list(folder.glob(".nightbench/outbox/*.eml")))
         print(done.stdout.strip() if done.returncode < 2 else done.stderr)
-        print(
-            f"-> exit {done.returncode}, {emails} emails so far, {time.perf_counter() - start:.0f} s"
-        )
+        print(f"-> exit {done.returncode}, {emails} emails, {time.perf_counter() - start:.0f} s")
 
     git("init", "--quiet", "--initial-branch=main")
     for n in range(QUIET_NIGHTS):

@@ -19,7 +19,7 @@ from nightbench.records.results import Result
 from nightbench.records.runs import Run
 from nightbench.tasks.pin import pin, read_night
 
-SAMPLE = 40
+SAMPLE = 200
 CONFIG = 'project = "big"\n[suites.history]\nkind = "nn"\n[workers.card]\n'
 
 
@@ -45,9 +45,11 @@ def judge_tonight(folder: Path) -> None:
     from nightbench.tasks.judge import judge
 
     home = Home(folder / "home")
+    start = time.perf_counter()
     found = judge(load_config(folder / "nightbench.toml"), home, read_night(home, "tonight"))
     settled = sum(bool(finding.raised) for finding in found.findings)
-    print(f"{settled} findings, {len(found.findings) - settled} suspects", file=sys.stderr)
+    told = f"{settled} findings, {len(found.findings) - settled} suspects"
+    print(f"From the warehouse to {told}: {time.perf_counter() - start:.1f} s", file=sys.stderr)
 
 
 def main(series: int) -> None:
@@ -60,7 +62,10 @@ def main(series: int) -> None:
         write_history(folder / "year.csv", times[:, :-1])
         cost(NIGHTBENCH, "import", folder / "year.csv", "--project=big", "--home", folder / "home")
         load_tonight(folder, times[:, -1])
-        print(f"{series:,} series x {NIGHTS}:", cost(sys.executable, __file__, "judge", folder))
+        print(
+            f"{series:,} series x {NIGHTS}, the whole process:",
+            cost(sys.executable, __file__, "judge", folder),
+        )
     start = time.perf_counter()
     for values in times[:: series // SAMPLE]:
         compute_change_points(values.tolist())

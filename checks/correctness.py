@@ -39,9 +39,10 @@ def statuses(history: History) -> Statuses:
     finished = np.array([not run.failure for run in history.runs])
     expected = np.logical_or.accumulate(present & ours, axis=1) & ours & finished
     if present.shape[1] >= 3 * GONE_RUNS and not ours.all():
-        windows = np.lib.stride_tricks.sliding_window_view(present, 3 * GONE_RUNS, axis=1)
+        gappy = np.flatnonzero(~present.all(axis=1))
+        windows = np.lib.stride_tricks.sliding_window_view(present[gappy], 3 * GONE_RUNS, axis=1)
         gone = windows[..., :-GONE_RUNS].all(axis=2) & ~windows[..., -GONE_RUNS:].any(axis=2)
-        expected[:, -gone.shape[1] :] |= gone & ~ours[-gone.shape[1] :]
+        expected[gappy, -gone.shape[1] :] |= gone & ~ours[-gone.shape[1] :]
     expected &= np.logical_or.accumulate(np.isin(history.status, GOOD), axis=1)
     # An edited case goes on under a new version: the old one has not vanished.
     versions = defaultdict(list)

@@ -10,8 +10,6 @@ Array = NDArray[np.floating]
 
 # No two runs agree better than this, whatever a source's rounding suggests.
 LEAST_NOISE = 0.0005
-# The kernels are Student's t, whose heavy tails keep one spike from being proof of anything.
-DEGREES = 3
 BANDWIDTH = 0.7
 # This share of the density is spread as widely as the series' worst runs.
 WIDE_SHARE = 0.4
@@ -23,16 +21,21 @@ COMPANIONS = 5
 def quantile(values: Array, q: float) -> Array:
     """Of each row, ignoring NaN. Many times faster than np.nanquantile."""
     ordered = np.sort(values, axis=1)
-    place = q * np.maximum(np.isfinite(values).sum(axis=1) - 1, 0)
+    place = q * np.maximum(_runs(values) - 1, 0)
     rows, low = np.arange(len(values)), np.floor(place).astype(int)
     below, above = ordered[rows, low], ordered[rows, np.ceil(place).astype(int)]
     result: Array = below + (above - below) * (place - low)
     return result
 
 
+def _runs(values: Array) -> NDArray[np.intp]:
+    runs: NDArray[np.intp] = (values == values).sum(axis=1, dtype=np.uint8).astype(np.intp)
+    return runs
+
+
 def spread(noise: Array, q: float = 0.68) -> Array:
     """A robust standard deviation, widened where few runs make it uncertain."""
-    runs = np.isfinite(noise).sum(axis=1)
+    runs = _runs(noise)
     result: Array = np.maximum(quantile(np.abs(noise), q), LEAST_NOISE) * (1 + 30 / runs**2)
     return result
 
@@ -44,13 +47,14 @@ def evidence(recent: Array, size: Array, noise: Array, doubt: Array) -> Array:
     spikes explains runs that a bell curve could not. It is mirrored, because the level of a
     two-level series may sit on either. The old level may be off by `doubt`.
     """
-    narrow = (BANDWIDTH * spread(noise, 0.6))[:, None, None]
+    narrow = (BANDWIDTH * spread(noise, 0.6)).astype(np.float32)[:, None, None]
     wide = spread(noise, 0.95)[:, None]
+    noise, runs = np.where(np.isnan(noise), np.float32(np.inf), noise), _runs(noise)[:, None]
     centres = np.concatenate([noise, -noise], axis=1)[:, None, :]
 
     def log_likelihood(values: Array) -> Array:
-        near = np.nanmean(_kernel(values[:, :, None] - centres, narrow), axis=2)
-        density = (1 - WIDE_SHARE) * near + WIDE_SHARE * _kernel(values, wide)
+        near = _kernel(values.astype(np.float32)[:, :, None] - centres, narrow).sum(axis=2)
+        density = (1 - WIDE_SHARE) * near / (2 * runs) + WIDE_SHARE * _kernel(values, wide)
         total: Array = np.log(density).sum(axis=1)
         return total
 
@@ -61,7 +65,8 @@ def evidence(recent: Array, size: Array, noise: Array, doubt: Array) -> Array:
 
 
 def _kernel(distance: Array, scale: Array) -> Array:
-    density: Array = (1 + (distance / scale) ** 2 / DEGREES) ** (-(DEGREES + 1) / 2) / scale
+    """Student's t with 3 degrees of freedom, whose heavy tails keep a spike from being proof."""
+    density: Array = (1 / (1 + (distance / scale) ** 2 / 3)) ** 2 / scale
     return density
 
 
@@ -73,9 +78,10 @@ def shared_part(noise: Array, size: Array, rows: NDArray[np.intp]) -> Array:
     """
     scale = spread(noise)
     # arcsinh keeps one huge spike from deciding a correlation.
-    shapes = np.nan_to_num(np.arcsinh(noise / (10 * scale[:, None]))).astype(np.float32)
+    shapes = np.arcsinh(noise / (10 * scale[:, None]).astype(np.float32))
+    shapes[np.isnan(shapes)] = 0
     shapes -= shapes.mean(axis=1, keepdims=True)
-    shapes /= np.linalg.norm(shapes, axis=1, keepdims=True) + 1e-9
+    shapes /= np.sqrt(np.einsum("ij,ij->i", shapes, shapes))[:, None] + np.float32(1e-9)
     moved, count = size / scale, min(COMPANIONS, len(noise))
     parts = []
     for chunk in np.array_split(rows, len(rows) // 256 + 1):

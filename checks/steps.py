@@ -1,7 +1,7 @@
 """The detector: numbers in, changes out. docs/detection.md explains the method.
 
-It goes through the runs once, all series at a time, and at each run sees only the past. So a
-night's verdict and a replay of the whole history are the same computation.
+It goes through the runs once, all series at a time, and at each run sees only the past. So
+a night's verdict and a replay of the whole history come from one computation.
 """
 
 from collections.abc import Iterable
@@ -11,16 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nightbench.checks import noise as stats
-from nightbench.checks.levels import NOISE_RUNS, Levels, Rows
+from nightbench.checks.levels import NOISE_RUNS, REFRESH_RUNS, Levels, Rows
 from nightbench.checks.noise import Array, quantile
 
 MIN_HISTORY = 5
+# No test looks further back than this, so a night need not scan more.
+HORIZON = 128
 # A slowdown must last three runs. A faint one, or one with the look of shared noise, needs a longer
 # window. So does an improvement, which is never urgent and whose end would look like a slowdown.
 QUICK = 3
 LONGER = (6, 12)
 # A run counts towards a step when it lies at least this share of the way there.
 HELD = 0.5
+# A move within so many typical differences between neighbours is not worth weighing.
+LEAST_JITTERS = 2
 # Error rates for e-Benjamini-Hochberg. Real noise is stickier than the likelihood assumes, so they
 # are nominal: docs/detection.md gives the rate that they come to.
 TOGETHER_RATE = 0.2
@@ -28,6 +32,8 @@ ALONE_RATE = 0.05
 LONGER_RATE = 0.001
 # A move is its companions' too when they account for this much of it.
 SHARED = 0.09
+# Companions are sought among so many rows on either side, which are in the order of their names.
+NEIGHBOURS = 150
 # So many unrelated series stepping at once have one cause, and vouch for the others.
 BREADTH, MIN_BREADTH = 0.05, 3
 # Drift is the distance between a level's first runs and its last, in floors and in spreads.
@@ -70,12 +76,15 @@ def scan(
     """`cost` is the logarithm of what should be small, or NaN. `floor` is each row's least change.
 
     `known` gives the row and column of changes that are established, and are not reported again.
+    With `suspects_from`, a column, the scan is a night's: it adds suspects, and skips the old past.
     """
+    if skipped := max((suspects_from or 0) - HORIZON, 0):
+        cost = np.where(np.arange(cost.shape[1]) < skipped, np.nan, cost)
     detector = _Detector(Levels(cost), floor)
     established: dict[int, set[int]] = {}
     for row, column in known:
         established.setdefault(column, set()).add(row)
-    for column in range(cost.shape[1]):
+    for column in range(skipped, cost.shape[1]):
         rows = np.flatnonzero(np.isfinite(cost[:, column]))
         detector.levels.advance(rows)
         for row in established.get(column, ()):
@@ -121,14 +130,17 @@ class _Detector:
     def _moved(self, rows: Rows, window: int) -> tuple[Rows, Array]:
         """The rows that have stayed away from their level by enough to matter, and how far."""
         levels = self.levels
-        rows = rows[levels.seen[rows] - window - levels.start[rows] >= QUICK]
-        rows = rows[np.abs(levels.recent(rows, 1)[:, 0]) >= self.floor[rows] / 4]
+        least = np.maximum(self.floor[rows], LEAST_JITTERS * levels.jitter[rows])
+        end = levels.seen[rows] - window
+        last = levels.latest[rows] - levels.level[rows, end - 1]
+        possible = (np.abs(last) >= HELD * least) & (end - levels.start[rows] >= QUICK)
+        rows, least = rows[possible], least[possible]
         recent = levels.recent(rows, window)
         size = quantile(recent, 0.5)
         away = np.sign(size)[:, None] * recent
         # Every run of a short window, and three quarters of a long one with its last.
         held = np.minimum(np.sort(away)[:, window // 4], away[:, -1])
-        enough = (np.abs(size) >= self.floor[rows]) & (held >= HELD * np.abs(size))
+        enough = (np.abs(size) >= least) & (held >= HELD * np.abs(size))
         return rows[enough], size[enough]
 
     def _evidence(self, rows: Rows, size: Array, window: int) -> Array:
@@ -145,6 +157,9 @@ class _Detector:
         return evidence
 
     def _shared_part(self, tested: Rows, rows: Rows) -> Array:
+        places = np.searchsorted(tested, rows)
+        near = np.convolve(np.bincount(places, minlength=len(tested)), np.ones(2 * NEIGHBOURS + 1))
+        tested = tested[near[NEIGHBOURS:-NEIGHBOURS] > 0]
         noise = self.levels.noise(tested, self.levels.seen[tested] - QUICK)
         size = quantile(self.levels.recent(tested, QUICK), 0.5)
         return stats.shared_part(noise, size, np.searchsorted(tested, rows))
@@ -165,8 +180,11 @@ class _Detector:
 
     def drift(self, rows: Rows) -> None:
         levels = self.levels
+        rows = rows[levels.seen[rows] % REFRESH_RUNS == 0]
         rows = rows[levels.seen[rows] - levels.start[rows] >= 2 * DRIFT_RUNS]
-        first = levels.level[rows, levels.start[rows] + DRIFT_RUNS - 1]
+        first = levels.level[rows, self._drift_start(rows) + DRIFT_RUNS - 1]
+        moved = np.abs(levels.level[rows, levels.seen[rows] - 1] - first) >= self.floor[rows]
+        rows, first = rows[moved], first[moved]
         distance = levels.before(rows, levels.seen[rows], DRIFT_RUNS) - first[:, None]
         far = np.abs(quantile(distance, 0.5)) >= DRIFT_FLOORS * self.floor[rows]
         rows, first, distance = rows[far], first[far], distance[far]
@@ -176,7 +194,7 @@ class _Detector:
         held = np.maximum(quantile(distance, 0.2), -quantile(distance, 0.8))
         drifted = held >= DRIFT_SPREADS * spread
         for row, before in zip(rows[drifted].tolist(), first[drifted].tolist(), strict=True):
-            start, seen = levels.start[row], int(levels.seen[row])
+            start, seen = self._drift_start(np.array([row]))[0], int(levels.seen[row])
             values = levels.values[row, start + 1 : seen]
             after = float(np.median(values[-DRIFT_RUNS // 3 :]))
             onset = int(start + 1 + _split(values, before, after))
@@ -184,6 +202,9 @@ class _Detector:
             good = int(levels.columns[row, min(start + DRIFT_RUNS // 2, onset - 1)])
             self.found[row, step.first_bad] = replace(step, last_good=good)
             levels.begin(row, seen - QUICK, may_be_return=False)
+
+    def _drift_start(self, rows: Rows) -> Rows:
+        return np.maximum(self.levels.start[rows], self.levels.seen[rows] - HORIZON + DRIFT_RUNS)
 
     def suspects(self, rows: Rows) -> None:
         levels = self.levels

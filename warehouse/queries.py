@@ -73,7 +73,10 @@ def history(db: Connection, runs: Sequence[Run]) -> History:
     described = db.sql(statement("history_series")).to_arrow_table()
     statuses = {"statuses": [str(status) for status in Status]}
     cells = db.sql(statement("history_cells"), params=statuses).to_arrow_table()
-    _, rows = np.unique(cells["line_no"].to_numpy(), return_inverse=True)
+    numbers = described["series_no"].to_numpy()
+    row_of = np.zeros(numbers.max(initial=0) + 1, np.int32)
+    row_of[numbers] = np.arange(len(numbers))
+    rows = row_of[cells["line_no"].to_numpy()]
     where, shape = (rows, cells["col"].to_numpy()), (len(described), len(runs))
 
     def matrix(name: str) -> Matrix:
@@ -85,7 +88,7 @@ def history(db: Connection, runs: Sequence[Run]) -> History:
 
     status = np.full(shape, ABSENT, np.int8)
     status[where] = cells["status"].to_numpy()
-    keys = described.drop_columns(["bigger_is_better", "reason", "former"]).to_pylist()
+    keys = described.drop_columns(["series_no", "bigger_is_better", "reason", "former"]).to_pylist()
     series = [Series(**key) for key in keys]
     former = {
         replace(series[row], **name): row

@@ -128,6 +128,17 @@ def test_an_established_change_is_not_reported_again_and_the_next_is():
     assert (step.first_bad, round(step.after - step.before, 1)) == (41, 0.1)
 
 
+def test_a_night_of_a_long_history_finds_what_a_replay_does():
+    cost = noise(30, runs=400)
+    stepped(cost[:10], at100=1.2, at330=1.1, at397=1.1)
+    ours = [
+        [s for s in found(cost, **how) if s.raised == 399 and s.settled]
+        for how in ({}, {"suspects_from": 398})
+    ]
+    assert [(s.row, s.first_bad) for s in ours[0]] == [(s.row, s.first_bad) for s in ours[1]]
+    assert len(ours[0]) == 10
+
+
 def test_a_night_sees_only_its_past():
     cost = noise(30, spread=0.02) * np.random.default_rng(2).standard_t(3, (30, 80))
     stepped(cost[:10], at30=1.08, at55=1.1)

@@ -14,7 +14,7 @@ QUICK_RETRY = "[schedule]\nretries = 1\nretry_delay_s = 0.1\n"
 INSPECT = """
 import json, sys
 from nightbench.dags import project_dags
-dags = {dag.dag_id: {"cron": dag.timetable.summary, "tasks": {
+dags = {dag.dag_id: {"cron": getattr(dag.timetable, "summary", None), "tasks": {
     task.task_id: {"pool": task.pool, "queue": task.queue, "retries": task.retries,
                    "limited": bool(task.execution_timeout),
                    "callback": bool(task.on_failure_callback)}

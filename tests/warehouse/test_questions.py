@@ -37,7 +37,7 @@ def home(tmp_path_factory):
 
 @pytest.mark.parametrize("query", QUERIES, ids=range(len(QUERIES)))
 def test_a_documented_query_has_an_answer(home, query):
-    assert rows(home, query)
+    assert bool(rows(home, query)) != ("incidents" in query)  # an import opens none
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,5 @@
 SELECT
-    suite, device, case_name AS "case", case_version AS version, backend, clock, cache, unit,
+    series_no, suite, device, case_name AS "case", case_version AS version, backend, clock, cache, unit,
     bigger_is_better, coalesce(reason, '') AS reason, former
 FROM series JOIN (
     SELECT line_no AS series_no, arg_max(reason, col) AS reason
@@ -10,4 +10,4 @@ FROM series JOIN (
     FROM series WHERE recorded_name <> case_name GROUP BY ALL
 ) USING (series_no)
 WHERE case_name <> '*'
-ORDER BY series_no
+ORDER BY backend, clock, cache, case_name, case_version, unit, bigger_is_better

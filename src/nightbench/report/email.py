@@ -45,7 +45,9 @@ def alert(
         "max_findings": MAX_FINDINGS,
     }
     message = EmailMessage()
-    message["Subject"] = textwrap.shorten(subject, MAX_SUBJECT, placeholder=" …")
+    message["Subject"] = textwrap.shorten(
+        subject.replace("×", "x"), MAX_SUBJECT, placeholder=" ..."
+    )
     message["From"] = config.alerts.sender
     message["To"] = ", ".join(config.alerts.to) or "undisclosed-recipients:;"
     message["Date"] = formatdate()
