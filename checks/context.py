@@ -54,16 +54,20 @@ def with_context(history: History, findings: Sequence[Finding]) -> list[Finding]
 
 
 def _moved_too(history: History, finding: Finding, rows: Sequence[int]) -> tuple[str, ...]:
-    """The other backends on which the same case moved at least half as far."""
+    """The same case on other backends, and the control, where they moved at least half as far."""
     assert finding.change is not None
     first = history.columns[finding.first_bad.run_id]
     last = history.columns[finding.raised.run_id] if finding.raised else len(history.runs)
+    controls = {history.series[row].backend: history.value[row] for row in rows}
+    del controls[finding.series.backend]
+    if not finding.control_us:
+        controls["the control operation"] = history.control[history.rows[finding.series]]
     moved = []
-    for row in (row for row in rows if history.series[row].backend != finding.series.backend):
-        old, new = history.value[row, :first], history.value[row, first : last + 1]
+    for name, values in controls.items():
+        old, new = values[:first], values[first : last + 1]
         old, new = old[old > 0][-AROUND_RUNS:], new[new > 0][:AROUND_RUNS]
         if old.size and new.size:
             change = np.median(new) / np.median(old) - 1
             if change / finding.change >= 0.5:
-                moved.append(f"{history.series[row].backend} {change:+.1%}")
+                moved.append(f"{name} {change:+.1%}")
     return tuple(moved)

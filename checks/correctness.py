@@ -9,19 +9,20 @@ from numpy.typing import NDArray
 
 from nightbench.records.findings import Finding, Kind, Point, Series
 from nightbench.records.history import ABSENT, CODE, History
-from nightbench.records.results import UNKNOWN, WHOLE_SUITE, Status
+from nightbench.records.results import PASSES, UNKNOWN, WHOLE_SUITE, Status
 from nightbench.records.runs import PIPELINE, Run
 
 Statuses = NDArray[np.int8]
 
-VANISHED = len(CODE)
-GOOD = (CODE[Status.OK], CODE[Status.VERIFIED_ONLY])
+VANISHED, DISTURBED = len(CODE), len(CODE) + 1
+GOOD = tuple(CODE[status] for status in PASSES)
 KINDS = {
     CODE[Status.INCORRECT]: Kind.INCORRECT,
     CODE[Status.ERROR]: Kind.ERROR,
     CODE[Status.MISSING]: Kind.MISSING,
     CODE[Status.UNSUPPORTED]: Kind.UNSUPPORTED,
     VANISHED: Kind.MISSING,
+    DISTURBED: Kind.MISSING,
 }
 # A case is flaky when it starts failing for the third time within so many runs, or for the second
 # with no change of code. It stops being so after as many good runs in a row.
@@ -30,6 +31,8 @@ FLAKY_RUNS = 10
 BROKEN_RUNS = 4
 # Other tools' histories have gaps. There, a steady case is gone after so many runs without it.
 GONE_RUNS = 7
+# A series that is tainted so many runs in a row is no longer being watched.
+DISTURBED_RUNS = 3
 
 
 def statuses(history: History) -> Statuses:
@@ -53,7 +56,12 @@ def statuses(history: History) -> Statuses:
             others = present[[other for other in rows if other != row]].any(axis=0)
             last = np.flatnonzero(present[row])[-1]
             expected[row] &= ~others & ~others[last:].any()
-    return np.where(expected & ~present, VANISHED, history.status).astype(np.int8)
+    status = np.where(expected & ~present, VANISHED, history.status).astype(np.int8)
+    tainted = (history.status == CODE[Status.OK]) & np.isnan(history.value) & ours
+    for row in np.flatnonzero(tainted.any(axis=1)).tolist():
+        in_a_row = np.convolve(tainted[row], np.ones(DISTURBED_RUNS))[: len(ours)]
+        status[row, in_a_row == DISTURBED_RUNS] = DISTURBED
+    return status
 
 
 def failures(history: History, status: Statuses) -> list[Finding]:
@@ -83,7 +91,10 @@ def _of_series(history: History, row: int, status: Statuses) -> Iterator[Finding
             first_bad=history.point(first),
             last_good=history.point(columns[earlier[-1]]) if earlier.size else None,
             raised=history.point(columns[start]),
-            detail="is no longer in the suite" if vanished else history.reasons[row],
+            detail={
+                VANISHED: "is no longer in the suite",
+                DISTURBED: f"tainted in {DISTURBED_RUNS} runs in a row: {history.reasons[row]}",
+            }.get(seen[start], history.reasons[row]),
             returned=history.point(columns[end]) if end < len(seen) else None,
         )
         if finding.kind not in (Kind.INCORRECT, Kind.ERROR) or not (start and good[start - 1]):

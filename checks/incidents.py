@@ -35,6 +35,11 @@ def age(incident: Incident, judgement: Judgement, now: datetime) -> Incident:
     incident = replace(incident, findings=findings)
     if incident.state != State.RESOLVED and all(finding.returned for finding in findings):
         return replace(incident, state=State.RESOLVED, resolved_at=now)
+    return unmuted(incident, now)
+
+
+def unmuted(incident: Incident, now: datetime) -> Incident:
+    """Open again, and news again, once its mute has run out."""
     if incident.state == State.MUTED and incident.muted_until and incident.muted_until <= now:
         return replace(incident, state=State.OPEN, muted_until=None, told=State.MUTED)
     return incident
@@ -124,13 +129,16 @@ def _first_state(incident: Incident, earlier: Sequence[Incident], now: datetime)
     ):
         reason = "the commit is not to blame, and nothing else is known to have changed"
         return replace(incident, state=State.ACCEPTED, reason=reason)
-    # A muted case that recovers and relapses stays muted.
     for old in earlier:
         muted = old.project == incident.project and old.muted_until and old.muted_until > now
-        if muted and {(f.kind, f.series) for f in findings} <= {
-            (f.kind, f.series) for f in old.findings
-        }:
+        if muted and _relapse(findings, old.findings):
             return replace(
                 incident, state=State.MUTED, muted_until=old.muted_until, reason=old.reason
             )
     return incident
+
+
+def _relapse(findings: Sequence[Finding], earlier: Sequence[Finding]) -> bool:
+    """The same series had recovered, and are no more than twice as bad now as they were."""
+    sizes = {(f.kind, f.series): abs(f.change or 0) for f in earlier if f.returned}
+    return all(abs(f.change or 0) <= 2 * sizes.get((f.kind, f.series), -1) for f in findings)

@@ -1,19 +1,23 @@
 """From a history's times, or its peak memory, to findings."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from nightbench.checks.levels import LEVEL_RUNS
 from nightbench.checks.steps import MIN_HISTORY, QUICK, Step, scan
 from nightbench.config import Detection
-from nightbench.records.findings import Finding, Kind
+from nightbench.records.findings import Finding, Kind, Series
 from nightbench.records.history import History, Matrix
 
 CHART_PAST, CHART_SINCE = 16, 8
 NEARBY_RUNS = 2
 # A step of so many spreads is over as soon as one run is back at the old level.
 CLEAR_SPREADS = 6
+# How much of a move in its ratio to the control a time must have made itself.
+OWN_SHARE = 0.25
 
 
 def changes(
@@ -23,24 +27,65 @@ def changes(
     suspects_from: int | None = None,
 ) -> list[Finding]:
     """Every change but those already `told`. With `suspects_from`, a column, suspects too."""
-    findings = []
-    for memory in (False, True):
-        kind = Kind.MEMORY if memory else Kind.SLOWER
-        if np.isnan(history.metric(kind)).all():
-            continue
+    told = [finding for finding in told if finding.kind != Kind.PRECISION]
+
+    def found(kind: Kind, values: Matrix, control: Matrix | None = None) -> list[Finding]:
+        if np.isnan(values).all():
+            return []
+        memory = kind == Kind.MEMORY
         sign = np.where(history.bigger_is_better & (not memory), -1, 1)
         floor = np.log1p([policy.floor(series, memory) for series in history.series])
-        ours = [f for f in told if f.kind != Kind.PRECISION and (f.kind == Kind.MEMORY) == memory]
+        ours = (finding for finding in told if (finding.kind == Kind.MEMORY) == memory)
         known = [edge for finding in ours for edge in _edges(history, finding)]
-        for step in scan(
-            _logarithm(history.metric(kind)) * sign[:, None], floor, known, suspects_from
-        ):
+        findings = []
+        for step in scan(_logarithm(values) * sign[:, None], floor, known, suspects_from):
             worse = step.after > step.before
             if (worse or not memory) and (step.settled or (worse and suspects_from is not None)):
-                findings.append(
-                    _finding(history, step, kind if worse else Kind.FASTER, sign[step.row])
-                )
-    return findings
+                finding = _finding(history, step, kind if worse else Kind.FASTER, sign[step.row])
+                findings.append(finding if control is None else _scaled(finding, control, step))
+        return findings
+
+    plain = found(Kind.SLOWER, history.value)
+    relative = []
+    if not np.isnan(history.control).all():
+        relative = found(Kind.SLOWER, history.value / history.control, history.control)
+        relative = [finding for finding in relative if _moved_itself(history, finding)]
+    return _distinct([*relative, *plain]) + found(Kind.MEMORY, history.peak_memory)
+
+
+def _scaled(finding: Finding, control: Matrix, step: Step) -> Finding:
+    """From a ratio to the control back to microseconds."""
+    assert finding.before
+    assert finding.after
+    past = control[step.row, : step.first_bad]
+    usual = float(np.median(past[past > 0][-LEVEL_RUNS:]))
+    return replace(
+        finding, before=finding.before * usual, after=finding.after * usual, control_us=usual
+    )
+
+
+def _moved_itself(history: History, finding: Finding) -> bool:
+    """A ratio also moves when only the control does, as it will beside work on the GPU."""
+    assert finding.before
+    assert finding.change
+    first = history.columns[finding.first_bad.run_id]
+    last = history.columns[finding.raised.run_id] if finding.raised else first
+    now = np.nanmedian(history.value[history.rows[finding.series], first : last + 1])
+    return bool((now / finding.before - 1) / finding.change > OWN_SHARE)
+
+
+def _distinct(findings: Sequence[Finding]) -> list[Finding]:
+    """A change that shows in both the time and its ratio to the control is one finding."""
+    kept: dict[tuple[Series, Kind], list[Finding]] = defaultdict(list)
+    for finding in sorted(findings, key=lambda each: each.raised is None):
+        others = kept[finding.series, finding.kind]
+        if not any(
+            finding.first_bad.run_id in each.nearby
+            and bool(each.control_us) != bool(finding.control_us)
+            for each in others
+        ):
+            others.append(finding)
+    return [finding for ours in kept.values() for finding in ours]
 
 
 def too_little_history(history: History) -> int:
@@ -75,13 +120,16 @@ def _finding(history: History, step: Step, kind: Kind, sign: int) -> Finding:
     )
 
 
-def charted(history: History, finding: Finding) -> Finding:
-    values = history.metric(finding.kind)[history.rows[finding.series]]
-    past, since = np.split(values, [history.columns[finding.first_bad.run_id]])
+def detailed(history: History, finding: Finding) -> Finding:
+    """With its chart and, once it has lasted, its bracket."""
+    values, first = history.figures(finding), history.columns[finding.first_bad.run_id]
+    past, since = np.split(np.flatnonzero(np.isfinite(values)), [np.isfinite(values[:first]).sum()])
+    ends = history.point(past[-2:][0]), history.point(since[-1])
     return replace(
         finding,
-        past=tuple(past[np.isfinite(past)][-CHART_PAST:].tolist()),
-        since=tuple(since[np.isfinite(since)][-CHART_SINCE:].tolist()),
+        past=tuple(values[past[-CHART_PAST:]].tolist()),
+        since=tuple(values[since[-CHART_SINCE:]].tolist()),
+        bracket=ends if len(since) > 1 and not finding.drift else None,
     )
 
 
@@ -89,7 +137,7 @@ def _progress(history: History, finding: Finding) -> Matrix:
     """Where each run lies between the old level, 0, and the new one, 1."""
     assert finding.before
     assert finding.after
-    values = history.metric(finding.kind)[history.rows[finding.series]]
+    values = history.figures(finding)
     gap = np.log(finding.after / finding.before)
     progress: Matrix = np.log(np.maximum(values, 1e-300) / finding.before) / gap
     return progress
@@ -112,15 +160,25 @@ def _edges(history: History, finding: Finding) -> list[tuple[int, int]]:
     return [(history.rows[finding.series], column) for column in columns if column is not None]
 
 
-def return_column(history: History, finding: Finding) -> int | None:
+def return_column(history: History, finding: Finding, policy: Detection) -> int | None:
     """Where the figures went back to what they were, if they have stayed there."""
     assert finding.change is not None
+    gap = abs(np.log1p(finding.change))
+    rerun = np.std(np.log(finding.rerun.good)) if finding.rerun and finding.rerun.ratio else 0
+    spread = np.fmax(finding.spread, rerun)
+    floor = policy.floor(finding.series, finding.kind == Kind.MEMORY)
+    # As a share of the change. Half a fix is none, but an error ratio is only roughly repeatable.
+    near = 0.5 if finding.kind == Kind.PRECISION else min(max(floor, 3 * spread) / gap, 0.5)
     progress = _progress(history, finding)
     first = history.columns.get(finding.first_bad.run_id, -1)
     columns = first + 1 + np.flatnonzero(np.isfinite(progress[first + 1 :]))
-    away = np.flatnonzero(progress[columns] > 0.5)
+    away = np.flatnonzero(progress[columns] > near)
     back = columns[away[-1] + 1 :] if away.size else columns
     # One lucky run must not end an incident, unless luck could hardly have hit the old level.
-    clear = abs(np.log1p(finding.change)) > CLEAR_SPREADS * finding.spread
-    exact = back.size and clear and abs(progress[back[-1]]) < 0.25
+    exact = back.size and gap > CLEAR_SPREADS * spread and abs(progress[back[-1]]) <= near
     return int(back[0]) if exact or back.size >= QUICK else None
+
+
+def has_passed(history: History, finding: Finding) -> bool:
+    """Whether the latest run is nearer the old level than the new one."""
+    return bool(_progress(history, finding)[-1] < 0.5)

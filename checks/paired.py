@@ -16,6 +16,8 @@ from nightbench.records.findings import Rerun, Verdict
 # Under four pairs, a series with two levels lands on the wrong ones every time too often.
 LOOKS = (4, 6, 9, 14)
 ERROR_RATE = 0.02
+# A control that differs between two commits by so many standard errors has itself changed.
+CONTROL_ERRORS = 3
 
 
 def paired(
@@ -46,6 +48,28 @@ def paired(
         ratio=float(np.exp(mean)),
         interval=(float(np.exp(mean - reach(1))), float(np.exp(mean + reach(1)))),
     )
+
+
+def controlled(
+    good: Sequence[float],
+    bad: Sequence[float],
+    controls: tuple[Sequence[float | None], Sequence[float | None]],
+) -> tuple[Sequence[float], Sequence[float], float | None]:
+    """The figures with the control's swings taken out, and the control time that they assume.
+
+    They stay as they are unless that makes them steadier, or if the control itself may differ
+    between the commits, as it does when the framework is what is tracked. The choice looks only
+    at the spread, so it does not favour a verdict.
+    """
+    if len(good) < LOOKS[0] or not all(controls[0]) or not all(controls[1]):
+        return good, bad, None
+    old, new = np.array(controls, dtype=float)
+    shifts, ratios = np.log(new / old), np.log(np.divide(bad, good))
+    shifted = abs(shifts.mean()) > CONTROL_ERRORS * shifts.std(ddof=1) / np.sqrt(len(shifts))
+    if shifted or (ratios - shifts).std() >= ratios.std():
+        return good, bad, None
+    usual = float(np.median(old))
+    return (good / old * usual).tolist(), (bad / new * usual).tolist(), usual
 
 
 def side(values: Sequence[float], ends: Rerun) -> bool | None:

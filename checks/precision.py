@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from nightbench.checks.correctness import GOOD
 from nightbench.records.findings import Finding, Kind
-from nightbench.records.history import CODE, History
-from nightbench.records.results import Status
+from nightbench.records.history import History
 
 MIN_HISTORY = 3
 MEMORY_RUNS = 20
@@ -17,7 +17,7 @@ NEGLIGIBLE = 0.01
 def error_jumps(history: History) -> list[Finding]:
     if np.isnan(history.error_ratio).all():
         return []
-    passed = np.isin(history.status, (CODE[Status.OK], CODE[Status.VERIFIED_ONLY]))
+    passed = np.isin(history.status, GOOD)
     ratios = np.where(passed, history.error_ratio, np.nan)
     earlier = np.isfinite(ratios).cumsum(axis=1)
     findings = []

@@ -209,17 +209,19 @@ class _Detector:
     def suspects(self, rows: Rows) -> None:
         levels = self.levels
         rows = rows[levels.seen[rows] - levels.start[rows] >= 2]
-        rise = levels.recent(rows, 1)[:, 0]
         end = levels.seen[rows] - 1
+        # A gain that is too young to be a level can be lost again, too.
+        base = np.fmin(levels.level[rows, end - 1], levels.before(rows, end, QUICK).max(axis=1))
+        rise = levels.latest[rows] - base
         sudden = levels.values[rows, end] - levels.values[rows, end - 1] > rise / 2
         large = sudden & (rise >= self.floor[rows])
         rows, rise, end = rows[large], rise[large], end[large]
         noise = levels.noise(rows, end)
         spread = np.where(end < QUICK, ASSUMED_SPREAD, stats.spread(noise))
         bar = np.minimum(SUSPECT_SPREADS * spread, quantile(noise, 1) + SUSPECT_RECORD)
-        for row in rows[rise >= bar].tolist():
+        for row, size in zip(rows[rise >= bar].tolist(), rise[rise >= bar].tolist(), strict=True):
             step = self._describe(row, int(levels.seen[row]) - 1)
-            self.found[row, step.first_bad] = replace(step, settled=False)
+            self.found[row, step.first_bad] = replace(step, before=step.after - size, settled=False)
 
     def _describe(self, row: int, onset: int) -> Step:
         levels, seen = self.levels, int(self.levels.seen[row])

@@ -1,5 +1,7 @@
 """All the checks together, on one suite and device: for a replay, and for tonight."""
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,7 +11,7 @@ from nightbench.checks import correctness, latency
 from nightbench.checks.context import with_context
 from nightbench.checks.precision import error_jumps
 from nightbench.config import Detection
-from nightbench.records.findings import FIGURES, Finding, Kind, Point, Series
+from nightbench.records.findings import FIGURES, Finding, Kind, Point
 from nightbench.records.history import ABSENT, History
 from nightbench.records.runs import PIPELINE
 
@@ -31,10 +33,12 @@ def tonight(
     """The findings that are new, and `told` brought up to date. Tonight starts at `first_new`."""
     status = correctness.statuses(history)
     failing = [f for f in correctness.failures(history, status) if _stands(history, status, f)]
-    standing = {(finding.kind, finding.series) for finding in failing}
-    told = _with_later_steps(history, [_updated(history, status, standing, f) for f in told])
+    told = _with_later_steps(history, [_updated(history, policy, status, f) for f in told])
     open_now = {(f.kind, f.series) for f in told if not f.returned}
     seen = {(f.kind, f.series, f.first_bad.run_id) for f in told}
+    orphans = defaultdict(list)
+    for old in (f for f in told if not f.returned and f.first_bad.run_id not in history.columns):
+        orphans[old.kind, old.series].append(old)
 
     def is_new_failure(finding: Finding) -> bool:
         first = history.columns[finding.first_bad.run_id]
@@ -49,13 +53,14 @@ def tonight(
             and column >= min(first_new, len(history.runs) - NEWS_RUNS)
             and (finding.kind, finding.series, finding.first_bad.run_id) not in seen
             and status[history.rows[finding.series], -1] != ABSENT
-            and latency.return_column(history, finding) is None
+            and not latency.has_passed(history, finding)
+            and not any(_rewritten(old, finding) for old in orphans[finding.kind, finding.series])
             and not (finding.kind == Kind.FASTER and _undoes(finding, told))
         )
 
     changes = latency.changes(history, policy, told, first_new + 1 - SUSPECT_RUNS)
     changes = list(filter(is_new_change, changes + error_jumps(history)))
-    news = [latency.charted(history, f) for f in changes] + list(filter(is_new_failure, failing))
+    news = [latency.detailed(history, f) for f in changes] + list(filter(is_new_failure, failing))
     return [replace(f, worker=_worker(history, f)) for f in with_context(history, news)], told
 
 
@@ -65,41 +70,49 @@ def _stands(history: History, status: correctness.Statuses, finding: Finding) ->
     return bool(measured) and not finding.returned
 
 
+def _rewritten(old: Finding, new: Finding) -> bool:
+    """The same change again, after a rebase or a merge has given its commit another SHA."""
+    assert old.change and old.after and new.after
+    return abs(math.log(new.after / old.after)) < abs(math.log1p(old.change)) / 2
+
+
 def _updated(
-    history: History,
-    status: correctness.Statuses,
-    standing: set[tuple[Kind, Series]],
-    finding: Finding,
+    history: History, policy: Detection, status: correctness.Statuses, finding: Finding
 ) -> Finding:
-    row = history.rows.get(finding.series)
-    if row is None:
-        return finding
+    row = history.rows[finding.series]
     finding = replace(finding, series=history.series[row])
-    if finding.returned:
-        return finding
+    latest = status[row, -1]
+    if finding.returned or (latest == ABSENT and history.runs[-1].failure):
+        return finding  # after a crash, absence proves nothing
+    if latest == ABSENT or (latest == correctness.VANISHED and finding.kind != Kind.MISSING):
+        return replace(finding, returned=history.point(-1), retired=True)
     returned: Point | None = None
-    if status[row, -1] == ABSENT:
-        # Absence proves nothing after a crash. Otherwise the case goes on under a new version.
-        returned = None if history.runs[-1].failure else history.point(-1)
-    elif finding.kind in FIGURES:
-        column = latency.return_column(history, finding)
+    if finding.kind in FIGURES:
+        column = latency.return_column(history, finding, policy)
         returned = None if column is None else history.point(column)
     elif finding.kind == Kind.FLAKY:
         first = history.columns.get(finding.first_bad.run_id, 0)
         returned = correctness.steady_from(history, status[row], first)
-    elif (finding.kind, finding.series) not in standing:
+    elif latest in correctness.GOOD:
         returned = history.point(-1)
-    return replace(finding, returned=returned)
+    elsewhere = finding.first_bad.run_id not in history.columns
+    return replace(finding, returned=returned, retired=bool(returned) and elsewhere)
 
 
 def _with_later_steps(history: History, told: Sequence[Finding]) -> list[Finding]:
-    """A series that is back below its first step is below those that came on top of it too."""
-    returns = {(f.kind, f.series): f.returned for f in told if f.returned and f.kind in FIGURES}
+    """A series that is back below one step is below those that came on top of it too."""
+    spans = defaultdict(list)
+    for over in (f for f in told if f.kind in FIGURES):
+        if over.returned:
+            start, end = (
+                history.columns.get(p.run_id, -1) for p in (over.first_bad, over.returned)
+            )
+            spans[over.kind, over.series].append((start, end, over.returned))
 
     def updated(finding: Finding) -> Finding:
-        back, place = returns.get((finding.kind, finding.series)), history.columns.get
-        later = back and place(back.run_id, -1) > place(finding.first_bad.run_id, len(history.runs))
-        return replace(finding, returned=back) if later and not finding.returned else finding
+        first = history.columns.get(finding.first_bad.run_id, -1)
+        ends = (back for a, b, back in spans[finding.kind, finding.series] if 0 <= a < first < b)
+        return finding if finding.returned else replace(finding, returned=next(ends, None))
 
     return list(map(updated, told))
 

@@ -94,6 +94,13 @@ class Bench:
             return "" if status == 0 else f"{cause}: {ending(status, timeout_s)}\n{tail(log)}"
 
         harness = [self.runtime.python, "-P", "-m"]
+
+        def note_health() -> None:
+            command, reading = [*harness, "nightbench.harness.health"], folder / "machine.log"
+            if worker.device == "cuda" and not step(command, reading, DESCRIBE_TIMEOUT_S):
+                with results.open("a") as file:
+                    print(tail(reading).splitlines()[-1], file=file)
+
         with self.card():
             if suite.command:
                 # The program need not know its machine: the harness describes it first.
@@ -107,7 +114,9 @@ class Bench:
                 env["NIGHTBENCH_RESULTS"] = str(output)
                 if wanted := cases or suite.cases:
                     env["NIGHTBENCH_CASES"] = "\n".join(wanted)
+                note_health()
                 failure = step(["sh", "-ec", suite.command], log, timeout_s)
+                note_health()
                 unread = collect(output, results)
                 return failure or unread
 
@@ -120,6 +129,8 @@ class Bench:
                 cases=tuple(cases or suite.cases),
                 backends=tuple(backends or suite.backends),
                 clocks=tuple(clocks or suite.clocks),
+                caches=suite.caches,
+                dtypes=suite.dtypes,
                 case_timeout_s=suite.case_timeout_s,
             )
             (folder / "job.json").write_text(json.dumps(asdict(job)))

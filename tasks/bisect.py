@@ -1,6 +1,7 @@
 """Bisection: from a confirmed finding to its commit, or to an honest range."""
 
 import logging
+import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,11 +10,11 @@ from dataclasses import replace
 from nightbench.checks.bisection import Search
 from nightbench.checks.paired import side
 from nightbench.home import save
-from nightbench.records.findings import FIGURES, Bisection, Finding, Probe, Verdict
-from nightbench.records.runs import Pins
+from nightbench.records.findings import FIGURES, Bisection, Finding, Point, Probe, Verdict
+from nightbench.records.runs import MAIN, Pins
 from nightbench.tasks.bench import Bench
 from nightbench.tasks.checkout import Mirror
-from nightbench.tasks.confirm import by_commits, rerun
+from nightbench.tasks.confirm import by_commits, confirm_by, rerun
 from nightbench.tasks.papers import findings_path, read_findings
 from nightbench.tasks.sampling import OutOfTime, Sample, Sampler
 
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 # A commit that is still between the two levels after so many processes is skipped.
 MAX_SAMPLES = 6
 # A culprit that accounts for less of the change than this has had help.
-MOST = 0.7
+MOST = 0.8
 OUT_OF_TIME = "the time for bisecting ran out"
 
 
@@ -34,22 +35,34 @@ def bisect_night(bench: Bench) -> None:
 
 
 def bisect(bench: Bench, findings: Sequence[Finding], budget_s: float) -> list[Finding]:
-    """The findings, each confirmed one with its bisection. A drift has no one commit."""
-    deadline = time.monotonic() + budget_s
-    done = list(findings)
-    guilty = [
-        n
-        for n, each in enumerate(findings)
-        if each.rerun and each.rerun.verdict == Verdict.CONFIRMED and not each.drift
-    ]
+    """The findings, each confirmed one with its bisection. A drift has no one commit.
+
+    Where a culprit accounts for only part of a change, findings for the rest come after them.
+    """
+    return _bisect_by(bench, findings, time.monotonic() + budget_s)
+
+
+def _bisect_by(bench: Bench, findings: Sequence[Finding], deadline: float) -> list[Finding]:
+    done, rests = list(findings), []
+    guilty = [n for n, each in enumerate(findings) if _confirmed(each) and not each.drift]
     for (suite, good, bad), places in by_commits(bench, [findings[n] for n in guilty]).items():
         if good != bad:
             group = [findings[guilty[n]] for n in places]
             log.info("Bisecting %d series of %s", len(group), suite)
             hunt = _Hunt(Sampler(bench, suite, deadline), dict(good), dict(bad), group)
-            for n, bisection in zip(places, hunt.bisections(), strict=True):
-                done[guilty[n]] = replace(done[guilty[n]], bisection=bisection)
-    return done
+            for n, finding in zip(places, hunt.bisected(), strict=True):
+                done[guilty[n]] = finding
+            rests += hunt.rests
+    rests = list(filter(_confirmed, confirm_by(bench, rests, deadline)))
+    return done + (_bisect_by(bench, rests, deadline) if rests else [])
+
+
+def _confirmed(finding: Finding) -> bool:
+    return finding.rerun is not None and finding.rerun.verdict == Verdict.CONFIRMED
+
+
+def _point(pins: Pins) -> Point:
+    return Point(run_id=" ".join(pins.values()), commit_sha=pins[MAIN], pins=pins)
 
 
 class _Hunt:
@@ -60,19 +73,22 @@ class _Hunt:
     ) -> None:
         self.sampler, self.good, self.bad, self.findings = sampler, good, bad, findings
         self.samples: dict[tuple[str, ...], list[Sample]] = defaultdict(list)
+        # Stretches on either side of a culprit that explains too little.
+        self.rests: list[Finding] = []
 
-    def bisections(self) -> list[Bisection]:
-        found = [self._search(finding) for finding in self.findings]
+    def bisected(self) -> list[Finding]:
+        searches = [self._search(finding) for finding in self.findings]
+        done = [replace(f, bisection=s[0]) for f, s in zip(self.findings, searches, strict=True)]
         # Noise can lead a search astray, so a culprit must also fail against its own parent.
         checks = defaultdict(list)
-        for n, (bisection, _, _) in enumerate(found):
-            if bisection.culprit and bisection.probes and self.findings[n].kind in FIGURES:
+        for n, (bisection, _, _) in enumerate(searches):
+            if bisection.culprit and bisection.probes and done[n].kind in FIGURES:
                 checks[bisection.culprit.sha].append(n)
-        bisections = [bisection for bisection, _, _ in found]
-        for places in checks.values():
-            for n, checked in zip(places, self._check(places, *found[places[0]]), strict=True):
-                bisections[n] = replace(checked, probes=bisections[n].probes)
-        return bisections
+        for sha, places in checks.items():
+            checked = self._check([done[n] for n in places], sha, *searches[places[0]][1:])
+            for n, finding in zip(places, checked, strict=True):
+                done[n] = finding
+        return done
 
     def _search(self, finding: Finding) -> tuple[Bisection, Pins, Mirror]:
         """Also returns the pins that the search varied, and the repository in which it did."""
@@ -124,34 +140,42 @@ class _Hunt:
                 return not sample.built, (), ""
             if not sample.built:
                 return None, (), "it does not build"
-            passes = sample.passes(finding.series)
             if finding.kind not in FIGURES:
-                return (None, (), "its suite fails") if passes is None else (not passes, (), "")
-            if not passes:
+                shows = sample.shows(finding)
+                return shows, (), "it fails there in another way" * (shows is None)
+            if not sample.passes(finding.series):
                 return None, (), "the case fails there"
-            if (figure := sample.figure(finding.series, finding.kind)) is not None:
+            figure = sample.figure(finding.series, finding.kind, finding.rerun.control_us)
+            if figure is not None:
                 values.append(figure)
                 if (bad := side(values, finding.rerun)) is not None:
                     return bad, tuple(values), ""
         return None, tuple(values), "its figures lie between the two levels"
 
     def _check(
-        self, places: Sequence[int], found: Bisection, pins: Pins, mirror: Mirror
-    ) -> list[Bisection]:
-        assert found.culprit
-        name, sha = mirror.name, found.culprit.sha
+        self, findings: Sequence[Finding], sha: str, pins: Pins, mirror: Mirror
+    ) -> list[Finding]:
+        name = mirror.name
         graph = mirror.between(self.good[name], self.bad[name])
-        parent = next(iter(graph[sha]), self.good[name])
-        findings = [self.findings[n] for n in places]
-        answers = rerun(self.sampler, {**pins, name: parent}, {**pins, name: sha}, findings)
+        before, after = {**pins, name: next(iter(graph[sha]), self.good[name])}, {**pins, name: sha}
         checked = []
-        for finding, answer in zip(findings, answers, strict=True):
-            if answer.verdict == Verdict.CONFIRMED:
-                assert answer.ratio and finding.rerun and finding.rerun.ratio
-                part = (answer.ratio - 1) / (finding.rerun.ratio - 1)
-                note = f"it accounts for {part:.0%} of the change" if part < MOST else ""
-                checked.append(replace(found, note=note))
-            else:
+        for finding, answer in zip(
+            findings, rerun(self.sampler, before, after, findings), strict=True
+        ):
+            whole, bisection = finding.rerun, finding.bisection
+            assert whole and whole.ratio and bisection
+            if answer.verdict != Verdict.CONFIRMED or not answer.ratio:
                 note = f"the search led to {sha[:10]}, which a rerun found {answer.verdict}"
-                checked.append(Bisection(suspects=tuple(mirror.commits(graph).values()), note=note))
+                suspects = tuple(mirror.commits(graph).values())
+                finding = replace(
+                    finding, bisection=replace(bisection, suspects=suspects, note=note)
+                )
+            elif (part := math.log(answer.ratio) / math.log(whole.ratio)) < MOST:
+                self.rests += [
+                    replace(finding, tested=(_point(a), _point(b)), rerun=None, bisection=None)
+                    for a, b in ((self.good, before), (after, self.bad))
+                ]
+                note = f"it accounts for {part:.0%} of the night's change"
+                finding = replace(finding, rerun=answer, bisection=replace(bisection, note=note))
+            checked.append(finding)
         return checked

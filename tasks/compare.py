@@ -1,25 +1,23 @@
 """Two commits against each other, on one card and with no history: for a pull request."""
 
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from nightbench.checks.paired import LOOKS, paired
+from nightbench.checks.paired import LOOKS
 from nightbench.config import Config
 from nightbench.home import Home
 from nightbench.records import NightbenchError
 from nightbench.records.comparison import Comparison, Row
-from nightbench.records.findings import Series, Verdict
+from nightbench.records.findings import Kind, Series, Verdict
 from nightbench.records.job import matches
-from nightbench.records.results import Status
+from nightbench.records.results import PASSES, Result, Status
 from nightbench.records.runs import MAIN, Pins
 from nightbench.tasks.bench import Bench
 from nightbench.tasks.checkout import Mirror
+from nightbench.tasks.confirm import STATUS_PAIRS
 from nightbench.tasks.pin import passing_night
-from nightbench.tasks.sampling import OutOfTime, Sample, Sampler
-
-Pairs = Sequence[tuple[Sample, Sample]]
+from nightbench.tasks.sampling import OutOfTime, Pairs, Sample, Sampler, weigh
 
 
 def compare(
@@ -70,28 +68,34 @@ def _compare_suite(sampler: Sampler, a: Pins, b: Pins) -> tuple[list[Row], str]:
 
 
 def _row(sampler: Sampler, series: Series, pairs: Pairs, tested: int) -> Row:
-    old, new = (sample.results.get(series) for sample in pairs[-1])
+    olds, news = ([pair[n].results.get(series) for pair in pairs] for n in (0, 1))
+    # One pass outweighs a passing crash, but not a wrong result.
+    old, new = (min(filter(None, each), key=_standing, default=None) for each in (olds, news))
     row = Row(series=series, verdict="unchanged")
+    if len(pairs) < STATUS_PAIRS:
+        return replace(row, verdict=Verdict.INCONCLUSIVE)
     if new is None:
         return replace(row, verdict=Status.MISSING, reason="is no longer in the suite")
-    if not pairs[-1][1].passes(series):
+    if new.status not in PASSES:
         if (old or new).status == new.status and (old or new.status == Status.UNSUPPORTED):
             return replace(row, verdict="not compared", reason=f"{new.status} at both commits")
         return replace(row, verdict=new.status, reason=new.reason)
-    if old is None or not pairs[-1][0].passes(series):
+    if old is None or old.status not in PASSES:
         return replace(row, verdict="fixed" if old else "new")
     if Status.VERIFIED_ONLY in (old.status, new.status):
         return replace(row, verdict="not compared", reason="it is not timed")
-    figures = [(first.figure(series), second.figure(series)) for first, second in pairs]
-    usable = [(x, y) for x, y in figures if x is not None and y is not None]
     floor = sampler.bench.config.detection.floor(series)
     sign = -1 if new.bigger_is_better else 1
     worse, better = (
-        paired([x for x, _ in usable], [y for _, y in usable], floor, 2 * tested, direction)
-        for direction in (sign, -sign)
+        weigh(pairs, series, Kind.SLOWER, floor=floor, tested=2 * tested, sign=way, control=True)
+        for way in (sign, -sign)
     )
     if Verdict.CONFIRMED in (worse.verdict, better.verdict):
         row = replace(row, verdict="slower" if worse.verdict == Verdict.CONFIRMED else "faster")
     elif Verdict.INCONCLUSIVE in (worse.verdict, better.verdict):
         row = replace(row, verdict=Verdict.INCONCLUSIVE)
     return replace(row, rerun=worse)
+
+
+def _standing(result: Result) -> tuple[bool, bool]:
+    return result.status != Status.INCORRECT, result.status not in PASSES

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from nightbench.checks.paired import LOOKS, paired
+from nightbench.checks.paired import LOOKS
 from nightbench.home import save
 from nightbench.records import NightbenchError
 from nightbench.records.findings import FIGURES, RERUN, Finding, Kind, Point, Rerun, Verdict
@@ -15,13 +15,11 @@ from nightbench.records.runs import MAIN, Pins
 from nightbench.tasks.bench import Bench
 from nightbench.tasks.checkout import Mirror
 from nightbench.tasks.papers import findings_path, read_findings
-from nightbench.tasks.sampling import OutOfTime, Sample, Sampler
+from nightbench.tasks.sampling import OutOfTime, Pairs, Sample, Sampler, weigh
 
 log = logging.getLogger(__name__)
 
 STATUS_PAIRS = 2
-
-Pairs = Sequence[tuple[Sample, Sample]]
 
 
 def confirm_night(bench: Bench) -> None:
@@ -34,6 +32,23 @@ def confirm_night(bench: Bench) -> None:
 def confirm(bench: Bench, findings: Sequence[Finding], budget_s: float) -> list[Finding]:
     """The findings, each with its rerun where it can have one."""
     deadline = time.monotonic() + budget_s
+    done = confirm_by(bench, findings, deadline)
+    # A spike just before a step, or a lucky run just after, puts its start at an innocent commit.
+    cleared = [
+        n for n, each in enumerate(done) if each.bracket and _is(each, Verdict.NOT_REPRODUCED)
+    ]
+    wider = confirm_by(bench, [replace(done[n], tested=done[n].bracket) for n in cleared], deadline)
+    for n, finding in zip(cleared, wider, strict=True):
+        if _is(finding, Verdict.CONFIRMED):
+            done[n] = finding
+    return done
+
+
+def _is(finding: Finding, verdict: Verdict) -> bool:
+    return finding.rerun is not None and finding.rerun.verdict == verdict
+
+
+def confirm_by(bench: Bench, findings: Sequence[Finding], deadline: float) -> list[Finding]:
     done = list(findings)
     for (suite, good, bad), places in by_commits(bench, findings).items():
         group = [findings[n] for n in places]
@@ -61,8 +76,7 @@ def by_commits(bench: Bench, findings: Sequence[Finding]) -> dict[Ends, list[int
 
     for n in sorted((n for n, each in enumerate(findings) if each.worth_a_rerun), key=urgency):
         finding = findings[n]
-        assert finding.last_good
-        ends = finding.last_good, (finding.drift and finding.raised) or finding.first_bad
+        ends = finding.ends
         pins |= {end.run_id: _pins(bench, end) for end in ends if end.run_id not in pins}
         good, bad = (pins[end.run_id] for end in ends)
         if good and bad and finding.series.suite in bench.config.suites:
@@ -118,12 +132,19 @@ def rerun(sampler: Sampler, good: Pins, bad: Pins, findings: Sequence[Finding]) 
 
 
 def _figure_verdict(sampler: Sampler, finding: Finding, pairs: Pairs, tested: int) -> Rerun:
-    figures = [[sample.figure(finding.series, finding.kind) for sample in pair] for pair in pairs]
-    usable = [(a, b) for a, b in figures if a is not None and b is not None]
-    floor = sampler.bench.config.detection.floor(finding.series, finding.kind == Kind.MEMORY)
-    sign = -1 if finding.bigger_is_better else 1
-    found = paired([a for a, _ in usable], [b for _, b in usable], floor, tested, sign)
-    return found if usable else replace(found, note="no undisturbed figure came from both commits")
+    found = weigh(
+        pairs,
+        finding.series,
+        finding.kind,
+        floor=sampler.bench.config.detection.floor(finding.series, finding.kind == Kind.MEMORY),
+        tested=tested,
+        sign=-1 if finding.bigger_is_better else 1,
+        # A change that history saw only in the plain time has moved the control as well.
+        control=bool(finding.control_us),
+    )
+    return (
+        found if found.good else replace(found, note="no undisturbed figure came from both commits")
+    )
 
 
 def _status_verdict(finding: Finding, pairs: Pairs) -> Rerun:
@@ -131,7 +152,7 @@ def _status_verdict(finding: Finding, pairs: Pairs) -> Rerun:
     if True in new:
         note = f"it passed {new.count(True)} of {len(new)} times at the same commit"
         return Rerun(verdict=Verdict.NOT_REPRODUCED, note=note)
-    if old.count(True) == new.count(False) == STATUS_PAIRS:
+    if old.count(True) == sum(bool(pair[1].shows(finding)) for pair in pairs) == STATUS_PAIRS:
         return Rerun(verdict=Verdict.CONFIRMED)
     note = "the last good commit fails now too" if False in old else ""
     return Rerun(verdict=Verdict.INCONCLUSIVE, note=note)

@@ -1,7 +1,7 @@
 """Judging a loaded night against the runs before it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nightbench.checks import verdict
@@ -9,9 +9,9 @@ from nightbench.checks.correctness import failing_suite, suite_series
 from nightbench.checks.latency import too_little_history
 from nightbench.config import Config
 from nightbench.home import Home, save
-from nightbench.records.findings import Finding, Point
+from nightbench.records.findings import Finding, Point, Series
 from nightbench.records.incidents import Judgement
-from nightbench.records.results import WHOLE_SUITE
+from nightbench.records.results import UNKNOWN, WHOLE_SUITE
 from nightbench.records.runs import Night, Run
 from nightbench.tasks.papers import judgement_path
 from nightbench.warehouse import queries, state
@@ -32,6 +32,7 @@ def judge(config: Config, home: Home, night: Night) -> Judgement:
     new_nights = {night.night_id, *(night.backfill or ())}
     findings: list[Finding] = []
     ancestry: set[str] = set()
+    devices: dict[str, set[str]] = {}
     failed, unjudged = [], 0
     with reading(home) as db:
         for suite in dict.fromkeys(suite for _, suite in night.assignments):
@@ -48,7 +49,8 @@ def judge(config: Config, home: Home, night: Night) -> Judgement:
                     r for r in runs if r.worker == run.worker and r.night_id != night.night_id
                 ]
                 findings += _judge_suite([*earlier, run], latest)
-            for device in sorted({run.device for run in tonight.values()}):
+            devices[suite] = {run.device for run in tonight.values()}
+            for device in sorted(devices[suite]):
                 history = queries.history(db, [run for run in runs if run.device == device])
                 if not history.series:
                     continue
@@ -60,6 +62,13 @@ def judge(config: Config, home: Home, night: Night) -> Judgement:
                 findings += news
                 latest.update(zip(keys, known, strict=True))
                 unjudged += too_little_history(history)
+        for key, finding in latest.items():
+            if not finding.returned and _is_retired(finding.series, night, devices):
+                # Any night that gets this far answers the watchdog.
+                retired = finding.series.suite != WHOLE_SUITE
+                latest[key] = replace(
+                    finding, returned=Point(run_id=night.night_id), retired=retired
+                )
         updates: dict[str, dict[int, Finding]] = defaultdict(dict)
         for (incident, n), finding in latest.items():
             if finding != told[incident, n]:
@@ -84,13 +93,16 @@ def _judge_suite(runs: Sequence[Run], told: dict[Key, Finding]) -> list[Finding]
     """A new failure of a suite on one worker. Marks those in `told` that are over."""
     run, failure = runs[-1], failing_suite(runs)
     assert run.worker
-    # The watchdog's findings stand for every suite.
-    ours = {suite_series(suite, run.worker) for suite in (run.suite, WHOLE_SUITE)}
-    is_new = True
-    for key, finding in told.items():
-        if finding.series in ours and not finding.returned:
-            if failure and failure.kind == finding.kind:
-                is_new = False
-            else:
-                told[key] = replace(finding, returned=Point.of(run))
-    return [failure] if failure and is_new else []
+    ours = suite_series(run.suite, run.worker)
+    standing = {key: f for key, f in told.items() if f.series == ours and not f.returned}
+    if failure is None:
+        told |= {key: replace(f, returned=Point.of(run)) for key, f in standing.items()}
+        return []
+    return [] if any(finding.kind == failure.kind for finding in standing.values()) else [failure]
+
+
+def _is_retired(series: Series, night: Night, devices: Mapping[str, set[str]]) -> bool:
+    """Whether the config no longer measures it. A failed run may not have named its device."""
+    if series.whole_suite:
+        return (series.backend, series.suite) not in night.assignments
+    return not {series.device, UNKNOWN} & devices.get(series.suite, set())

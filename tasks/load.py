@@ -6,13 +6,15 @@ from pathlib import Path
 from nightbench.config import Config
 from nightbench.home import Home, load
 from nightbench.records import NightbenchError
+from nightbench.records.aliases import Alias
 from nightbench.records.results import WHOLE_SUITE, Result, Status
-from nightbench.records.runs import Alias, Night, Run
+from nightbench.records.runs import Night, Run
 from nightbench.tasks.checkout import Mirror
+from nightbench.tasks.pin import with_config_aliases
 from nightbench.tasks.problems import problems
 from nightbench.tasks.run import record_absence
 from nightbench.warehouse import queries, state
-from nightbench.warehouse.aliases import projects_with
+from nightbench.warehouse.aliases import overlap, projects_with
 from nightbench.warehouse.batch import Batch
 from nightbench.warehouse.importing import load_kept
 from nightbench.warehouse.loader import add_batch, add_validation
@@ -31,7 +33,7 @@ def load_night(config: Config, home: Home, night: Night) -> None:
             record_absence(home, night, worker, suite, "\n".join(ours))
     with writing(home) as db:
         log.info("Loaded %d results", load_runs(db, home) + load_kept(db, home))
-        adopt_aliases(db, config, home)
+        state.write_aliases(db, home, with_config_aliases(config, home))
         if night.branch_tip:
             place_commits(db, config, home, night.branch_tip)
 
@@ -49,7 +51,7 @@ def rebuild(home: Home) -> int:
 def follow_config(config: Config, home: Home) -> None:
     """Apply the config's aliases and its repository's ancestry to what was just imported."""
     with writing(home) as db:
-        adopt_aliases(db, config, home)
+        state.write_aliases(db, home, with_config_aliases(config, home))
         if config.repository:
             mirror = Mirror.of(config, home)
             mirror.update()
@@ -66,20 +68,10 @@ def set_alias(home: Home, old: str, new: str | None, project: str | None) -> Non
         kept = [each for each in aliases if each.old_name != old or each.project not in projects]
         added = [Alias(project=each, old_name=old, new_name=new) for each in projects if new]
         state.write_aliases(db, home, [*kept, *added])
-
-
-def adopt_aliases(db: Connection, config: Config, home: Home) -> None:
-    ours = [
-        Alias(project=config.project, old_name=old, new_name=new, from_config=True)
-        for old, new in config.aliases.items()
-    ]
-    others = [
-        alias
-        for alias in state.read_aliases(home)
-        if alias.project != config.project
-        or not (alias.from_config or alias.old_name in config.aliases)
-    ]
-    state.write_aliases(db, home, [*others, *ours])
+        if new and (case := overlap(db)):
+            raise NightbenchError(
+                f"{old!r} and {case!r} were measured side by side: they are two cases"
+            )
 
 
 def load_runs(db: Connection, home: Home) -> int:

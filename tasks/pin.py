@@ -11,6 +11,7 @@ from pathlib import Path
 from nightbench.config import Config
 from nightbench.home import Home, load, save
 from nightbench.records import NightbenchError
+from nightbench.records.aliases import Alias
 from nightbench.records.runs import MAIN, Night
 from nightbench.tasks.checkout import Mirror
 
@@ -66,6 +67,7 @@ def pin(config: Config, home: Home, night_id: str, ref: str | None = None) -> Ni
         branch_tip=tips.get(MAIN),
         case_pins=case_pins,
         cases_of=night_id,
+        aliases=tuple(a for a in with_config_aliases(config, home) if a.project == config.project),
         assignments=tuple((w, suite) for w in config.workers for suite in config.suites_of(w)),
     )
     save(plan_path(home, night_id), night)
@@ -82,6 +84,23 @@ def passing_night(config: Config, home: Home) -> Iterator[Night]:
         yield pin(config, home, night_id)
     finally:
         shutil.rmtree(home.night(night_id), ignore_errors=True)
+
+
+def with_config_aliases(config: Config, home: Home) -> list[Alias]:
+    """The stored aliases, with this project's as its config now gives them."""
+    from nightbench.warehouse import state
+
+    ours = [
+        Alias(project=config.project, old_name=old, new_name=new, from_config=True)
+        for old, new in config.aliases.items()
+    ]
+    others = [
+        alias
+        for alias in state.read_aliases(home)
+        if alias.project != config.project
+        or not (alias.from_config or alias.old_name in config.aliases)
+    ]
+    return [*others, *ours]
 
 
 def copy_cases(source: Path, folder: Path, suite: str) -> None:

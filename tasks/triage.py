@@ -67,11 +67,13 @@ def investigate(config: Config, home: Home, incident_id: str, budget_s: float) -
                 n: replace(f, bisection=None) for n, f in done.items() if f.worker == bench.worker
             }
             confirmed = confirm(bench, list(ours.values()), budget_s)
-            done |= zip(ours, bisect(bench, confirmed, budget_s), strict=True)
+            done |= zip(ours, bisect(bench, confirmed, budget_s), strict=False)
 
     def edit(latest: Incident) -> Incident:
         findings = [
-            replace(f, rerun=done[n].rerun, bisection=done[n].bisection) if n in done else f
+            replace(f, tested=done[n].tested, rerun=done[n].rerun, bisection=done[n].bisection)
+            if n in done
+            else f
             for n, f in enumerate(latest.findings)
         ]
         culprit = next((f.culprit for f in findings if f.culprit), None)

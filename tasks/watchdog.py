@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 from croniter import croniter
 
 from nightbench.checks.correctness import suite_series
+from nightbench.checks.incidents import unmuted
 from nightbench.config import Config
 from nightbench.home import Home, load, save
 from nightbench.records.findings import Finding, Kind, Point
@@ -18,6 +19,7 @@ from nightbench.tasks import outbox
 from nightbench.tasks.notify import post_news
 from nightbench.tasks.outbox import Channels
 from nightbench.tasks.papers import outcome_path
+from nightbench.tasks.triage import change
 from nightbench.warehouse import state
 from nightbench.warehouse.store import writing
 
@@ -29,8 +31,10 @@ def watch(config: Config, home: Home, channels: Channels, now: datetime) -> Inci
     """The incident about the silence, while it lasts. Also sends whatever waits in the outbox."""
     with home.lock("warehouse"):
         incident = _standing(config, home) or _open(config, home, now)
+        if incident and (woken := unmuted(incident, now)) != incident:
+            incident = change(home, incident.id, lambda _: woken)
         if incident and incident.is_news:
-            name = f"watchdog-{incident.id}"
+            name = f"watchdog-{incident.id}" + f"-{now:%Y%m%d}" * (incident.told is not None)
             message = alert(config, name, [incident], None, {})
             post_news(config, home, name, channels, [incident], message)
     outbox.deliver(home, channels)

@@ -4,35 +4,15 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from nightbench.records import NightbenchError
-from nightbench.records.runs import Alias
+from nightbench.records.aliases import Alias, covers, current_name
 from nightbench.warehouse.store import Connection, statement
 
-# What starts a case's parameters: "sum[n=8]", "sum(8)", "sum/8".
-PARAMETERS = ("[", "(", "/")
 RENAMED = pa.schema(dict.fromkeys(("project", "recorded_name", "case_name"), pa.string()))
-
-
-def current_name(name: str, aliases: Sequence[Alias]) -> str:
-    """An alias covers a case with all of its parameters, and may lead to another alias."""
-    unused = sorted(aliases, key=lambda alias: -len(alias.old_name))
-    seen = {name}
-    while alias := next((each for each in unused if _covers(each.old_name, name)), None):
-        unused.remove(alias)
-        name = alias.new_name + name.removeprefix(alias.old_name)
-        if name in seen:
-            raise NightbenchError(f"the aliases of {name!r} lead back to itself")
-        seen.add(name)
-    return name
-
-
-def _covers(old: str, name: str) -> bool:
-    return name == old or (name.startswith(old) and name[len(old) :].startswith(PARAMETERS))
 
 
 def projects_with(db: Connection, case: str) -> set[str]:
     names = db.execute("SELECT DISTINCT project, recorded_name FROM series").fetchall()
-    return {project for project, name in names if _covers(case, name)}
+    return {project for project, name in names if covers(case, name)}
 
 
 def follow_aliases(db: Connection, aliases: Sequence[Alias]) -> None:
@@ -48,3 +28,11 @@ def follow_aliases(db: Connection, aliases: Sequence[Alias]) -> None:
         ]
     db.register("renamed", pa.Table.from_pylist(renamed, RENAMED))
     db.execute(statement("follow_aliases"))
+
+
+def overlap(db: Connection) -> str | None:
+    """A case that one run measured under two of its names."""
+    query = """SELECT case_name FROM results WHERE line_no IN (
+                   SELECT line_no FROM series WHERE recorded_name <> case_name
+               ) GROUP BY run_no, line_no, case_name HAVING count(*) > 1 LIMIT 1"""
+    return next((name for (name,) in db.execute(query).fetchall()), None)

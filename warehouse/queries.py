@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from datetime import UTC
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow as pa
 from nightbench.records.findings import Series
 from nightbench.records.history import ABSENT, History, Matrix
 from nightbench.records.results import Status
-from nightbench.records.runs import Run
+from nightbench.records.runs import PIPELINE, Run
 from nightbench.warehouse.store import Connection, statement
 
 
@@ -63,21 +64,31 @@ def _run(row: dict[str, Any]) -> Run:
     return Run(**{f.name: row[f.name] for f in fields(Run) if row.get(f.name) is not None})
 
 
+def _occasion(run: Run) -> object:
+    """Repeats of one commit at one time say nothing about whether a change lasts."""
+    repeated = run.source != PIPELINE and run.commit_sha and run.measured_at
+    return (run.commit_sha, run.measured_at) if repeated else run.run_id
+
+
 def history(db: Connection, runs: Sequence[Run]) -> History:
-    columns = {"run_id": [run.run_id for run in runs], "col": np.arange(len(runs), dtype=np.int32)}
-    db.register("columns", pa.table(columns))
+    groups = [list(group) for _, group in groupby(runs, _occasion)]
+    columns = {run.run_id: column for column, group in enumerate(groups) for run in group}
+    db.register("columns", pa.table({"run_id": list(columns), "col": list(columns.values())}))
     db.execute(
         "CREATE OR REPLACE TEMP TABLE wanted AS "
         "SELECT run_no, col FROM runs JOIN columns USING (run_id)"
     )
     described = db.sql(statement("history_series")).to_arrow_table()
     statuses = {"statuses": [str(status) for status in Status]}
-    cells = db.sql(statement("history_cells"), params=statuses).to_arrow_table()
+    query = statement("history_cells")
+    if len(groups) < len(runs):
+        query = statement("history_merged").replace("{cells}", query)
+    cells = db.sql(query, params=statuses).to_arrow_table()
     numbers = described["series_no"].to_numpy()
     row_of = np.zeros(numbers.max(initial=0) + 1, np.int32)
     row_of[numbers] = np.arange(len(numbers))
     rows = row_of[cells["line_no"].to_numpy()]
-    where, shape = (rows, cells["col"].to_numpy()), (len(described), len(runs))
+    where, shape = (rows, cells["col"].to_numpy()), (len(described), len(groups))
 
     def matrix(name: str) -> Matrix:
         if cells[name].null_count == len(cells):
@@ -98,7 +109,8 @@ def history(db: Connection, runs: Sequence[Run]) -> History:
     return History(
         series=series,
         rows=former | {each: row for row, each in enumerate(series)},
-        runs=runs,
+        runs=[max(group, key=lambda run: bool(run.failure)) for group in groups],
+        columns=columns,
         status=status,
         value=matrix("value"),
         error_ratio=matrix("error_ratio"),

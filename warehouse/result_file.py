@@ -45,6 +45,8 @@ def read_results(path: Path) -> ResultFile:
                 header = _merged(header, record)
             else:
                 results.append(record)
+    if cause := header.disturbance:
+        results = [replace(r, tainted=True, reason=r.reason or cause) for r in results]
     return ResultFile(header, results, unreadable)
 
 
@@ -89,5 +91,6 @@ def _merged(header: Header, more: Header) -> Header:
         device=more.device or header.device,
         measured_at=header.measured_at or more.measured_at,
         environment={**header.environment, **more.environment},
+        disturbance=header.disturbance or more.disturbance,
         planned=header.planned + more.planned,
     )

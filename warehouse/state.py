@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nightbench.home import Home, adapter, load, save
+from nightbench.records.aliases import Alias
 from nightbench.records.incidents import Incident
 from nightbench.records.results import FORMAT_VERSION
-from nightbench.records.runs import Alias, Placement
+from nightbench.records.runs import Placement
 from nightbench.warehouse.aliases import follow_aliases
 from nightbench.warehouse.loader import insert
 from nightbench.warehouse.store import Connection

@@ -25,7 +25,7 @@ from pydantic_core import ErrorDetails
 from nightbench.records import NightbenchError
 from nightbench.records.findings import Series
 from nightbench.records.job import Device, matches
-from nightbench.records.results import Clock
+from nightbench.records.results import Cache, Clock
 from nightbench.records.runs import MAIN
 
 # Names become folder names and Airflow ids.
@@ -42,6 +42,7 @@ Change = Annotated[
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Strings = Annotated[tuple[str, ...], OneOrMany]
+Dtype = Literal["f32", "f64", "f16", "bf16"]
 Address = Annotated[str, Field(pattern=r"^[^@\r\n]+@[^@\s]+$")]
 
 
@@ -97,6 +98,8 @@ class Suite(Section):
     cases: Strings = ()
     backends: Strings = ()
     clocks: Annotated[tuple[Annotated[Clock, AnyCase], ...], OneOrMany] = ()
+    caches: Annotated[tuple[Annotated[Cache, AnyCase], ...], OneOrMany] = ()
+    dtypes: Annotated[tuple[Annotated[Dtype, AnyCase], ...], OneOrMany] = ()
     workers: Strings = ()
     timeout_s: Seconds = 3600
     case_timeout_s: Seconds = 120
@@ -108,8 +111,8 @@ class Suite(Section):
             raise ValueError(f"a {self.kind} suite needs {needed!r}")
         foreign = {
             "nn": {"path", "command", "repository", "ref"},
-            "python": {"command"},
-            "command": {"path", "ref", "backends", "clocks", "case_timeout_s"},
+            "python": {"command", "dtypes"},
+            "command": {"path", "ref", "backends", "clocks", "caches", "dtypes", "case_timeout_s"},
         }[self.kind]
         if stray := sorted(foreign & self.model_fields_set):
             raise ValueError(f"{stray[0]!r} does not apply to a {self.kind} suite")

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nightbench.checks.bisection import Search
-from nightbench.checks.paired import ERROR_RATE, LOOKS, paired
+from nightbench.checks.paired import ERROR_RATE, LOOKS, controlled, paired
 from nightbench.records.findings import Verdict
 
 
@@ -31,6 +31,13 @@ def test_the_three_answers_and_their_interval(ratio, spread, verdict):
     rerun = sequential(np.random.default_rng(0), ratio, spread)
     assert rerun.verdict == verdict
     assert rerun.interval[0] < ratio < rerun.interval[1]
+
+
+def test_a_control_steadies_a_rerun_unless_it_has_itself_changed():
+    old, new = np.exp(np.random.default_rng(0).normal(0, 0.05, (2, 4)))
+    assert paired(old, 1.05 * new, 0.015, 1).verdict == "inconclusive"
+    assert paired(*controlled(old, 1.05 * new, (old, new))[:2], 0.015, 1).verdict == "confirmed"
+    assert controlled(old, 2 * new, (old, 2 * new))[2] is None
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)

@@ -1,4 +1,5 @@
 import os
+import statistics
 import subprocess
 import sys
 
@@ -34,12 +35,13 @@ def test_params_multiply_and_reach_whoever_names_them(run_cases):
     assert list(results) == [f"reduce[n={n},axis={axis}]" for n in (4, 8) for axis in (0, 1)]
     for result in results.values():
         assert (result.status, result.backend, result.clock) == ("ok", "numpy-cpu", "wall")
-        assert len(result.samples_us) == 15
+        assert len(result.samples_us) >= 5
+        assert result.control_us > 0
         assert 0 <= result.error_ratio <= 1
         assert result.details["method"] == "wall_batch"
 
 
-def test_unchecked_unsupported_and_slow_cases(run_cases):
+def test_unchecked_unsupported_and_described_cases(run_cases):
     results = run_cases("""
         @case(name="renamed", version=3, **on_numpy)
         def unchecked(): pass
@@ -47,15 +49,18 @@ def test_unchecked_unsupported_and_slow_cases(run_cases):
         @case(**on_numpy)
         def absent(): raise NotImplementedError("needs sm_90")
 
-        from nightbench.harness import clocks
-
-        @case(**on_numpy)
-        def over_budget(): clocks.BUDGET_S = 0
+        @case(params={"n": [2**20]}, bytes=lambda n: 8 * n, flops=1e6, **on_numpy)
+        def described(n): return np.ones(n)
     """)
     unchecked = results["renamed"]
     assert (unchecked.status, unchecked.version, unchecked.error_ratio) == ("ok", "3", None)
     assert (results["absent"].status, results["absent"].reason) == ("unsupported", "needs sm_90")
-    assert len(results["over_budget"].samples_us) == 5
+    described = results["described[n=1048576]"]
+    assert 2**23 <= described.peak_memory_bytes <= 2**23 + 2**16
+    assert described.details["gb_per_s"] == pytest.approx(
+        2**23 / statistics.median(described.samples_us) / 1e3, rel=0.001
+    )
+    assert {"gflop_per_s", "first_call_us", "stopped", "warm_ups"} <= set(described.details)
 
 
 def test_each_framework_gets_its_own_arrays_and_process(write_cases, run_job):
@@ -64,13 +69,14 @@ def test_each_framework_gets_its_own_arrays_and_process(write_cases, run_job):
             inputs=lambda rng: [rng.standard_normal((8, 8)), 1],
             reference=lambda x, axis: x.sum(axis),
             backends=["pytorch", "jax-jit", "numpy", "jax-cuda"],
+            dtype="float32",
         )
         def total(x, axis):
             library = type(x).__module__.split(".")[0]
             assert {"torch", "jax", "numpy"} & set(sys.modules) == {library, "numpy"}
             if "torch" in sys.modules:
-                return x.sum(axis).bfloat16()
-            return x.sum(axis).astype("bfloat16" if "jax" in sys.modules else "float64")
+                return x.sum(axis).float()
+            return x.sum(axis).astype("float32")
     """)
     assert [(r.backend, r.status, r.reason) for r in run_job(source)] == [
         ("pytorch-cpu", "ok", ""),
@@ -113,6 +119,8 @@ def test_a_folder_measures_the_library_on_the_path(tmp_path, write_cases, run_jo
         (ONE_CASE, {"backends": ("jax",)}, "no case .* runs on cpu with backend jax"),
         (ONE_CASE, {"cases": ("two",)}, "no case .* matches two"),
         (ONE_CASE, {"clocks": ("device",)}, "cpu has no device clock"),
+        (ONE_CASE, {"caches": ("cold",)}, "cold cache is measured on the device clock only"),
+        ("@case(stress=['wild'])\ndef f(): pass", {}, "unknown stress 'wild'"),
         (ONE_CASE, {"device": "cuda"}, "no GPU"),
     ],
 )

@@ -45,3 +45,57 @@ def test_cases_that_break_the_context_or_a_capture_cost_no_other(write_cases, ru
         ("plain", "wall"): "wall_batch",
         ("plain", "device"): "cuda_graph",
     }
+
+
+STREAMS = """
+import torch, triton, triton.language as tl
+
+doubles = dict(inputs=lambda rng: [rng.random(2**22, dtype="float32")], reference=lambda x: 2 * x)
+side = torch.cuda.Stream()
+
+@triton.jit
+def double(x, out, BLOCK: tl.constexpr):
+    places = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + places, 2 * tl.load(x + places))
+
+@case(**doubles)
+def in_triton(x):
+    out = torch.empty_like(x)
+    double[(len(x) // 1024,)](x, out, 1024)
+    return out
+
+@case(**doubles)
+def on_a_side_stream(x):
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(200_000)
+    return x + x
+
+@case(**doubles)
+def on_the_default_stream(x):
+    with torch.cuda.stream(torch.cuda.default_stream()):
+        torch.cuda._sleep(200_000)
+    return x + x
+
+@case(**doubles, bytes=2**40)
+def impossible(x):
+    return x + x
+
+@case(**doubles)
+def on_the_host(x):
+    return (x + x).cpu()
+"""
+
+
+def test_every_stream_counts_and_an_impossible_time_is_flagged(write_cases, run_job):
+    results = run_job(
+        write_cases(STREAMS), device="cuda", clocks=("device",), caches=("hot", "cold")
+    )
+    hot, cold = ({r.case: r for r in results if r.cache == cache} for cache in ("hot", "cold"))
+    assert hot["in_triton"].details["method"] == "cuda_graph"
+    assert hot["in_triton"].peak_memory_bytes == 2**24
+    for name in ("on_a_side_stream", "on_the_default_stream"):
+        assert hot[name].details["method"] == "cuda_events"
+        # The sleep is a count of cycles, which no card runs at 4 GHz.
+        assert min(hot[name].samples_us + cold[name].samples_us) > 50
+    assert (hot["impossible"].tainted, hot["in_triton"].tainted) == (True, False)
+    assert "not on the device" in hot["on_the_host"].reason

@@ -1,3 +1,7 @@
+import os
+import shutil
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -15,6 +19,54 @@ def test_every_operation_at_the_small_size_on_the_cpu(run_job):
     }
     assert all("no single public call" in r.reason for r in results if r.status == "unsupported")
     assert all(r.error_ratio < 0.5 for r in results if r.status == "ok")
+
+
+HONEST = """
+import sys
+from nightbench.harness import nn
+from nightbench.harness.backends import open_backend
+from nightbench.harness.trial import Trial
+from nightbench.harness.verify import Incorrect
+
+backend, worst = open_backend(sys.argv[1], sys.argv[2]), 0
+for case in (case for case in nn.cases() if case.name.endswith(sys.argv[3])):
+    for seed in range(int(sys.argv[4])):
+        try:
+            trial = Trial(case, backend, seed)
+        except NotImplementedError:
+            break
+        trial.check_again()
+        worst = max(worst, *trial.ratios)
+print(worst)
+"""
+
+
+@pytest.mark.parametrize("framework", ["pytorch", "jax"])
+def test_honest_cells_pass_for_many_seeds(framework):
+    command = [sys.executable, "-c", HONEST, framework, "cpu", "n1024", "40"]
+    assert (
+        0 < float(subprocess.check_output(command, env=os.environ | {"JAX_ENABLE_X64": "1"})) < 0.9
+    )
+
+
+def test_half_precisions_are_optional_and_a_backends_failure_is_reported(run_job):
+    cases = ("layer_norm_*16_n1024", "gelu_bf16_n1024")
+    results = run_job("nn", cases=cases, dtypes=("f16", "bf16"), backends=("pytorch", "jax-jit"))
+    assert {(r.case, r.backend) for r in results if r.status == "incorrect"} == {
+        ("layer_norm_f16_n1024", "jax-cpu-jit"),
+        ("layer_norm_bf16_n1024", "jax-cpu-jit"),
+    }
+    jitted = [r for r in results if r.backend == "jax-cpu-jit" and r.status == "ok"]
+    assert [(r.peak_memory_bytes >= 2048, r.details["compile_us"] > 0) for r in jitted] == [
+        (True, True)
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler on a CPU")
+def test_torch_compile_runs_when_it_is_named(run_job):
+    [result] = run_job("nn", cases=("silu_f32_n1024",), backends=("pytorch-compile",))
+    assert (result.backend, result.status) == ("pytorch-cpu-compile", "ok")
+    assert result.details["compile_us"] > 0
 
 
 @pytest.mark.gpu

@@ -5,8 +5,10 @@ import pytest
 
 from nightbench.harness import nn
 from nightbench.harness.backends.base import Backend
-from nightbench.harness.case import Case
-from nightbench.harness.measurement import measure_cell
+from nightbench.harness.case import STRESSES, Case
+from nightbench.harness.dtypes import cast
+from nightbench.harness.health import Health
+from nightbench.harness.measurement import Meter
 from nightbench.records.results import Cell
 
 NN = {case.name: case for case in nn.cases()}
@@ -22,7 +24,7 @@ DOUBLE = Case(
 
 def offer(function, case=DOUBLE, **changes):
     case = replace(case, implementation=lambda framework: function, **changes)
-    return measure_cell(Cell(case=case.name), case, Backend("numpy", "cpu"), seed=7)
+    return Meter(Backend("numpy", "cpu"), Health(), seed=7).measure(Cell(case=case.name), case)
 
 
 def with_element(value):
@@ -51,7 +53,8 @@ def test_an_incorrect_result_names_the_worst_element_and_has_no_time():
         (lambda x: 2 * x[None], "has shape (1, 4, 8), expected (4, 8)"),
         (lambda x: (2 * x, x), "got 2 outputs, expected 1"),
         (lambda x: None, "is not numeric"),
-        (lambda x: np.multiply(x, 2, out=x), "after sampling"),
+        (lambda x: np.multiply(x, 2, out=x), "input 0 has been changed"),
+        (lambda x: (2 * x).astype("float16"), "is float16, expected the precision of its inputs"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:overflow")
@@ -78,16 +81,44 @@ def one_pass_layer_norm(x):
         ("softmax_f32_n1024", overflowing_softmax),
         ("layer_norm_f32_n1048576", one_pass_layer_norm),
         ("sigmoid_f32_n1024", lambda x: nn.REFERENCES["sigmoid"](x).astype("float16")),
+        ("sigmoid_f32_n1024", lambda x: nn.REFERENCES["sigmoid"](np.asarray(cast(x, "bfloat16")))),
+        ("softplus_f32_n1024", lambda x: np.log1p(np.exp(x))),
+        ("rms_norm_f32_n1024", lambda x: x / np.sqrt(np.mean(x * x, -1, keepdims=True) + 1e-6)),
         ("sigmoid_f64_n1024", lambda x: nn.REFERENCES["sigmoid"](x.astype("float32"))),
     ],
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_nn_catches_plausible_shortcuts(name, function):
-    assert offer(function, NN[name]).status == "incorrect"
+    def in_its_dtype(x):
+        return function(x).astype(x.dtype)
+
+    result = offer(in_its_dtype, NN[name])
+    assert result.status == "incorrect"
+    assert "error ratio" in result.reason
+
+
+def test_an_answer_that_is_remembered_fails_on_fresh_inputs():
+    remembered = {}
+    assert "on fresh inputs" in offer(lambda x: remembered.setdefault("answer", 2 * x)).reason
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_case_of_ones_own_can_ask_for_hard_inputs():
+    softmax = replace(DOUBLE, reference=nn.REFERENCES["softmax"])
+    assert offer(overflowing_softmax, softmax).status == "ok"
+    assert "on large_mean inputs" in offer(overflowing_softmax, softmax, stress=STRESSES).reason
+
+
+def test_bfloat16_rounds_as_torch_does():
+    import torch
+
+    values = np.random.default_rng(0).standard_normal(10_000, dtype="float32") * 1e3
+    assert (cast(values, "bfloat16") == torch.tensor(values).bfloat16().float().numpy()).all()
 
 
 def test_tolerances_follow_the_dtype_and_can_be_set():
-    assert offer(lambda x: (2 * x).astype("float16")).status == "ok"
+    assert offer(lambda x: (2 * x).astype("float16"), dtype="float16").status == "ok"
+    assert "is float32, expected float64" in offer(lambda x: 2 * x, dtype="float64").reason
     assert offer(lambda x: (x / 3).astype("float64") * 6).status == "ok"
     assert offer(lambda x: 2.01 * x).status == "incorrect"
     assert offer(lambda x: 2.01 * x, rtol=0.01).status == "ok"

@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from nightbench.records import NightbenchError
+from nightbench.records.incidents import State
 from nightbench.tasks import triage
 from nightbench.tasks.conclude import conclude
 from nightbench.tasks.night import measure_night, settle_night
@@ -308,3 +309,94 @@ def test_a_worker_that_went_quiet_is_named(project):
     started = pin(project.config, project.home, "stuck").started_at
     watch(project.config, project.home, Channels(), started + timedelta(minutes=62))
     assert "local has gone quiet" in project.emails()[0]["Subject"]
+
+
+def test_a_disturbed_run_enters_no_baseline_and_three_in_a_row_are_told(project):
+    project.nights(1)
+    busy = """echo '{"nightbench": 1, "disturbance": "process 7 is busy"}' >> $NIGHTBENCH_RESULTS"""
+    project.configure(
+        base=CONFIG.replace('"python3 bench.py"', json.dumps(f"python3 bench.py; {busy}"))
+    )
+    project.weather(mul=[3] * 3)
+    assert "2 disturbed" in project.cli("run").stdout
+    assert [project.cli("run").exit_code for _ in range(2)] == [0, 1]
+    assert "process 7 is busy" in body(project.emails()[0])
+    project.configure()
+    project.nights(1)
+    assert project.sql(INCIDENTS) == [("missing", "resolved", None)]
+
+
+def nights_at(project, *times):
+    """The exit status of a night for each time of `mul`, after one at 20."""
+    project.nights(1)
+    return [(project.commit(mul=time), project.cli("run").exit_code)[1] for time in times]
+
+
+def test_reverting_a_second_step_or_half_fixing_leaves_the_first_open(project):
+    assert nights_at(project, 30, 60, 30, 22) == [1, 1, 1, 1]
+    assert [row[1] for row in project.sql(INCIDENTS)] == ["open", "resolved"]
+
+
+def test_losing_a_young_gain_is_a_slowdown(project):
+    project.nights(4)
+    assert nights_at(project, 10, 10, 10, 20) == [0, 0, 0, 1]
+
+
+@pytest.mark.parametrize(("weather", "guilty_night"), [([1.5], 1), ([1 / 1.5], 0)])
+def test_noise_beside_a_step_does_not_hide_its_commit(project, weather, guilty_night):
+    project.nights(2)
+    project.weather(mul=weather)
+    commits = []
+    for _ in range(3 - guilty_night):
+        commits.append(project.commit(mul=30 if len(commits) >= guilty_night else 20))
+        project.cli("run")
+    assert project.sql(INCIDENTS) == [("slower", "open", commits[guilty_night])]
+
+
+def test_two_commits_that_slow_one_case_are_both_named(project):
+    project.nights(1)
+    first, _, second = project.commit(mul=26), project.commit(), project.commit(mul=52)
+    project.cli("run")
+    assert {row[2] for row in project.sql(INCIDENTS)} == {first, second}
+
+
+def test_a_mute_does_not_swallow_a_further_regression(project):
+    _, incident = slowed(project)
+    project.cli("incidents", "mute", incident, "--until", "2999-01-01", "--reason", "known")
+    project.commit(mul=50)
+    assert project.cli("run").exit_code == 1
+
+
+def test_one_failure_after_another_is_neither_a_fix_nor_the_first_commits_fault(project):
+    assert nights_at(project, "error", "incorrect") == [1, 1]
+    assert [row[:2] for row in project.sql(INCIDENTS)] == [("error", "open"), ("incorrect", "open")]
+    assert "caused by" not in project.emails()[1]["Subject"]
+
+
+def test_a_rerun_follows_a_rename(project):
+    project.nights(1)
+    project.configure("[aliases]\nmul = 'times'")
+    _, guilty = project.commit(mul=None, times=20), project.commit(times=30)
+    project.cli("run")
+    assert project.sql(INCIDENTS) == [("slower", "open", guilty)]
+
+
+def test_an_amended_culprit_is_not_told_again_and_a_retired_suite_closes_quietly(project):
+    slowed(project)
+    project.repository.git("commit", "--quiet", "--amend", "--message", "Reworded")
+    assert project.cli("run").exit_code == 1
+    project.configure(base=CONFIG.replace("suites.ops", "suites.renamed"))
+    assert "Good news" not in project.cli("run").stdout
+    assert [row[1] for row in project.sql(INCIDENTS)] == ["resolved"]
+    assert len(project.emails()) == 1
+
+
+def test_the_watchdog_ends_a_mute_itself_and_outlives_a_workers_name(project):
+    project.nights(1)
+    now = datetime.now(UTC)
+    silence = watch(project.config, project.home, Channels(), now + timedelta(2))
+    triage.set_state(project.home, silence.id, State.MUTED, "holiday", now + timedelta(3))
+    watch(project.config, project.home, Channels(), now + timedelta(4))
+    assert len(project.emails()) == 2
+    project.configure(base=CONFIG.replace("workers.local", "workers.new"))
+    project.nights(1)

@@ -46,3 +46,10 @@ def test_a_change_that_does_not_build_fails_and_such_a_base_cannot_be_judged(pro
     assert project.cli("compare", project.first, broken).exit_code == 1
     with pytest.raises(NightbenchError, match="does not build"):
         project.cli("compare", broken, project.first)
+
+
+@pytest.mark.parametrize("weather", [["error"], [1, "error"]])
+def test_one_crash_decides_nothing(project, weather):
+    project.weather(add=weather)
+    result = project.cli("compare", project.first, project.commit(add=15), "--format", "json")
+    assert verdicts(result)["add"] == "slower"

@@ -3,6 +3,7 @@ import io
 import json
 
 import numpy as np
+import pytest
 
 from scenes import history_csv, sha
 
@@ -123,3 +124,48 @@ def test_backends_that_moved_together_are_named(project, tmp_path):
         series = {"a": [10] * 8 + [12] * 3}
         project.cli("import", history_csv(tmp_path / "a.csv", series, backend=backend))
     assert [row["also_changed"] for row in replay(project)] == ["ours +20.0%", "control +20.0%"]
+
+
+def with_control(project, folder, times, controls, **more):
+    for night, (time, control) in enumerate(zip(times, controls, strict=True)):
+        row = {"case": "a", "median_us": time, "control_us": control}
+        (folder / "run").write_text(json.dumps(row | {k: v[night] for k, v in more.items()}))
+        project.cli(
+            "import", folder / "run", "--commit", night, "--date", f"2026-01-{night + 1:02}"
+        )
+    return [(r["kind"], r["first_bad_commit"], r["also_changed"]) for r in replay(project)]
+
+
+HOST = np.exp(np.random.default_rng(0).normal(0, 0.04, 14))
+STEP = np.array([0] * 11 + [1] * 3)
+
+
+@pytest.mark.parametrize(
+    ("times", "controls", "found"),
+    [
+        (HOST * (1 + 0.08 * STEP), HOST, [("slower", "11", "")]),
+        (1 + 0.3 * STEP, 1 + 0.3 * STEP, [("slower", "11", "the control operation +30.0%")]),
+        (1 + 0 * STEP, 1 - 0.3 * STEP, []),
+    ],
+    ids=["slow code on a noisy host", "a slow host or framework", "only the control moved"],
+)
+def test_the_control_tells_slow_code_from_a_slow_host(project, tmp_path, times, controls, found):
+    assert with_control(project, tmp_path, times.tolist(), controls.tolist()) == found
+
+
+def test_peak_memory_is_tracked(project, tmp_path):
+    peaks = [1000] * 6 + [2000] * 3
+    found = with_control(project, tmp_path, [1] * 9, [None] * 9, peak_memory_bytes=peaks)
+    assert found == [("memory", "6", "")]
+
+
+def test_repeats_of_one_commit_are_no_persistence(project, tmp_path):
+    files = [
+        history_csv(
+            tmp_path / f"{n}.csv", {"a": [10 + n / 100] * 9 + [20 + n] + [10 + n / 100] * 5}
+        )
+        for n in range(3)
+    ]
+    project.cli("import", *files)
+    assert project.sql("SELECT count(*) FROM results") == [(45,)]
+    assert replay(project) == []

@@ -184,6 +184,8 @@ def test_an_alias_carries_parameters_and_the_last_version_over(project, tmp_path
     with pytest.raises(NightbenchError, match="lead back"):
         project.cli("alias", "total", "sum")
     project.cli("alias", "sum")
+    with pytest.raises(NightbenchError, match="two cases"):
+        project.cli("alias", "summit", "sum[n=8]")
     assert project.sql(query) == [([3],), ([4],)]
 
 

@@ -7,6 +7,7 @@ import typer
 
 from nightbench.cli.options import DEFAULT_HOME, Format, FormatOption, HomeOption
 from nightbench.cli.output import print_rows, printable
+from nightbench.records import NightbenchError
 
 
 def sql(
@@ -21,7 +22,10 @@ def sql(
     from nightbench.warehouse.asking import ask
 
     table = ask(Home(home), query)
-    columns = (column.to_pylist() for column in table.columns)
+    try:
+        columns = [column.to_pylist() for column in table.columns]
+    except OverflowError as error:
+        raise NightbenchError(f"cannot print a value ({error}): cast it to VARCHAR") from None
     print_rows(table.column_names, zip(*columns, strict=True), style)
 
 

@@ -1,12 +1,26 @@
 """The harness by itself."""
 
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from nightbench.cli.options import FINDINGS, DeviceChoice, Format, FormatOption
-from nightbench.cli.output import print_rows, progress_bar
+from nightbench.cli.output import print_rows, printable, progress_bar
+
+if TYPE_CHECKING:
+    from nightbench.records.results import Result
+
+
+class ClockChoice(StrEnum):
+    WALL = "wall"
+    DEVICE = "device"
+
+
+class CacheChoice(StrEnum):
+    HOT = "hot"
+    COLD = "cold"
 
 
 def measure(
@@ -15,10 +29,13 @@ def measure(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep the results here.")] = None,
     case: Annotated[list[str] | None, typer.Option(help="Only cases like this pattern.")] = None,
     backend: Annotated[list[str] | None, typer.Option(help="Only this backend.")] = None,
+    clock: Annotated[list[ClockChoice] | None, typer.Option(help="Only this clock.")] = None,
+    cache: Annotated[list[CacheChoice] | None, typer.Option(help="Default: hot.")] = None,
+    dtype: Annotated[list[str] | None, typer.Option(help="For nn: f32, f64, f16 or bf16.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="For the inputs.")] = 0,
     style: FormatOption = Format.TABLE,
 ) -> None:
     """Measure one suite here and now, with no repository and no history."""
-    import statistics
     import tempfile
 
     from nightbench.harness import supervisor
@@ -34,6 +51,10 @@ def measure(
         device="cuda" if on_gpu else "cpu",
         cases=tuple(case or ()),
         backends=tuple(backend or ()),
+        clocks=tuple(each.value for each in clock or ()),
+        caches=tuple(each.value for each in cache or ()),
+        dtypes=tuple(dict.fromkeys(dtype or ())),
+        seed=seed,
     )
     results: list[Result] = []
     planned = 0
@@ -50,14 +71,25 @@ def measure(
         supervisor.measure(job, Path(scratch, "results"), note)
         if out:
             write_whole(out, Path(scratch, "results").read_bytes())
-    print_rows(
-        ["case_name", "backend", "clock", "status", "median_us", "reason"],
-        [
-            (r.case, r.backend, r.clock, r.status, median, r.reason)
-            for r in results
-            for median in [statistics.median(r.samples_us) if r.samples_us else None]
-        ],
-        style,
-    )
+    _print_results(results, style)
     bad = (Status.INCORRECT, Status.ERROR, Status.MISSING)
     raise typer.Exit(FINDINGS if any(result.status in bad for result in results) else 0)
+
+
+def _print_results(results: "list[Result]", style: Format) -> None:
+    from nightbench.report.grid import grids, median_and_iqr
+
+    if style == Format.TABLE:
+        for grid in grids(results):
+            print(grid.title)
+            print_rows(grid.columns, grid.rows, style)
+            print(printable("\n".join(["", *grid.notes, ""])))
+        return
+    columns = ["case_name", "backend", "clock", "cache", "status", "median_us", "iqr_us"]
+    extras = ["error_ratio", "peak_memory_bytes", "control_us", "tainted", "reason", "details"]
+    rows = (
+        [r.case, r.backend, r.clock, r.cache, r.status, *median_and_iqr(r)]
+        + [getattr(r, name) for name in extras]
+        for r in results
+    )
+    print_rows(columns + extras, rows, style)

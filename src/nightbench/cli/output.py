@@ -27,7 +27,10 @@ class StderrHandler(logging.Handler):
 
 def print_rows(columns: Sequence[str], rows: Iterable[Sequence[object]], style: Format) -> None:
     if style == Format.JSON:
-        objects = [dict(zip(columns, map(_plain, row), strict=True)) for row in rows]
+        # A name that occurs twice gets a number, as in a DuckDB subquery.
+        counts = (columns[:n].count(name) for n, name in enumerate(columns))
+        keys = [f"{name}_{n}" if n else name for name, n in zip(columns, counts, strict=True)]
+        objects = [dict(zip(keys, map(_plain, row), strict=True)) for row in rows]
         print(json.dumps(objects, indent=1, ensure_ascii=False))
     elif style == Format.CSV:
         writer = csv.writer(sys.stdout, lineterminator="\n")

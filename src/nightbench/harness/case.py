@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 Function = Callable[..., Any]
+Amount = float | Function | None  # a function gets the inputs
+STRESSES = ("wide", "large_mean", "edges")
 F = TypeVar("F", bound=Function)
 
 
@@ -27,6 +29,10 @@ class Case:
     reference: Function | None = None
     rtol: float | None = None
     atol: float | None = None
+    dtype: str | None = None
+    stress: tuple[str, ...] = ()
+    bytes: Amount = None
+    flops: Amount = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +50,10 @@ class Definition:
     reference: Function | None
     rtol: float | None
     atol: float | None
+    dtype: str | None
+    stress: tuple[str, ...]
+    bytes: Amount
+    flops: Amount
 
     def cases(self, version: str) -> Iterator[Case]:
         for values in itertools.product(*self.params.values()):
@@ -61,6 +71,10 @@ class Definition:
             reference=self.reference and _with_params(self.reference, params),
             rtol=self.rtol,
             atol=self.atol,
+            dtype=self.dtype,
+            stress=self.stress,
+            bytes=_with_params(self.bytes, params) if callable(self.bytes) else self.bytes,
+            flops=_with_params(self.flops, params) if callable(self.flops) else self.flops,
         )
 
 
@@ -78,15 +92,23 @@ def case(
     version: str | int | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    dtype: str | None = None,
+    stress: bool | Sequence[str] = False,
+    bytes: Amount = None,
+    flops: Amount = None,
 ) -> Callable[[F], F]:
     """Make the decorated function a case, once for each combination of `params`.
 
     `inputs` takes a NumPy Generator and returns a list, whose arrays are moved to the backend.
     `reference` takes the same inputs, with floats as float64, and returns the right answer.
     All three functions also get any param that they name as an argument, after the others.
+    docs/suites.md describes the other settings.
     """
     caller = sys._getframe(1)
     file, line = Path(caller.f_code.co_filename), caller.f_lineno
+    kinds = STRESSES * stress if isinstance(stress, bool) else _listed("stress", stress)
+    if unknown := set(kinds) - set(STRESSES):
+        raise ValueError(f"unknown stress {min(unknown)!r}: choose from {', '.join(STRESSES)}")
 
     def define(function: F) -> F:
         definition = Definition(
@@ -101,6 +123,10 @@ def case(
             reference=reference,
             rtol=rtol,
             atol=atol,
+            dtype=dtype,
+            stress=kinds,
+            bytes=bytes,
+            flops=flops,
         )
         DEFINED.append(definition)
         return function

@@ -51,7 +51,7 @@ def _gpu() -> dict[str, str]:
     try:
         pynvml.nvmlInit()
         try:
-            card = _first_visible_card(pynvml)
+            card = first_visible_card(pynvml)
             cuda = pynvml.nvmlSystemGetCudaDriverVersion()
             return {
                 "gpu": pynvml.nvmlDeviceGetName(card),
@@ -65,7 +65,7 @@ def _gpu() -> dict[str, str]:
         raise NightbenchError(f"no GPU was found for cuda: {error}") from error
 
 
-def _first_visible_card(nvml: Any) -> Any:
+def first_visible_card(nvml: Any) -> Any:
     """NVML sees every card, whatever CUDA_VISIBLE_DEVICES says."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
     first = visible.split(",")[0].strip()

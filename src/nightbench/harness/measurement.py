@@ -1,76 +1,82 @@
-"""One cell: check the result, time it, and check it again."""
+"""One cell: check the result, time it on an undisturbed card, and check it again."""
 
 import math
 import traceback
 from dataclasses import asdict, replace
+from statistics import median
 from typing import Any
 
-import numpy as np
-
+from nightbench.harness import physics
 from nightbench.harness.backends.base import Backend
 from nightbench.harness.case import Case
-from nightbench.harness.clocks import WARM_UPS, Call, wall
+from nightbench.harness.clocks import Timing, wall
 from nightbench.harness.failures import InvalidValue, exception_reason
-from nightbench.harness.verify import Incorrect, Reference, leaves
+from nightbench.harness.health import Health
+from nightbench.harness.trial import Trial
+from nightbench.harness.verify import Incorrect
 from nightbench.records.results import Cell, Result, Status
 
-
-def measure_cell(cell: Cell, case: Case, backend: Backend, seed: int) -> Result:
-    blank = Result(**asdict(cell), version=case.version)
-    try:
-        return _measure(blank, case, backend, seed)
-    except NotImplementedError as error:
-        return replace(blank, status=Status.UNSUPPORTED, reason=str(error) or "not implemented")
-    except Incorrect as wrong:
-        reason = f"{wrong} (seed {seed})"
-        return replace(blank, status=Status.INCORRECT, reason=reason, error_ratio=wrong.ratio)
-    except (Exception, SystemExit) as error:
-        traceback.print_exc()
-        return replace(blank, status=Status.ERROR, reason=exception_reason(error))
+# Cases are kept from one clock to the next up to this size, which spares their references.
+KEPT_BYTES = 2**31
 
 
-def _measure(blank: Result, case: Case, backend: Backend, seed: int) -> Result:
-    function = case.implementation(backend.framework)
-    inputs = _inputs(case, seed)
-    call = backend.bind(function, inputs)
+class Meter:
+    def __init__(self, backend: Backend, health: Health, seed: int) -> None:
+        self._backend, self._health, self._seed = backend, health, seed
+        self._trials: dict[str, Trial] = {}
 
-    # The priming call, which also compiles. It comes before the reference is computed, so that an
-    # unsupported case costs little and uninitialised memory cannot hold the right answer.
-    output = _finished(call, backend)
-    output_bytes = sum(getattr(leaf, "nbytes", 0) for leaf in leaves(output))
-    reference = Reference(case, inputs) if case.reference else None
-    ratios = [reference.check(backend.fetch(output), "before sampling")] if reference else []
-    del output
+    def measure(self, cell: Cell, case: Case) -> Result:
+        blank = Result(**asdict(cell), version=case.version)
+        try:
+            return self._measure(blank, case)
+        except NotImplementedError as error:
+            return replace(blank, status=Status.UNSUPPORTED, reason=str(error) or "not implemented")
+        except Incorrect as wrong:
+            reason = f"{wrong} (seed {self._seed})"
+            return replace(blank, status=Status.INCORRECT, reason=reason, error_ratio=wrong.ratio)
+        except (Exception, SystemExit) as error:
+            traceback.print_exc()
+            return replace(blank, status=Status.ERROR, reason=exception_reason(error))
 
-    for _ in range(WARM_UPS):
-        _finished(call, backend)
-    if blank.clock == "wall":
-        timing = wall.sample(call, backend.wait, output_bytes)
-    else:
-        timing = backend.sample_device(call)
-    if not all(math.isfinite(sample) and sample > 0 for sample in timing.samples_us):
-        raise InvalidValue(f"{timing.method} gave a time that is not positive")
+    def _measure(self, blank: Result, case: Case) -> Result:
+        trial = self._trials.pop(case.name, None) or Trial(case, self._backend, self._seed)
+        timing, reading = self._health.undisturbed(lambda: self._time(blank, trial))
+        samples = timing.samples
+        if not all(math.isfinite(sample) and sample > 0 for sample in samples.values_us):
+            raise InvalidValue(f"{timing.method} gave a time that is not positive")
+        trial.check_again()
+        on_gpu = self._backend.device == "cuda"
+        if on_gpu and sum(t.size for t in (trial, *self._trials.values())) <= KEPT_BYTES:
+            self._trials[case.name] = trial
 
-    if reference:
-        ratios.append(reference.check(backend.fetch(_finished(call, backend)), "after sampling"))
-    return replace(
-        blank,
-        samples_us=timing.samples_us,
-        error_ratio=max(ratios, default=None),
-        details={"method": timing.method, "calls_per_sample": timing.calls, **timing.notes},
-    )
+        time_us, doubt = median(samples.values_us), reading.disturbance
+        card = self._backend.ceilings() if trial.moved or trial.flops else None
+        details: dict[str, Any] = {
+            "method": timing.method,
+            "calls_per_sample": timing.calls,
+            "warm_ups": samples.warm_ups,
+            "stopped": samples.stopped,
+            **timing.notes,
+            **trial.context,
+            **physics.achieved(time_us, trial.moved, trial.flops, card),
+            **reading.facts,
+        }
+        if card and time_us < (least := card.least_us(trial.moved, trial.flops, trial.dtype)):
+            details["flags"] = [physics.TOO_FAST]
+            doubt = f"{physics.TOO_FAST}: its bytes and FLOPs take at least {least:.3g} µs"
+        return replace(
+            blank,
+            samples_us=samples.values_us,
+            control_us=timing.control_us,
+            error_ratio=max(trial.ratios, default=None),
+            peak_memory_bytes=trial.peak_memory,
+            tainted=bool(doubt),
+            reason=doubt,
+            details=details,
+        )
 
-
-def _inputs(case: Case, seed: int) -> list[Any]:
-    inputs = case.inputs(np.random.default_rng(seed))
-    if isinstance(inputs, np.ndarray):
-        return [inputs]
-    if not isinstance(inputs, list | tuple):
-        raise InvalidValue(f"inputs must return a list, not {type(inputs).__name__}")
-    return list(inputs)
-
-
-def _finished(call: Call, backend: Backend) -> Any:
-    output = call()
-    backend.wait(output)
-    return output
+    def _time(self, cell: Cell, trial: Trial) -> Timing:
+        if cell.clock == "device":
+            return self._backend.sample_device(trial.call, cell.cache == "cold")
+        batch = wall.Batch(trial.call, self._backend.wait, trial.output_bytes)
+        return wall.sample(batch, self._backend.control)

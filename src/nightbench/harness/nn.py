@@ -3,7 +3,7 @@
 The cases and their names follow the `gpu/nn` suite of tensor4all/tenferro-benchmark.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import product
 from typing import Any
@@ -13,14 +13,17 @@ from numpy.typing import NDArray
 from scipy import special
 
 from nightbench.harness.case import Case, Function
+from nightbench.harness.dtypes import cast
+from nightbench.records.job import DTYPES
 
 # Raise it when the inputs or the timed calls change: the old times no longer compare.
 VERSION = "1"
 
 EPS = 1e-5
 SIDES = (32, 1024)
-# A dtype, and its rtol: tighter than the default, since no reduction here is long.
-PRECISIONS = {"f32": ("float32", 5e-5), "f64": ("float64", 1e-10)}
+# Tighter than the defaults, since no reduction here is long.
+RTOL = {"f32": 5e-5, "f64": 1e-10}
+BACKENDS = ("pytorch", "jax", "jax-jit")
 
 Array = NDArray[Any]
 
@@ -96,7 +99,7 @@ def _jax_calls() -> dict[str, Function]:
 
 
 def _implementation(operation: str, side: int, framework: str) -> Function:
-    calls = _pytorch_calls(side) if framework == "pytorch" else _jax_calls()
+    calls = _pytorch_calls(side) if framework.startswith("pytorch") else _jax_calls()
     if operation not in calls:
         raise NotImplementedError(f"{framework} has no single public call for {operation}")
     return calls[operation]
@@ -108,26 +111,31 @@ def _inputs(operation: str, dtype: str, side: int, rng: np.random.Generator) -> 
     if "softmax" in operation or "layer_norm" in operation:
         # Both ignore a shift, unless exp overflows or the variance cancels.
         x += np.linspace(-100, 100, side)[:, None]
-    inputs = [x.astype(dtype)]
+    inputs = [cast(x, dtype)]
     if "masked" in operation:
         # The diagonal keeps any row from being masked out whole.
         inputs.append((rng.random((side, side)) < 0.75) | np.eye(side, dtype=bool))
     if "weight" in operation:
-        inputs.append(rng.uniform(0.5, 1.5, side).astype(dtype))
+        inputs.append(cast(rng.uniform(0.5, 1.5, side), dtype))
     if "bias" in operation:
-        inputs.append(rng.standard_normal(side).astype(dtype))
+        inputs.append(cast(rng.standard_normal(side), dtype))
     return inputs
 
 
-def cases() -> Iterator[Case]:
-    for side, operation, precision in product(SIDES, REFERENCES, PRECISIONS):
-        dtype, rtol = PRECISIONS[precision]
+def cases(precisions: Sequence[str] = (), with_optional: bool = False) -> Iterator[Case]:
+    """`with_optional` adds the backends that run only when they are named."""
+    for side, operation, precision in product(SIDES, REFERENCES, precisions or RTOL):
+        dtype = DTYPES[precision]
+        size = 2 if precision == "bf16" else np.dtype(dtype).itemsize
         yield Case(
             name=f"{operation}_{precision}_n{side * side}",
             version=VERSION,
-            backends=("pytorch", "jax", "jax-jit"),
+            backends=BACKENDS + ("pytorch-compile",) * with_optional,
             inputs=partial(_inputs, operation, dtype, side),
             implementation=partial(_implementation, operation, side),
             reference=REFERENCES[operation],
-            rtol=rtol,
+            rtol=RTOL.get(precision),
+            dtype=dtype,
+            stress=("wide", "edges"),  # the timed inputs have the large means
+            bytes=side * side * (2 * size + ("masked" in operation)),
         )

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from nightbench.harness.backends import FRAMEWORKS, backend_name, check_backends, selects
 from nightbench.harness.messages import Listing
 from nightbench.records import NightbenchError
-from nightbench.records.job import Device, Job, matches
-from nightbench.records.results import Cell, Clock
+from nightbench.records.job import DTYPES, Device, Job, matches
+from nightbench.records.results import Cache, Cell, Clock
 
 # Wall first: a profiler or a graph that has been used may leave dispatch slower.
 CLOCKS: dict[Device, tuple[Clock, ...]] = {"cpu": ("wall",), "cuda": ("wall", "device")}
@@ -18,6 +18,12 @@ def check_job(job: Job) -> None:
     check_backends(job.backends, f"suite {job.suite!r}")
     if unknown := set(job.clocks) - set(CLOCKS["cuda"]):
         raise NightbenchError(f"unknown clock {min(unknown)!r}: choose wall or device")
+    if unknown_dtypes := set(job.dtypes) - set(DTYPES):
+        raise NightbenchError(
+            f"unknown dtype {min(unknown_dtypes)!r}: choose from {', '.join(DTYPES)}"
+        )
+    if _clocks(job) and not _modes(job):
+        raise NightbenchError("a cold cache is measured on the device clock only")
     if not _clocks(job):
         raise NightbenchError(f"{job.device} has no device clock, and no other was asked for")
 
@@ -35,8 +41,13 @@ def plan(job: Job, listings: Sequence[Listing]) -> dict[str, list[Cell]]:
     planned: dict[str, list[Cell]] = {}
     for framework in FRAMEWORKS:
         cells = [
-            Cell(case=listing.name, backend=backend_name(framework, job.device), clock=clock)
-            for clock in _clocks(job)
+            Cell(
+                case=listing.name,
+                backend=backend_name(framework, job.device),
+                clock=clock,
+                cache=cache,
+            )
+            for clock, cache in _modes(job)
             for listing in chosen
             if selects(listing.backends, framework, job.device)
         ]
@@ -53,3 +64,12 @@ def plan(job: Job, listings: Sequence[Listing]) -> dict[str, list[Cell]]:
 
 def _clocks(job: Job) -> list[Clock]:
     return [clock for clock in CLOCKS[job.device] if not job.clocks or clock in job.clocks]
+
+
+def _modes(job: Job) -> list[tuple[Clock, Cache]]:
+    return [
+        (clock, cache)
+        for clock in _clocks(job)
+        for cache in dict.fromkeys(job.caches or ("hot",))
+        if cache == "hot" or clock == "device"
+    ]

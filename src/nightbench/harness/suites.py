@@ -9,14 +9,15 @@ from nightbench.harness.case import DEFINED, Case, Definition
 from nightbench.harness.failures import summary
 from nightbench.harness.version import source_version
 from nightbench.records import NightbenchError
-from nightbench.records.job import BUILT_IN_NN
+from nightbench.records.job import BUILT_IN_NN, Job
 
 
-def load(source: str) -> dict[str, Case]:
+def load(job: Job) -> dict[str, Case]:
+    source = job.source
     if source == BUILT_IN_NN:
         from nightbench.harness import nn
 
-        return {case.name: case for case in nn.cases()}
+        return {case.name: case for case in nn.cases(job.dtypes, bool(job.backends))}
 
     cases: dict[str, Case] = {}
     places: dict[str, str] = {}

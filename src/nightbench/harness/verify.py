@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nightbench.harness.case import Case
+from nightbench.harness.dtypes import dtype_name
 from nightbench.harness.failures import InvalidValue, is_out_of_memory, summary
 
 # Room for the rounding of a long reduction. Those of float32 and float64 are still tight enough
@@ -22,6 +23,7 @@ RTOL = {
     "complex128": 1e-9,
 }
 _NUMERIC_KINDS = "biufc"
+CHUNK = 2**14  # elements compared at a time, which stay in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Output:
     values: NDArray[Any]
     # The backend's own dtype, which NumPy may lack.
     dtype: str
+    # It is an array that does not lie on the device that is being measured.
+    stray: bool = False
 
 
 class Incorrect(Exception):
@@ -51,10 +55,12 @@ class Reference:
     def __init__(self, case: Case, inputs: Sequence[Any]) -> None:
         assert case.reference
         self._case = case
+        self._known_tolerances: dict[tuple[int, str], tuple[float, float]] = {}
         arrays = [value for value in inputs if isinstance(value, np.ndarray)]
-        self._input_rtol = max((RTOL.get(a.dtype.name, 0.0) for a in arrays), default=0.0)
+        self._input_rtol = max((RTOL.get(dtype_name(a), 0.0) for a in arrays), default=0.0)
         try:
-            answer = case.reference(*map(_upcast, inputs))
+            with np.errstate(all="ignore"):
+                answer = case.reference(*map(_upcast, inputs))
             self._expected = [np.asarray(leaf) for leaf in leaves(answer)]
         except Exception as error:
             if is_out_of_memory(error):
@@ -79,9 +85,15 @@ class Reference:
             raise Incorrect(f"{label} is not numeric")
         if actual.shape != expected.shape:
             raise Incorrect(f"{label} has shape {actual.shape}, expected {expected.shape}")
+        if output.stray:
+            raise Incorrect(f"{label} is not on the device that is being measured")
+        if wanted := self._other_dtype(output.dtype, expected):
+            raise Incorrect(f"{label} is {output.dtype}, expected {wanted}")
         if actual.size == 0:
             return 0.0
-        rtol, atol = self._tolerances(output.dtype, expected)
+        if (key := (id(expected), output.dtype)) not in self._known_tolerances:
+            self._known_tolerances[key] = self._tolerances(output.dtype, expected)
+        rtol, atol = self._known_tolerances[key]
         ratios = _error_ratios(actual.ravel(), expected.ravel(), rtol, atol)
         worst = int(ratios.argmax())
         ratio = float(ratios[worst])
@@ -94,6 +106,15 @@ class Reference:
             f" with {np.count_nonzero(ratios > 1)} of {actual.size} elements wrong",
             ratio if math.isfinite(ratio) else None,  # JSON has no infinity.
         )
+
+    def _other_dtype(self, dtype: str, expected: NDArray[Any]) -> str:
+        """What the output should have been, if it is not that. Its tolerance follows its dtype."""
+        if expected.dtype.kind not in "fc":
+            return ""
+        if self._case.dtype:
+            return self._case.dtype * (dtype != self._case.dtype)
+        coarser = 0 < self._input_rtol < RTOL.get(dtype, 0)
+        return "the precision of its inputs, unless the case declares a dtype" * coarser
 
     def _tolerances(self, dtype: str, expected: NDArray[Any]) -> tuple[float, float]:
         rtol, atol = self._case.rtol, self._case.atol
@@ -108,11 +129,15 @@ class Reference:
 
 def _upcast(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "fc":
-        return value.astype(np.result_type(value.dtype, np.float64))
+        return np.asarray(value).astype(np.result_type(value.dtype, np.float64))
     return value
 
 
 def _root_mean_square(values: NDArray[Any]) -> float:
+    flat = values.ravel()
+    with np.errstate(all="ignore"):
+        if flat.dtype == np.float64 and 0 < (total := float(flat @ flat)) < math.inf:
+            return math.sqrt(total / len(flat))
     magnitudes = np.abs(values[np.isfinite(values)].astype(np.result_type(values, np.float64)))
     largest = magnitudes.max(initial=0.0)
     # Divided by the largest first, so that the squares cannot overflow.
@@ -125,7 +150,10 @@ def _error_ratios(
     """|actual - expected| / (atol + rtol |expected|). Infinities and NaNs must match exactly."""
     wide = expected.astype(np.result_type(expected, np.float64), copy=False)
     with np.errstate(all="ignore"):
-        ratios: NDArray[np.float64] = np.abs(actual - wide) / (atol + rtol * np.abs(wide))
+        ratios: NDArray[np.float64] = np.empty(len(wide))
+        for start in range(0, len(wide), CHUNK):
+            part = slice(start, start + CHUNK)
+            ratios[part] = np.abs(actual[part] - wide[part]) / (atol + rtol * np.abs(wide[part]))
     undefined = np.isnan(ratios)
     got, wanted = actual[undefined], expected[undefined]
     ratios[undefined] = np.where((got == wanted) | (np.isnan(got) & np.isnan(wanted)), 0, np.inf)

@@ -11,8 +11,8 @@ import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
-# These choose and name the cells; they do not change what any one of them measures.
-_LABELS = {"name", "version", "params", "backends"}
+# These choose, name and describe the cells; they do not change what any one of them measures.
+_LABELS = {"name", "version", "params", "backends", "stress", "dtype", "bytes", "flops"}
 _SPELLING = {"kind", "type_comment", "ctx"}
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef

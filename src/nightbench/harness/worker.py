@@ -8,8 +8,10 @@ from multiprocessing.connection import Connection
 
 from nightbench.harness import suites
 from nightbench.harness.backends import open_backend
+from nightbench.harness.backends.base import CONTROL_INPUT
 from nightbench.harness.failures import summary
-from nightbench.harness.measurement import measure_cell
+from nightbench.harness.health import CardHealth, Health
+from nightbench.harness.measurement import Meter
 from nightbench.harness.messages import Listing, Measured
 from nightbench.records import NightbenchError
 from nightbench.records.job import Job
@@ -19,9 +21,13 @@ from nightbench.records.results import Cell, Status
 def serve(supervisor: Connection) -> None:
     job: Job = supervisor.recv()
     try:
-        cases = suites.load(job.source)
+        # Before the cases are imported, which may already make a context on the card.
+        health = CardHealth() if job.device == "cuda" else Health()
+        cases = suites.load(job)
         supervisor.send([Listing(c.name, c.version, c.backends) for c in cases.values()])
         backend = open_backend(supervisor.recv(), job.device)
+        backend.wait(backend.upload(CONTROL_INPUT))
+        health.own_context()
         supervisor.send(backend.libraries())
     except NightbenchError as error:
         if error.__cause__:
@@ -32,9 +38,10 @@ def serve(supervisor: Connection) -> None:
         traceback.print_exc()
         supervisor.send(NightbenchError(summary(error)))
         return
+    meter = Meter(backend, health, job.seed)
     while True:
         cell: Cell = supervisor.recv()
-        result = measure_cell(cell, cases[cell.case], backend, job.seed)
+        result = meter.measure(cell, cases[cell.case])
         # An error may have broken the CUDA context, and no later call would work.
         reusable = result.status is not Status.ERROR and not backend.damaged
         supervisor.send(Measured(result, reusable))

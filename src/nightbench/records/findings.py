@@ -74,6 +74,8 @@ class Rerun:
     bad: tuple[float, ...] = ()
     ratio: float | None = None  # bad over good
     interval: tuple[float, float] | None = None
+    # If set, each figure is what it would have been with its process's control at this time.
+    control_us: float | None = None
     note: str = ""
 
 
@@ -111,6 +113,8 @@ class Finding:
     after: float | None = None
     interval: tuple[float, float] | None = None  # of after over before
     bigger_is_better: bool = False
+    # If set, it was found in the ratio to the control, and figures are scaled to this control time.
+    control_us: float | None = None
     spread: float = 0
     drift: bool = False
     detail: str = ""
@@ -124,10 +128,16 @@ class Finding:
     # For a chart: some figures from before the change, and those since.
     past: tuple[float, ...] = ()
     since: tuple[float, ...] = ()
+    # An earlier good run and the latest bad one, for when noise has hidden where it began.
+    bracket: tuple[Point, Point] | None = None
+    # The two ends of the rerun, where they are not the last good and the first bad.
+    tested: tuple[Point, Point] | None = None
     rerun: Rerun | None = None
     bisection: Bisection | None = None
     # The first run at which it was over.
     returned: Point | None = None
+    # It is over because its series, suite or branch is no longer measured, and not by a fix.
+    retired: bool = False
 
     @property
     def change(self) -> float | None:
@@ -143,3 +153,9 @@ class Finding:
         """Of a whole suite's failures, only a build's is cheap enough to repeat."""
         cheap = not self.series.whole_suite or self.detail.startswith("build")
         return self.kind in RERUN and cheap and bool(self.last_good and self.last_good.commit_sha)
+
+    @property
+    def ends(self) -> tuple[Point, Point]:
+        """What a rerun compares."""
+        assert self.last_good
+        return self.tested or (self.last_good, (self.drift and self.raised) or self.first_bad)

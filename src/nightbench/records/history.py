@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nightbench.records.findings import Kind, Point, Series
+from nightbench.records.findings import Finding, Kind, Point, Series
 from nightbench.records.results import Status
 from nightbench.records.runs import Run
 
@@ -24,6 +23,7 @@ class History:
     series: Sequence[Series]
     rows: Mapping[Series, int]  # also under the names that aliases replaced
     runs: Sequence[Run]
+    columns: Mapping[str, int]  # by run id. Runs of one occasion share a column
     status: NDArray[np.int8]  # CODE of each status, or ABSENT
     value: Matrix  # NaN unless the result is ok and untainted
     error_ratio: Matrix
@@ -35,12 +35,14 @@ class History:
     def point(self, column: int) -> Point:
         return Point.of(self.runs[column])
 
-    @cached_property
-    def columns(self) -> Mapping[str, int]:
-        return {run.run_id: column for column, run in enumerate(self.runs)}
-
     def metric(self, kind: Kind) -> Matrix:
         """The figures that a kind of finding is about."""
         return {Kind.MEMORY: self.peak_memory, Kind.PRECISION: self.error_ratio}.get(
             kind, self.value
         )
+
+    def figures(self, finding: Finding) -> Matrix:
+        """The row that a finding was made on."""
+        row = self.rows[finding.series]
+        values: Matrix = self.metric(finding.kind)[row]
+        return values / self.control[row] * finding.control_us if finding.control_us else values

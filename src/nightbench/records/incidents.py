@@ -49,7 +49,8 @@ class Incident:
     def is_good_news(self) -> bool:
         if self.kind == Kind.FASTER:
             return self.told is None
-        return self.state == State.RESOLVED and self.told == State.OPEN
+        fixed = self.state == State.RESOLVED and not all(f.retired for f in self.findings)
+        return fixed and self.told == State.OPEN
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from nightbench.records.results import Clock
+from nightbench.records.results import Cache, Clock
 
 Device = Literal["cpu", "cuda"]
 
 BUILT_IN_NN = "nn"
+DTYPES = {"f32": "float32", "f64": "float64", "f16": "float16", "bf16": "bfloat16"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +26,8 @@ class Job:
     # Frameworks ("pytorch", "jax", "jax-jit", "numpy") or full names ("jax-cuda-jit").
     backends: tuple[str, ...] = ()
     clocks: tuple[Clock, ...] = ()
+    caches: tuple[Cache, ...] = ()  # default: hot
+    dtypes: tuple[str, ...] = ()  # of nn. Default: f32 and f64
     case_timeout_s: float = 120
     seed: int = 0
 

@@ -28,6 +28,9 @@ class Status(StrEnum):
     MISSING = "missing"
 
 
+PASSES = (Status.OK, Status.VERIFIED_ONLY)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Cell:
     """One case on one backend, clock and cache mode."""
@@ -82,6 +85,8 @@ class Header:
     measured_at: str | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
     planned: tuple[Cell, ...] = ()
+    # Something that disturbed the whole run, whose results are then all tainted.
+    disturbance: str | None = None
 
 
 def absentees(results: Iterable[Result], planned: Iterable[Cell]) -> list[Result]:

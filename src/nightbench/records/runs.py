@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from nightbench import __version__
+from nightbench.records.aliases import Alias
 from nightbench.records.results import FORMAT_VERSION, UNKNOWN
 
 # The name under which the tracked repository is pinned, beside any further ones.
@@ -29,6 +30,7 @@ class Night:
     case_pins: Pins  # by suite, for suites whose cases come from a ref
     assignments: tuple[tuple[str, str], ...]  # (worker, suite)
     cases_of: str  # the night that holds the copy of cases from beside the config
+    aliases: tuple[Alias, ...] = ()
     # None but in a backfill, whose last night lists those of the commits before it.
     backfill: tuple[str, ...] | None = None
     format_version: int = FORMAT_VERSION
@@ -100,13 +102,3 @@ class Rejection:
 
     reason: str
     content: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Alias:
-    """A renamed case, whose history goes on under its new name."""
-
-    project: str
-    old_name: str
-    new_name: str
-    from_config: bool = False

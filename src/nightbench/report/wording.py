@@ -116,7 +116,9 @@ def headline(incident: Incident) -> str:
     else:
         subject = f"suite {worst.series.suite}" if whole else worst.series.case
     if incident.state == State.RESOLVED:
-        return f"{subject} fixed (was {PREDICATES[incident.kind]})"
+        return (
+            f"{subject} {'retired' if worst.retired else 'fixed'} (was {PREDICATES[incident.kind]})"
+        )
     text = f"{subject} {'drifted ' * worst.drift}{PREDICATES[incident.kind]}"
     if (change := figures(worst)[2]) is not None:
         text += f" ({'up to ' if len(names) > 1 else ''}{percent(change)})"
@@ -149,7 +151,7 @@ def evidence(incident: Incident) -> list[str]:
     if changed := list(dict.fromkeys(line for f in findings for line in f.environment)):
         lines.append(f"The environment changed too: {_some(changed)}.")
     if moved := list(dict.fromkeys(line for f in findings[:1] for line in f.controls)):
-        lines.append(f"The same case moved on other backends too: {_some(moved)}.")
+        lines.append(f"These moved too: {_some(moved)}.")
     if len(findings) > 1 and any(finding.everywhere for finding in findings):
         lines.append("Nearly every case of the suite moved.")
     if incident.reason:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 _NAMES: dict[str, dict[Device, str]] = {
     "pytorch": {"cpu": "pytorch-cpu", "cuda": "pytorch-cuda"},
+    "pytorch-compile": {"cpu": "pytorch-cpu-compile", "cuda": "pytorch-cuda-compile"},
     "jax": {"cpu": "jax-cpu", "cuda": "jax-cuda"},
     "jax-jit": {"cpu": "jax-cpu-jit", "cuda": "jax-cuda-jit"},
     "numpy": {"cpu": "numpy-cpu"},
@@ -40,7 +41,7 @@ def check_backends(names: Sequence[str], owner: str) -> None:
 
 def open_backend(framework: str, device: Device) -> "Backend":
     try:
-        if framework == "pytorch":
+        if framework.startswith("pytorch"):
             from nightbench.harness.backends.pytorch import PyTorch
 
             return PyTorch(framework, device)

@@ -1,20 +1,30 @@
 """What a measurement needs from a framework. As it stands, this is the NumPy backend."""
 
+import tracemalloc
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nightbench.harness.case import Function
-from nightbench.harness.clocks import Call, Timing
+from nightbench.harness.clocks import Call, Timing, wall
+from nightbench.harness.dtypes import BFloat16
+from nightbench.harness.physics import Ceilings
 from nightbench.harness.verify import Output, leaves
 from nightbench.records.job import Device
 
+# So small that its time is all dispatch.
+CONTROL_INPUT = np.linspace(0, 1, 1024, dtype=np.float32)
+# Python's own small objects come and go within this.
+MEMORY_GRAIN = 2**16
+
 
 class Backend:
+    compiles = False
+
     def __init__(self, framework: str, device: Device) -> None:
         self.framework = framework
         self.device = device
@@ -29,25 +39,57 @@ class Backend:
             versions["scipy"] = scipy.__version__
         return versions
 
-    def bind(self, function: Function, inputs: Sequence[Any]) -> Call:
-        """The call to time, with the arrays among its inputs already on the device."""
-        return partial(
-            function, *(self.upload(v) if isinstance(v, np.ndarray) else v for v in inputs)
-        )
+    def prepare(self, function: Function, inputs: Sequence[Any]) -> Function:
+        """The function as this backend runs it, for inputs like these."""
+        return function
+
+    def arguments(self, inputs: Sequence[Any]) -> list[Any]:
+        """With the arrays on the device."""
+        return [self.upload(v) if isinstance(v, np.ndarray) else v for v in inputs]
+
+    def bind(self, function: Function, arguments: Sequence[Any]) -> Call:
+        return partial(function, *arguments)
 
     def fetch(self, output: Any) -> list[Output]:
         return [self.download(leaf) for leaf in leaves(output)]
 
     def upload(self, array: NDArray[Any]) -> Any:
         """Always a copy, so that a case cannot change what the reference is given."""
+        if isinstance(array, BFloat16):
+            raise NotImplementedError("NumPy has no bfloat16")
         return array.copy(order="K")
 
     def download(self, value: Any) -> Output:
         array = np.asarray(value)
         return Output(array, array.dtype.name)
 
+    def holds(self, uploaded: Any, array: NDArray[Any]) -> bool:
+        now = self.download(uploaded).values
+        return np.array_equal(now, array) or np.array_equal(now, array, array.dtype.kind in "fc")
+
     def wait(self, outputs: Any) -> None:
         """Return once `outputs` have been computed."""
 
-    def sample_device(self, call: Call) -> Timing:
+    def control_function(self) -> Function:
+        return np.negative
+
+    @cached_property
+    def control(self) -> wall.Batch:
+        call = partial(self.control_function(), self.upload(CONTROL_INPUT))
+        self.wait(call())
+        return wall.Batch(call, self.wait)
+
+    def peak_memory(self, call: Call) -> int | None:
+        """The most that one call holds beyond its inputs, or None where that cannot be told."""
+        tracemalloc.start()
+        try:
+            call()
+            return -(-tracemalloc.get_traced_memory()[1] // MEMORY_GRAIN) * MEMORY_GRAIN
+        finally:
+            tracemalloc.stop()
+
+    def ceilings(self) -> Ceilings | None:
+        return Ceilings.of_card() if self.device == "cuda" else None
+
+    def sample_device(self, call: Call, cold: bool) -> Timing:
         raise NotImplementedError(f"{self.framework} has no device clock")

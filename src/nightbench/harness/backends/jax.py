@@ -1,7 +1,10 @@
 """JAX, eager or under `jit`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import jax
 import numpy as np
@@ -10,6 +13,7 @@ from numpy.typing import NDArray
 from nightbench.harness.backends.base import Backend
 from nightbench.harness.case import Function
 from nightbench.harness.clocks import Call, Timing, cupti
+from nightbench.harness.dtypes import BFloat16
 from nightbench.harness.verify import Output
 from nightbench.records import NightbenchError
 from nightbench.records.job import Device
@@ -18,6 +22,8 @@ from nightbench.records.job import Device
 class Jax(Backend):
     def __init__(self, framework: str, device: Device) -> None:
         super().__init__(framework, device)
+        self.compiles = framework == "jax-jit"
+        self._uploaded: WeakValueDictionary[int, Any] = WeakValueDictionary()
         try:
             # By name, because JAX would otherwise fall back to the CPU with only a warning.
             self._device = jax.devices(device)[0]
@@ -29,29 +35,58 @@ class Jax(Backend):
     def libraries(self) -> dict[str, str]:
         return super().libraries() | {"jax": jax.__version__}
 
-    def bind(self, function: Function, inputs: Sequence[Any]) -> Call:
-        if self.framework != "jax-jit":
-            return super().bind(function, inputs)
-        arrays = {i: value for i, value in enumerate(inputs) if isinstance(value, np.ndarray)}
+    def prepare(self, function: Function, inputs: Sequence[Any]) -> Function:
+        if not self.compiles:
+            return function
+        places = [n for n, value in enumerate(inputs) if isinstance(value, np.ndarray)]
 
         # Only arrays are traced. The rest stay Python values, as an axis or a shape must.
         def of_arrays(*traced: Any) -> Any:
-            by_position = dict(zip(arrays, traced, strict=True))
-            return function(*(by_position.get(i, value) for i, value in enumerate(inputs)))
+            by_place = dict(zip(places, traced, strict=True))
+            return function(*(by_place.get(n, value) for n, value in enumerate(inputs)))
 
-        return super().bind(jax.jit(of_arrays), list(arrays.values()))
+        return jax.jit(of_arrays)
+
+    def bind(self, function: Function, arguments: Sequence[Any]) -> Call:
+        if self.compiles:
+            arguments = [value for value in arguments if id(value) in self._uploaded]
+        return super().bind(function, arguments)
 
     def upload(self, array: NDArray[Any]) -> Any:
-        return jax.device_put(array, self._device).block_until_ready()
+        if isinstance(array, BFloat16):
+            array = np.asarray(array).astype(jax.numpy.bfloat16)
+        uploaded = jax.device_put(array, self._device).block_until_ready()
+        self._uploaded[id(uploaded)] = uploaded
+        return uploaded
 
     def download(self, value: Any) -> Output:
         output = super().download(value)
+        here = not isinstance(value, jax.Array) or value.devices() == {self._device}
+        output = replace(output, stray=self.device == "cuda" and (not here or _on_host(value)))
         if "float" in output.dtype and output.values.itemsize < 4:  # NumPy lacks most of these.
-            return Output(output.values.astype(np.float32), output.dtype)
+            return replace(output, values=output.values.astype(np.float32))
         return output
+
+    def holds(self, uploaded: Any, array: NDArray[Any]) -> bool:
+        return not uploaded.is_deleted()  # an array cannot change, but it can be donated
 
     def wait(self, outputs: Any) -> None:
         jax.block_until_ready(outputs)
 
-    def sample_device(self, call: Call) -> Timing:
-        return cupti.sample(call)
+    def control_function(self) -> Function:
+        return jax.jit(lambda x: -x)
+
+    def peak_memory(self, call: Call) -> int | None:
+        """As the compiler plans it. The allocator's own peak cannot be reset, so eager has none."""
+        assert isinstance(call, partial)
+        if not isinstance(call.func, jax.stages.Wrapped) or not self.compiles:
+            return None
+        plan = call.func.lower(*call.args).compile().memory_analysis()
+        return int(plan.temp_size_in_bytes + plan.output_size_in_bytes) if plan else None
+
+    def sample_device(self, call: Call, cold: bool) -> Timing:
+        return cupti.sample(call, cold)
+
+
+def _on_host(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim > 0

@@ -7,36 +7,26 @@ from typing import Any
 
 Call = Callable[[], Any]
 
-WARM_UPS = 3
-SAMPLES = 15
-# A slow case stops at its budget, but never with too few samples for a median and an IQR.
-MIN_SAMPLES = 5
-BUDGET_S = 3.0
-# Long enough to drown the cost of reading a clock and of one synchronisation.
-BATCH_S = 0.002
-
 TIMING_POLICY = (
-    f"{WARM_UPS} warm-ups, {MIN_SAMPLES} to {SAMPLES} samples, {BATCH_S * 1e3:g} ms wall batches,"
-    " hot cache, TF32 off, JAX x64, 1 CPU thread"
+    "adaptive sampling, 0.5 ms wall batches with a control, TF32 off, JAX x64, 1 CPU thread"
 )
+
+
+@dataclass(frozen=True)
+class Samples:
+    values_us: tuple[float, ...]  # per call
+    warm_ups: int
+    stopped: str  # precise, budget or unsteady
 
 
 @dataclass(frozen=True)
 class Timing:
     method: str
-    # Per call.
-    samples_us: tuple[float, ...]
+    samples: Samples
     # How many calls each sample is the mean of.
     calls: int
+    control_us: float | None = None
     notes: Mapping[str, str] = field(default_factory=dict)
-
-
-def collect(sample_us: Callable[[], float]) -> tuple[float, ...]:
-    deadline = time.perf_counter() + BUDGET_S
-    samples: list[float] = []
-    while len(samples) < (SAMPLES if time.perf_counter() < deadline else MIN_SAMPLES):
-        samples.append(sample_us())
-    return tuple(samples)
 
 
 def seconds(finished_call: Call) -> float:

@@ -1,101 +1,32 @@
 """The device clock for torch: CUDA events around work that is queued behind a sleep kernel.
 
-The sleep lets the host finish queueing before the GPU starts, so that dispatch is not timed.
+The sleep lets the host finish queueing before the GPU starts, so that dispatch is not timed. Every
+stream waits for the first event, and the second waits for every stream.
 """
-
-import warnings
-from contextlib import suppress
-from typing import Any
 
 import torch
 
-from nightbench.harness.clocks import Call, Timing, calls_within, collect, seconds
-from nightbench.harness.failures import summary
-from nightbench.harness.verify import leaves
+from nightbench.harness.clocks import Call, Timing, calls_within, seconds
+from nightbench.harness.clocks.driver import driver
+from nightbench.harness.clocks.sampling import collect
 
-# Spreads the few microseconds that a graph takes to start.
-GRAPH_CALLS = 64
-# Fewer, since the driver's queue of launches must hold them all.
+GOAL = 0.0005
+BUDGET_S = 0.008
+# Plain launches vary more, so they get longer.
+LAUNCHES_GOAL = 0.002
+LAUNCHES_BUDGET_S = 0.05
+# Few, since the driver's queue of launches must hold them all.
 LAUNCH_CALLS = 16
 SAMPLE_S = 0.01
-GRAPH_LAUNCH_S = 0.0002
+QUEUEING_S = 0.0001
 # The sleep kernel counts cycles. On a slower card it sleeps longer, which does no harm.
 CYCLES_PER_S = 2e9
 MAX_SLEEP_S = 0.05
+# Joining the streams takes a few microseconds. Work that ends later than this ran on another.
+JOIN_US = 15
 
 
-class NotCapturable(Exception):
-    """A CUDA graph cannot stand in for this call."""
-
-
-def sample_graph(call: Call) -> Timing:
-    calls = calls_within(SAMPLE_S, _seconds(call), GRAPH_CALLS)
-    expected = call()
-    graph, replayed = _capture(call, calls)
-    graph.replay()
-    torch.cuda.synchronize()
-    # A kernel launched on a stream of its own choosing runs once, and is left out of the graph.
-    if not all(map(_resembles, leaves(replayed), leaves(expected))):
-        raise NotCapturable("a replay does not reproduce the output")
-    samples = collect(lambda: _elapsed_us(graph.replay, GRAPH_LAUNCH_S) / calls)
-    return Timing("cuda_graph", samples, calls)
-
-
-def sample_launches(call: Call, why: str) -> Timing:
-    """Noisier than a graph, and host time after a synchronisation inside the call counts too."""
-    call_s = _seconds(call)
-    calls = calls_within(SAMPLE_S, call_s, LAUNCH_CALLS)
-    sleep_s = min(2 * calls * call_s + GRAPH_LAUNCH_S, MAX_SLEEP_S)
-    samples = collect(lambda: _elapsed_us(lambda: _repeat(call, calls), sleep_s) / calls)
-    return Timing("cuda_events", samples, calls, {"not_captured": why})
-
-
-def _capture(call: Call, calls: int) -> tuple[torch.cuda.CUDAGraph, Any]:
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    torch.cuda.synchronize()
-    # Not `torch.cuda.graph`, which collects garbage and empties the allocator's cache each time.
-    with torch.cuda.stream(stream), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        call()  # Libraries set up a workspace for each stream, which they cannot do in a capture.
-        torch.cuda.synchronize()
-        graph.capture_begin()
-        try:
-            output = _repeat(call, calls)
-            graph.capture_end()
-        except Exception as error:
-            _abandon(graph)
-            raise NotCapturable(summary(error)) from None
-    if any("graph is empty" in str(warning.message).lower() for warning in caught):
-        raise NotCapturable("it launches nothing on the current stream")
-    return graph, output
-
-
-def _abandon(graph: torch.cuda.CUDAGraph) -> None:
-    with suppress(RuntimeError):
-        graph.capture_end()
-    # Random numbers stay in capture mode, and refuse to be drawn, until some capture succeeds.
-    with suppress(RuntimeError):
-        empty = torch.cuda.CUDAGraph()
-        empty.capture_begin()
-        empty.capture_end()
-
-
-def _resembles(replayed: Any, expected: Any) -> bool:
-    """Loosely, so that a sum by atomics does not change method from night to night."""
-    if not isinstance(expected, torch.Tensor) or expected.numel() == 0:
-        return True
-    got, wanted = (t.detach().to(torch.complex64).nan_to_num(0, 0, 0) for t in (replayed, expected))
-    return bool((got - wanted).abs().max() <= 0.1 * wanted.abs().max())
-
-
-def _repeat(call: Call, calls: int) -> Any:
-    # Each output is dropped at once, so that every call writes to the same, cached memory.
-    for _ in range(calls - 1):
-        call()
-    return call()
-
-
-def _seconds(call: Call) -> float:
+def finished_seconds(call: Call) -> float:
     def finished() -> None:
         call()
         torch.cuda.synchronize()
@@ -103,11 +34,65 @@ def _seconds(call: Call) -> float:
     return seconds(finished)
 
 
-def _elapsed_us(launch: Call, sleep_s: float) -> float:
-    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    torch.cuda._sleep(int(sleep_s * CYCLES_PER_S))
+def repeat(call: Call, calls: int) -> object:
+    # Each output is dropped at once, so that every call writes to the same, cached memory.
+    for _ in range(calls - 1):
+        call()
+    return call()
+
+
+def elapsed_us(launch: Call, host_s: float = 0) -> float:
+    """On the current stream alone. `host_s` is how long the host takes to queue the work."""
+    start, end = _events(2)
+    _sleep(host_s)
     start.record()
     launch()
     end.record()
-    torch.cuda.synchronize()
+    end.synchronize()
     return float(start.elapsed_time(end)) * 1e3
+
+
+def all_streams_us(launch: Call, host_s: float, cold: bool = False) -> tuple[float, bool]:
+    """The time until every stream is done, and whether any outlasted the current one."""
+    start, own_end, end = _events(3)
+    stream = torch.cuda.current_stream().cuda_stream
+    _sleep(host_s)
+    if cold:
+        driver().flush_l2(stream)
+    driver().all_wait_for(stream)
+    start.record()
+    launch()
+    own_end.record()
+    driver().wait_for_all(stream)
+    end.record()
+    torch.cuda.synchronize()
+    own, whole = (float(start.elapsed_time(event)) * 1e3 for event in (own_end, end))
+    elsewhere = whole - own > JOIN_US
+    return whole if elsewhere else own, elsewhere
+
+
+def sample_launches(call: Call, call_s: float, why: str) -> Timing:
+    """Noisier than a graph, and host time after a synchronisation inside the call counts too."""
+    calls = calls_within(SAMPLE_S, call_s, LAUNCH_CALLS)
+
+    def take_us() -> float:
+        return all_streams_us(lambda: repeat(call, calls), calls * call_s)[0] / calls
+
+    samples = collect(take_us, LAUNCHES_GOAL, LAUNCHES_BUDGET_S)
+    return Timing("cuda_events", samples, calls, notes={"not_captured": why})
+
+
+def sample_cold(call: Call, call_s: float) -> Timing:
+    """One call at a time, so the few microseconds between two events are part of each."""
+    samples = collect(
+        lambda: all_streams_us(call, call_s, cold=True)[0], LAUNCHES_GOAL, LAUNCHES_BUDGET_S
+    )
+    return Timing("cuda_events", samples, 1)
+
+
+def _events(count: int) -> list[torch.cuda.Event]:
+    return [torch.cuda.Event(enable_timing=True) for _ in range(count)]
+
+
+def _sleep(host_s: float) -> None:
+    torch.cuda._sleep(int(min(2 * host_s + QUEUEING_S, MAX_SLEEP_S) * CYCLES_PER_S))

@@ -5,20 +5,16 @@ from typing import Any, NoReturn
 
 import jax
 
-from nightbench.harness.clocks import (
-    BATCH_S,
-    BUDGET_S,
-    MIN_SAMPLES,
-    SAMPLES,
-    Call,
-    Timing,
-    calls_within,
-    seconds,
-)
+from nightbench.harness.clocks import Call, Timing, calls_within, seconds
+from nightbench.harness.clocks.driver import driver
+from nightbench.harness.clocks.sampling import FEWEST, MIN_SAMPLES, SLOW_S, collect
 from nightbench.harness.failures import summary
 
 # CUPTI's timestamps are coarse beside a small kernel. A mean of several calls is finer.
 MAX_CALLS = 16
+SAMPLE_S = 0.002
+GOAL = 0.002
+BUDGET_S = 0.02
 
 
 class _AsItIs:
@@ -27,12 +23,15 @@ class _AsItIs:
     This has that protocol's methods, and counts its calls to prove that it was not traced.
     """
 
-    def __init__(self, call: Call) -> None:
-        self._call = call
+    def __init__(self, call: Call, cold: bool) -> None:
+        self._call, self._cold = call, cold
         self.count = 0
 
     def __call__(self) -> None:
         self.count += 1
+        if self._cold:
+            driver().flush_l2()  # a memset, which CUPTI does not count among the kernels
+            driver().synchronise()
         jax.block_until_ready(self._call())
 
     def lower(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -41,22 +40,33 @@ class _AsItIs:
     trace = lower
 
 
-def sample(call: Call) -> Timing:
-    call_s = seconds(_AsItIs(call))
-    calls = calls_within(BATCH_S, call_s, MAX_CALLS)
-    total = calls * max(MIN_SAMPLES, min(SAMPLES, int(BUDGET_S / (calls * call_s))))
-    profiled = _AsItIs(call)
+def sample(call: Call, cold: bool) -> Timing:
+    call_s = seconds(_AsItIs(call, cold))
+    calls = calls_within(SAMPLE_S, call_s, MAX_CALLS)
+    # Starting the profiler is what costs, so samples are taken in rounds and handed out singly.
+    size = max(FEWEST, min(MIN_SAMPLES, int(SLOW_S / (calls * call_s)))) + 1
+    waiting: list[float] = []
+
+    def take_us() -> float:
+        if not waiting:
+            times_ms = _profile(_AsItIs(call, cold), size * calls)
+            waiting.extend(fmean(times_ms[n * calls : (n + 1) * calls]) * 1e3 for n in range(size))
+        return waiting.pop(0)
+
+    return Timing("cupti", collect(take_us, GOAL, BUDGET_S), calls)
+
+
+def _profile(profiled: _AsItIs, calls: int) -> list[float]:
     try:
         from jax.experimental.mosaic.gpu import profiler
 
-        _, times_ms = profiler.measure(profiled, iterations=total)()
+        _, times_ms = profiler.measure(profiled, iterations=calls)()
     except jax.errors.JaxRuntimeError:  # The case's own failure.
         raise
     except (ImportError, RuntimeError) as error:
         raise NotImplementedError(f"CUPTI cannot time this call: {summary(error)}") from error
-    if profiled.count < total:
+    if profiled.count < calls:
         profiled.lower()
     if not isinstance(times_ms, list):
         raise NotImplementedError("the call launches no kernel")
-    samples = tuple(fmean(times_ms[i : i + calls]) * 1e3 for i in range(0, total, calls))
-    return Timing("cupti", samples, calls)
+    return times_ms

@@ -1,0 +1,177 @@
+"""On a GPU: the harness's clocks beside Triton's and torch's. python benchmarks/timers.py
+
+Each timer measures the same cells in the same fresh processes. A cell's spread is the coefficient
+of variation of its median between the processes, and the table gives the median cell.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import fmean, median, stdev
+
+PROCESSES = 8
+OPERATIONS = "sigmoid silu softplus gelu gelu_tanh softmax log_softmax layer_norm"
+OPERATIONS += " layer_norm_weight_bias rms_norm"
+CASES = [f"{name}_f32_n{size}" for size in (1024, 1048576) for name in OPERATIONS.split()]
+POLICY = {"OMP_NUM_THREADS": "1", "JAX_ENABLE_X64": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+LOAD = "import torch; x = torch.ones(4096, 4096, device='cuda'); print(flush=True)\n"
+LOAD += "while True: x @ x; torch.cuda.synchronize()"
+
+Figures = dict[str, dict[str, list[tuple[float, float]]]]  # timer, cell: (figure, cost in s)
+
+
+def in_one_process(framework: str) -> None:
+    import numpy as np
+
+    from nightbench.harness import nn
+    from nightbench.harness.backends import open_backend
+    from nightbench.harness.clocks import wall
+
+    __import__("jax" if framework == "jax-jit" else "torch")
+    input()  # imports run side by side, and measurements in turn
+    backend = open_backend(framework, "cuda")
+    calls = {}
+    for case in (case for case in nn.cases() if case.name in CASES):
+        try:
+            inputs = case.inputs(np.random.default_rng(0))
+            function = backend.prepare(case.implementation(framework), inputs)
+        except NotImplementedError:
+            continue
+        calls[case.name] = backend.bind(function, backend.arguments(inputs))
+        backend.wait(calls[case.name]())
+
+    def note(timer: str, cell: str, measure: Callable[[], dict[str, float] | float]) -> None:
+        start = time.perf_counter()
+        figures = measure()
+        cost = time.perf_counter() - start
+        for suffix, figure in (figures if isinstance(figures, dict) else {"": figures}).items():
+            print(json.dumps([f"{framework}: {timer}{suffix}", cell, figure, cost]))
+
+    def our_wall(call: Callable[[], object]) -> dict[str, float]:
+        timing = wall.sample(wall.Batch(call, backend.wait, call().nbytes), backend.control)
+        plain = median(timing.samples.values_us)
+        return {", plain": plain, ", over the control": plain / timing.control_us}
+
+    def our_device(call: Callable[[], object]) -> float:
+        return median(backend.sample_device(call, cold=False).samples.values_us)
+
+    for cell, call in calls.items():
+        note("wall", cell, partial(our_wall, call))
+    if framework == "pytorch":
+        from torch.utils.benchmark import Timer
+        from triton.testing import do_bench_cudagraph
+
+        for cell, call in calls.items():
+            timer = Timer("call()", globals={"call": call})
+            note("torch.utils.benchmark", cell, lambda t=timer: t.blocked_autorange().median * 1e6)
+        more_dispatch(calls[CASES[0]], our_wall, note)
+    for cell, call in calls.items():
+        note("device", cell, partial(our_device, call))
+    if framework == "pytorch":
+        for cell, call in calls.items():
+            peer = partial(do_bench_cudagraph, call, return_mode="median")
+            note("do_bench_cudagraph", cell, lambda peer=peer: peer() * 1e3)
+        slower_kernel(our_wall, our_device, note)
+
+
+def more_dispatch(call: Callable, our_wall: Callable, note: Callable) -> None:
+    """Every tenth call is dispatched twice. The other side pays for the same counting."""
+    for name, doubled in (("before", False), ("after", True)):
+        count = [0]
+
+        def counted(count: list[int] = count, doubled: bool = doubled) -> object:
+            count[0] += 1
+            if count[0] % 10 == 0 and doubled:
+                call()
+            return call()
+
+        note("dispatch", name, partial(our_wall, counted))
+
+
+def slower_kernel(our_wall: Callable, our_device: Callable, note: Callable) -> None:
+    """One launch either way, of a size at which the kernel still hides behind its dispatch."""
+    import torch
+
+    for name, size in (("before", 2**17), ("after", 2**20 + 2**19)):
+        call = partial(torch.sigmoid, torch.randn(size, device="cuda"))
+        note("kernel wall", name, partial(our_wall, call))
+        note("kernel device", name, partial(our_device, call))
+
+
+def gather(framework: str, figures: Figures) -> None:
+    command, env = [sys.executable, __file__, framework], os.environ | POLICY
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": env}
+    children = [subprocess.Popen(command, **options) for _ in range(PROCESSES)]
+    time.sleep(6)
+    for child in children:
+        for line in child.communicate("\n")[0].splitlines():
+            timer, cell, figure, cost = json.loads(line)
+            figures[timer][cell].append((figure, cost))
+
+
+def report(figures: Figures) -> None:
+    def middle(timer: str, cell: str) -> float:
+        return median(figure for figure, _ in figures[timer][cell])
+
+    for timer, cells in figures.items():
+        if "before" in cells:
+            old, new = ([figure for figure, _ in cells[side]] for side in ("before", "after"))
+            ratios = [b / a for a, b in zip(old, new, strict=True)]
+            print(f"{timer}: x{median(ratios):.3f}, from {min(ratios):.3f} to {max(ratios):.3f}")
+            continue
+        times = [[figure for figure, _ in runs] for runs in cells.values()]
+        spread = median(stdev(each) / fmean(each) for each in times)
+        cost = median(median(cost for _, cost in runs) for runs in cells.values())
+        print(f"{timer}: spread {spread:.2%}, {cost * 1e3:.1f} ms a cell")
+    ours, peer = "pytorch: device", "pytorch: do_bench_cudagraph"
+    gaps = [abs(middle(ours, cell) / middle(peer, cell) - 1) for cell in figures[ours]]
+    print(f"The two device clocks differ by {median(gaps):.2%} on the median cell")
+
+
+def measure(*arguments: str) -> list[dict]:
+    command = [sys.executable, "-m", "nightbench", "measure", "nn", "--format=json", *arguments]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
+
+
+def whole_suite() -> None:
+    start = time.perf_counter()
+    rows = measure()
+    timed = [row for row in rows if row["status"] == "ok"]
+    print(
+        f"All of nn: {time.perf_counter() - start:.1f} s, {len(timed)} ok, "
+        f"{sum(row['tainted'] for row in rows)} tainted, "
+        f"worst error ratio {max(row['error_ratio'] for row in timed):.2f}"
+    )
+    for row in (row for row in rows if row["status"] not in ("ok", "unsupported")):
+        print(row["case_name"], row["backend"], row["status"], row["reason"])
+    Path(tempfile.gettempdir(), "nn.json").write_text(json.dumps(rows))
+
+
+def beside_a_load() -> None:
+    with subprocess.Popen([sys.executable, "-c", LOAD], stdout=subprocess.PIPE) as load:
+        try:
+            load.stdout.readline()
+            rows = measure("--backend=pytorch", "--case=sigmoid_f32_*")
+        finally:
+            load.kill()
+    tainted = [row["reason"] for row in rows if row["tainted"]]
+    print(f"Beside a second process: {len(tainted)} of {len(rows)} tainted:", *set(tainted))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        in_one_process(sys.argv[1])
+    else:
+        gathered: Figures = defaultdict(lambda: defaultdict(list))
+        for each in ("pytorch", "jax-jit"):
+            gather(each, gathered)
+        report(gathered)
+        whole_suite()
+        beside_a_load()

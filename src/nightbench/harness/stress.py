@@ -1,0 +1,50 @@
+"""Hard inputs, in the shape that is timed. Each is made from the case's own data."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from nightbench.harness.dtypes import cast, dtype_name
+
+Array = NDArray[Any]
+
+# Around where exp overflows or vanishes in float16, float32 and float64.
+EDGES = np.array([0, 1e-30, 1e-7, 1, 11, 12, 20, 88, 89, 104, 200, 709, 710, 746])
+
+
+def wide(x: Array, rng: Generator) -> Array:
+    """Rows from 30 times the size down to 1e-5 of it, where an epsilon matters."""
+    scaled: Array = x * 10 ** rng.uniform(-5, 1.5, (*x.shape[:-1], 1) if x.ndim > 1 else x.shape)
+    return scaled
+
+
+def large_mean(x: Array, rng: Generator) -> Array:
+    """A naive exp overflows, and a one-pass variance cancels."""
+    shifted: Array = x + rng.choice([-100, 100], (*x.shape[:-1], 1)[: x.ndim])
+    return shifted
+
+
+def edges(x: Array, rng: Generator) -> Array:
+    """Zeros of both signs, tiny values and the limits of exp, a zero row and a constant one."""
+    values = rng.choice(np.concatenate([EDGES, -EDGES]), x.shape)
+    if x.ndim > 1 and len(x) > 2:
+        values[0], values[1] = 0, 2
+    return values
+
+
+KINDS: dict[str, Callable[[Array, Generator], Array]] = {
+    each.__name__: each for each in (wide, large_mean, edges)
+}
+
+
+def stressed(inputs: Sequence[Any], kind: str, rng: Generator) -> list[Any]:
+    """Only the first array of floats changes: those after it tend to be weights."""
+    changed = list(inputs)
+    for n, value in enumerate(inputs):
+        if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+            changed[n] = cast(KINDS[kind](np.asarray(value), rng), dtype_name(value))
+            break
+    return changed
