@@ -55,7 +55,7 @@ def in_one_process(framework: str) -> None:
             print(json.dumps([f"{framework}: {timer}{suffix}", cell, figure, cost]))
 
     def our_wall(call: Callable[[], object]) -> dict[str, float]:
-        timing = wall.sample(wall.Batch(call, backend.wait, call().nbytes), backend.control)
+        timing = wall.sample(wall.Batch.sized(call, backend.wait, call().nbytes), backend.control)
         plain = median(timing.samples.values_us)
         return {", plain": plain, ", over the control": plain / timing.control_us}
 
@@ -99,7 +99,7 @@ def slower_kernel(our_wall: Callable, our_device: Callable, note: Callable) -> N
     """One launch either way, of a size at which the kernel still hides behind its dispatch."""
     import torch
 
-    for name, size in (("before", 2**17), ("after", 2**20 + 2**19)):
+    for name, size in (("before", 2**17), ("after", 15 * 2**17)):
         call = partial(torch.sigmoid, torch.randn(size, device="cuda"))
         note("kernel wall", name, partial(our_wall, call))
         note("kernel device", name, partial(our_device, call))

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from nightbench.config import Config
+from nightbench.config import Config, Suite
 from nightbench.home import Home
-from nightbench.records.job import BUILT_IN_NN, Job
+from nightbench.records.job import BUILT_IN_NN, Job, Kernels
 from nightbench.records.results import Clock
 from nightbench.records.runs import MAIN, Night, Pins
 from nightbench.tasks.build import Built, build
@@ -25,6 +25,7 @@ from nightbench.tasks.runtime import Runtime, Step, digest, open_runtime
 from nightbench.warehouse.result_file import RESULTS_NAME
 
 DESCRIBE_TIMEOUT_S = 60
+SOLUTION_TIMEOUT_S = 600
 
 
 @dataclass(frozen=True)
@@ -122,20 +123,45 @@ class Bench:
 
             source = self._cases(suite_name) if suite.path else None
             folders += [source.parent] if source else []
+            kernels = self._kernels(suite, built) if suite.solutions else None
+            folders += (
+                [Path(each) for each in (kernels.solutions, kernels.cache) if Path(each).exists()]
+                if kernels
+                else []
+            )
             job = Job(
                 suite=suite_name,
                 source=str(source or BUILT_IN_NN),
                 device=worker.device,
                 cases=tuple(cases or suite.cases),
-                backends=tuple(backends or suite.backends),
+                backends=() if kernels else tuple(backends or suite.backends),
                 clocks=tuple(clocks or suite.clocks),
                 caches=suite.caches,
                 dtypes=suite.dtypes,
-                case_timeout_s=suite.case_timeout_s,
+                case_timeout_s=suite.case_timeout_s
+                or (SOLUTION_TIMEOUT_S if kernels else Job.case_timeout_s),
+                kernels=kernels,
             )
             (folder / "job.json").write_text(json.dumps(asdict(job)))
             command = [*harness, "nightbench.harness", str(folder / "job.json"), str(results)]
             return step(command, log, timeout_s)
+
+    def _kernels(self, suite: Suite, built: Built) -> Kernels:
+        """Solutions come from the measured commit, so that a change in them can be bisected."""
+        assert suite.solutions
+        cache = self.home.cache / "kernels"
+        cache.mkdir(parents=True, exist_ok=True)
+        precision = "" if suite.precision == "fp32" else suite.precision
+        return Kernels(
+            solutions=str(
+                (built.tree() if self.night.pins else self.config.folder) / suite.solutions
+            ),
+            cache=str(cache),
+            label="-".join(filter(None, [suite.model, suite.variant, precision])),
+            precision=suite.precision,
+            levels=suite.levels,
+            memory_gb=suite.memory_gb,
+        )
 
     def _cases(self, suite_name: str) -> Path:
         """The night's fixed copy of a Python suite, whichever commit is being measured."""

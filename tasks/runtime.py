@@ -17,17 +17,12 @@ import nightbench
 from nightbench.config import Config, Worker
 from nightbench.home import Home
 from nightbench.records import NightbenchError
+from nightbench.records.job import INHERITED
 from nightbench.tasks.process import ending, run_logged, tail
 
 log = logging.getLogger(__name__)
 
 IMAGE_BUILD_TIMEOUT_S = 3600
-# Measured code inherits these and nothing else, so that it never sees a secret.
-INHERITED = (
-    "PATH", "HOME", "USER", "LANG", "LC_ALL", "TMPDIR", "TZ",
-    "CC", "CXX", "CPATH", "LIBRARY_PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH",
-    "CARGO_HOME", "RUSTUP_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR", "PIP_CERT",
-)  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)

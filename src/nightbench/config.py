@@ -89,8 +89,20 @@ class Runtime(Section):
     build_network: str | None = None
 
 
+# By kind, the keys that it needs, and those that it may have beside the common ones.
+SUITE_KEYS = {
+    "nn": ("", "backends clocks caches dtypes case_timeout_s"),
+    "python": ("path", "repository ref backends clocks caches case_timeout_s"),
+    "command": ("command", "repository"),
+    "kernelbench": (
+        "path solutions",
+        "repository ref model variant precision levels memory_gb case_timeout_s",
+    ),
+}
+
+
 class Suite(Section):
-    kind: Annotated[Literal["nn", "python", "command"], AnyCase]
+    kind: Annotated[Literal["nn", "python", "command", "kernelbench"], AnyCase]
     path: str | None = None
     command: str | None = None
     repository: Name | None = None
@@ -102,19 +114,21 @@ class Suite(Section):
     dtypes: Annotated[tuple[Annotated[Dtype, AnyCase], ...], OneOrMany] = ()
     workers: Strings = ()
     timeout_s: Seconds = 3600
-    case_timeout_s: Seconds = 120
+    case_timeout_s: Seconds | None = None
+    solutions: str | None = None
+    model: str = Field(default="solution", min_length=1)
+    variant: str = ""
+    precision: Annotated[Literal["fp32", "fp16", "bf16"], AnyCase] = "fp32"
+    levels: tuple[int, ...] = ()
+    memory_gb: float = Field(default=64, gt=0)
 
     @model_validator(mode="after")
     def _keys_fit_the_kind(self) -> Self:
-        needed = {"python": "path", "command": "command"}.get(self.kind)
-        if needed and not getattr(self, needed):
-            raise ValueError(f"a {self.kind} suite needs {needed!r}")
-        foreign = {
-            "nn": {"path", "command", "repository", "ref"},
-            "python": {"command", "dtypes"},
-            "command": {"path", "ref", "backends", "clocks", "caches", "dtypes", "case_timeout_s"},
-        }[self.kind]
-        if stray := sorted(foreign & self.model_fields_set):
+        needed, allowed = SUITE_KEYS[self.kind]
+        if absent := [key for key in needed.split() if not getattr(self, key)]:
+            raise ValueError(f"a {self.kind} suite needs {absent[0]!r}")
+        fitting = f"kind cases workers timeout_s {needed} {allowed}".split()
+        if stray := sorted(self.model_fields_set.difference(fitting)):
             raise ValueError(f"{stray[0]!r} does not apply to a {self.kind} suite")
         return self
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, NonNegativeInt, StringConstraints
 
-from nightbench.records.results import UNKNOWN, Result, Status
+from nightbench.records.results import UNKNOWN, Result, Status, problem_case
 from nightbench.records.runs import Run
 from nightbench.warehouse.batch import Batch
 from nightbench.warehouse.importers.source import Source
@@ -78,9 +78,8 @@ def read(source: Source) -> Batch:
 
 
 def blank_result(level: int | None, problem: int, backend: str, sample: int = 0) -> Result:
-    parts = ["" if level is None else f"L{level}", f"P{problem}", f"S{sample}" if sample else ""]
     return Result(
-        case="_".join(filter(None, parts)),
+        case=problem_case(level, problem, sample),
         backend=backend,
         clock="device",
         cache="cold",

@@ -136,20 +136,36 @@ FROM (
 )
 WHERE before IS DISTINCT FROM after;
 
--- As KernelBench defines them: fast_p counts all problems, and the mean only the correct ones.
+-- As KernelBench defines them: on each problem's first sample, fast_p counts all problems, and the
+-- mean only the correct ones.
 CREATE MACRO fast_p(p) AS TABLE
 SELECT
-    project, backend, device, run_id, measured_at,
-    json_extract_string(details, 'level') AS level,
+    project, backend, device, run_id, measured_at, level,
     count(*) AS problems,
     count(*) FILTER (status = 'ok') AS correct,
+    count(*) FILTER (json_array_length(details, 'flags') > 0) AS flagged,
+    count(*) FILTER (status = 'incorrect') AS incorrect,
+    count(*) FILTER (status = 'error') AS error,
+    count(*) FILTER (status = 'missing') AS missing,
     CASE WHEN count(speedup) > 0 OR correct = 0 THEN
         count(*) FILTER (status = 'ok' AND speedup > p) / count(*)
     END AS fast_p,
-    exp(avg(ln(CASE WHEN status = 'ok' AND speedup > 0 THEN speedup END))) AS geomean_speedup
-FROM results
-WHERE json_extract_string(details, 'problem') IS NOT NULL
-    AND backend <> 'reference' AND NOT starts_with(backend, 'reference-')
+    exp(avg(ln(CASE WHEN status = 'ok' AND speedup > 0 THEN speedup END))) AS geomean_speedup,
+    sum(passes::INTEGER)::BIGINT AS upstream_correct,
+    sum((passes::INTEGER) * coalesce(upstream > p, false)::INTEGER) / count(*) AS upstream_fast_p,
+    exp(avg(ln(CASE WHEN passes THEN upstream END))) AS upstream_geomean_speedup
+FROM (
+    SELECT
+        *,
+        json_extract_string(details, 'level') AS level,
+        json_extract_string(details, 'upstream_correct')::BOOLEAN AS passes,
+        json_extract_string(details, 'upstream_speedup')::DOUBLE AS upstream
+    FROM results
+    WHERE json_extract_string(details, 'problem') IS NOT NULL
+        AND coalesce(json_extract_string(details, 'sample'), '0') = '0'
+        AND NOT coalesce(json_type(details, 'problem_file') = 'NULL', false)
+        AND backend <> 'reference' AND NOT starts_with(backend, 'reference-')
+)
 GROUP BY project, backend, device, run_id, measured_at, level
 ORDER BY project, backend, measured_at, level;
 

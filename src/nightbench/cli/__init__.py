@@ -8,7 +8,17 @@ from typing import Annotated
 import typer
 
 from nightbench import __version__
-from nightbench.cli import demo, history, importing, incidents, measure, nights, start, verdicts
+from nightbench.cli import (
+    demo,
+    history,
+    importing,
+    incidents,
+    kernelbench,
+    measure,
+    nights,
+    start,
+    verdicts,
+)
 from nightbench.cli.options import COULD_NOT_RUN
 from nightbench.records import NightbenchError
 
@@ -27,6 +37,9 @@ for command in (
     verdicts.bisect,
     verdicts.replay,
     measure.measure,
+    kernelbench.kernelbench,
+    kernelbench.scores,
+    kernelbench.export_evals,
     importing.import_,
     history.sql,
     history.export,
@@ -35,7 +48,7 @@ for command in (
     nights.watchdog,
     start.pools,
 ):
-    app.command(command.__name__.removesuffix("_"))(command)
+    app.command(command.__name__.removesuffix("_").replace("_", "-"))(command)
 app.add_typer(incidents.app, name="incidents")
 
 

@@ -7,14 +7,15 @@ from pathlib import Path
 
 from nightbench.harness.supervisor import measure
 from nightbench.records import NightbenchError
-from nightbench.records.job import Job
+from nightbench.records.job import Job, Kernels
 
 
 def read_job(path: Path) -> Job:
     try:
         fields = json.loads(path.read_text(encoding="utf-8"))
         tuples = {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
-        return Job(**fields | tuples)
+        kernels = fields.get("kernels") and Kernels(**fields["kernels"])
+        return Job(**fields | tuples | {"kernels": kernels})
     except (OSError, ValueError, TypeError, AttributeError) as error:
         raise NightbenchError(f"cannot read the job in {path}: {error}") from error
 

@@ -27,6 +27,14 @@ def describe(device: Device) -> Header:
     )
 
 
+def architecture() -> str:
+    """The card's compute capability, such as "9.0"."""
+    import pynvml
+
+    pynvml.nvmlInit()
+    return ".".join(map(str, pynvml.nvmlDeviceGetCudaComputeCapability(first_visible_card(pynvml))))
+
+
 def gpu_present() -> bool:
     try:
         _gpu()

@@ -78,5 +78,5 @@ class Meter:
     def _time(self, cell: Cell, trial: Trial) -> Timing:
         if cell.clock == "device":
             return self._backend.sample_device(trial.call, cell.cache == "cold")
-        batch = wall.Batch(trial.call, self._backend.wait, trial.output_bytes)
+        batch = wall.Batch.sized(trial.call, self._backend.wait, trial.output_bytes)
         return wall.sample(batch, self._backend.control)

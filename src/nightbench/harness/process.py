@@ -1,13 +1,16 @@
 """A worker process as its supervisor sees it: ask it things, and outlive whatever it does."""
 
 import fcntl
+import math
 import os
 import signal
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing import Pipe
+from pathlib import Path
 from typing import Any
 
 from nightbench.harness.failures import exit_reason
@@ -36,13 +39,18 @@ class WorkerLost(Exception):
 
 
 class WorkerProcess:
-    def __init__(self, device: Device) -> None:
+    def __init__(
+        self,
+        device: Device,
+        module: str = "nightbench.harness.worker",
+        env: Mapping[str, str] = os.environ,
+    ) -> None:
         self._connection, theirs = Pipe()
         lifeline, self._lifeline = os.pipe()
         python = [sys.executable, "-P", "-u", "-X", "faulthandler"]
         self._process = subprocess.Popen(
-            [*python, "-m", "nightbench.harness.worker", str(theirs.fileno())],
-            env=os.environ | _POLICY | _DEVICE_POLICY[device],
+            [*python, "-m", module, str(theirs.fileno())],
+            env={**env, **_POLICY, **_DEVICE_POLICY[device]},
             stdin=subprocess.DEVNULL,
             stdout=2,  # What a case prints is a log, not data.
             pass_fds=(theirs.fileno(), lifeline),
@@ -52,7 +60,7 @@ class WorkerProcess:
         os.close(lifeline)
         theirs.close()
 
-    def ask(self, request: object, timeout_s: float) -> Any:
+    def ask(self, request: object, timeout_s: float, memory_bytes: float = math.inf) -> Any:
         deadline = time.monotonic() + timeout_s
         with suppress(EOFError, OSError):
             self._connection.send(request)
@@ -60,6 +68,10 @@ class WorkerProcess:
             alive = True
             while alive and time.monotonic() < deadline:
                 alive = self._process.poll() is None  # Before reading: it may answer, then exit.
+                if alive and self._resident_bytes() > memory_bytes:
+                    raise WorkerLost(
+                        f"out of memory: it passed the limit of {memory_bytes / 1e9:g} GB"
+                    )
                 if self._connection.poll(_POLL_S):
                     answer = self._connection.recv()
                     if isinstance(answer, NightbenchError):
@@ -71,7 +83,14 @@ class WorkerProcess:
             raise WorkerLost(f"timeout: no result after {timeout_s:g} s") from None
         raise WorkerLost(exit_reason(returncode))
 
-    def stop(self) -> None:
+    def _resident_bytes(self) -> int:
+        """Watched, since a limit on the address space keeps CUDA from starting."""
+        with suppress(OSError):
+            pages = Path(f"/proc/{self._process.pid}/statm").read_text().split()[1]
+            return int(pages) * os.sysconf("SC_PAGE_SIZE")
+        return 0
+
+    def close(self) -> None:
         """A worker holds nothing worth saving, and a framework takes a second to exit politely."""
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)

@@ -1,13 +1,14 @@
 """Runs a job so that every planned cell gets one result, whatever the cases do."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TextIO
 
 from nightbench.harness import machine
 from nightbench.harness.clocks import TIMING_POLICY
+from nightbench.harness.kernelbench import runner
 from nightbench.harness.messages import Listing, Measured
 from nightbench.harness.plan import check_job, plan
 from nightbench.harness.process import WorkerLost, WorkerProcess
@@ -25,8 +26,14 @@ def measure(
     """Append the job's records to `out` as they come. Raises NightbenchError if it cannot run."""
     check_job(job)
     header = replace(machine.describe(job.device), suite=job.suite)
-    with closing(_Supervisor(job, header)) as supervisor, _open(out) as file:
-        for record in supervisor.records():
+    with ExitStack() as stack, _open(out) as file:
+        if job.kernels:
+            records: Iterator[Header | Result] = stack.enter_context(
+                closing(runner.records(job, header))
+            )
+        else:
+            records = stack.enter_context(closing(_Supervisor(job, header))).records()
+        for record in records:
             file.write(json_line(record))
             file.flush()
             if on_record:
@@ -70,7 +77,7 @@ class _Supervisor:
     def close(self) -> None:
         worker, self._worker = self._worker, None
         if worker:
-            worker.stop()
+            worker.close()
 
     def _backend_records(self, framework: str, cells: Sequence[Cell]) -> Iterator[Header | Result]:
         errors: dict[str, str] = {}

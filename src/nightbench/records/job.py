@@ -11,6 +11,24 @@ Device = Literal["cpu", "cuda"]
 
 BUILT_IN_NN = "nn"
 DTYPES = {"f32": "float32", "f64": "float64", "f16": "float16", "bf16": "bfloat16"}
+# Measured code inherits these and nothing else, so that it never sees a secret.
+INHERITED = (
+    "PATH", "HOME", "USER", "LANG", "LC_ALL", "TMPDIR", "TZ",
+    "CC", "CXX", "CPATH", "LIBRARY_PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH",
+    "CARGO_HOME", "RUSTUP_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR", "PIP_CERT",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kernels:
+    """KernelBench solutions, to the problems in a job's source."""
+
+    solutions: str  # a folder, or one file for one problem
+    cache: str  # for what they compile
+    label: str = "solution"
+    precision: str = "fp32"
+    levels: Sequence[int] = ()  # default: those that have a solution
+    memory_gb: float = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +48,7 @@ class Job:
     dtypes: tuple[str, ...] = ()  # of nn. Default: f32 and f64
     case_timeout_s: float = 120
     seed: int = 0
+    kernels: Kernels | None = None
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:

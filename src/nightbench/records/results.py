@@ -100,3 +100,9 @@ def absentees(results: Iterable[Result], planned: Iterable[Cell]) -> list[Result
 
 def json_line(record: Header | Result) -> str:
     return json.dumps({k: v for k, v in asdict(record).items() if v is not None}) + "\n"
+
+
+def problem_case(level: int | None, problem: int, sample: int = 0) -> str:
+    """The name of a KernelBench problem's case."""
+    parts = ["" if level is None else f"L{level}", f"P{problem}", f"S{sample}" if sample else ""]
+    return "_".join(filter(None, parts))

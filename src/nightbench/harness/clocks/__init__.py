@@ -7,9 +7,7 @@ from typing import Any
 
 Call = Callable[[], Any]
 
-TIMING_POLICY = (
-    "adaptive sampling, 0.5 ms wall batches with a control, TF32 off, JAX x64, 1 CPU thread"
-)
+TIMING_POLICY = "adaptive sampling, wall batches beside a control, TF32 off, JAX x64, 1 CPU thread"
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,9 @@
 """The wall clock: what a caller waits, with dispatch, allocation and the last synchronisation.
 
-Most of its noise belongs to the process or the host, and slows everything alike. So each batch is
-followed by one of a fixed control, and the ratio of the two is far steadier than either.
+Most of its noise belongs to the process or the host, and slows everything alike. So each batch
+goes with one of a fixed control, and the ratio of the two is far steadier than either.
 """
 
-import math
 import time
 from collections.abc import Callable
 from statistics import median
@@ -13,29 +12,35 @@ from typing import Any
 from nightbench.harness.clocks import Call, Timing
 from nightbench.harness.clocks.sampling import collect
 
-# Long enough to drown the cost of reading a clock and of one synchronisation, and short enough
-# that a batch and its control see the same machine.
-BATCH_S = 0.0005
+# The time per call depends a little on the size of the batch, so the size must not follow noise.
+# It is CALLS whenever that takes between these two times, and otherwise moves in steps of four.
+CALLS = 64
+SHORTEST_S, LONGEST_S = 0.00015, 0.004
 MAX_CALLS = 4096
 MAX_RETAINED_BYTES = 256 * 2**20
-GOAL = 0.002
-BUDGET_S = 0.045
+GOAL = 0.001
+BUDGET_S = 0.055
 
 Wait = Callable[[Any], None]
 
 
 class Batch:
-    def __init__(self, call: Call, wait: Wait, output_bytes: int = 0) -> None:
-        self._call, self._wait = call, wait
-        most = min(MAX_CALLS, MAX_RETAINED_BYTES // max(output_bytes, 1))
-        self.calls = 1
-        # Twice: the first batch of a new size also pays for growing the allocator's pool.
-        while (taken := min(self._seconds(), self._seconds())) < BATCH_S and 2 * self.calls <= most:
-            self.calls *= 2
-        # Not a power of two, whose jump from one night to the next would show as a step.
-        self.calls = min(self.calls, math.ceil(self.calls * BATCH_S / taken))
+    def __init__(self, call: Call, wait: Wait, calls: int = CALLS) -> None:
+        self._call, self._wait, self.calls = call, wait, calls
 
-    def _seconds(self) -> float:
+    @classmethod
+    def sized(cls, call: Call, wait: Wait, output_bytes: int) -> "Batch":
+        most = min(MAX_CALLS, MAX_RETAINED_BYTES // max(output_bytes, 1))
+        batch = cls(call, wait, 1)
+        while 4 * batch.calls <= most:
+            # Twice: the first batch of a new size also pays for growing the allocator's pool.
+            taken = min(batch.seconds(), batch.seconds())
+            if taken > (LONGEST_S / 4 if batch.calls < CALLS else SHORTEST_S):
+                break
+            batch.calls *= 4
+        return batch
+
+    def seconds(self) -> float:
         call = self._call
         start = time.perf_counter()
         # Kept until the clock has been read, so that freeing them is not timed.
@@ -44,7 +49,7 @@ class Batch:
         return time.perf_counter() - start
 
     def per_call_us(self) -> float:
-        return self._seconds() / self.calls * 1e6
+        return self.seconds() / self.calls * 1e6
 
 
 def sample(batch: Batch, control: Batch) -> Timing:

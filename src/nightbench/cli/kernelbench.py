@@ -1,0 +1,115 @@
+"""Commands for KernelBench problems and solutions."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nightbench.cli.options import (
+    DEFAULT_HOME,
+    FINDINGS,
+    DeviceChoice,
+    Format,
+    FormatOption,
+    HomeOption,
+)
+from nightbench.cli.output import print_rows
+from nightbench.records import NightbenchError
+
+
+class Precision(StrEnum):
+    FP32 = "fp32"
+    FP16 = "fp16"
+    BF16 = "bf16"
+
+
+def kernelbench(
+    problem: Annotated[Path, typer.Argument(help="Defines Model, get_inputs and get_init_inputs.")],
+    solution: Annotated[Path, typer.Argument(help="Defines ModelNew.")],
+    device: Annotated[DeviceChoice | None, typer.Option(help="Default: cuda, if present.")] = None,
+    precision: Annotated[Precision, typer.Option(help="Of weights and inputs.")] = Precision.FP32,
+    timeout: Annotated[float, typer.Option(min=1, metavar="SECONDS", help="For judging.")] = 600,
+    style: FormatOption = Format.TABLE,
+) -> None:
+    """Judge one solution to one KernelBench problem. Exits 1 unless it is ok."""
+    import os
+    import statistics
+
+    from nightbench.harness import machine
+    from nightbench.harness.kernelbench.runner import records
+    from nightbench.records.job import INHERITED, Job, Kernels
+    from nightbench.records.results import Result, Status
+
+    for path in (problem, solution):
+        if not path.is_file():
+            raise NightbenchError(f"{path} is not a file")
+    on_gpu = machine.gpu_present() if device is None else device == DeviceChoice.CUDA
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "nightbench/kernels")
+    job = Job(
+        suite=problem.stem,
+        source=str(problem.resolve()),
+        device="cuda" if on_gpu else "cpu",
+        case_timeout_s=timeout,
+        kernels=Kernels(
+            solutions=str(solution.resolve()), precision=precision.value, cache=str(cache)
+        ),
+    )
+    # As in a night, the solution gets none of the environment's secrets.
+    env = {
+        k: v
+        for k, v in os.environ.items()
+        if k in (*INHERITED, "PYTHONPATH", "CUDA_VISIBLE_DEVICES")
+    }
+    [result] = (r for r in records(job, machine.describe(job.device), env) if isinstance(r, Result))
+    details = result.details
+    row = {
+        "status": str(result.status),
+        "speedup": result.speedup,
+        "flags": "; ".join(details.get("flags", ())),
+        "reason": result.reason,
+        **dict(
+            zip(
+                ("low", "high"),
+                details["speedup_interval"] if result.speedup else (None, None),
+                strict=True,
+            )
+        ),
+        "median_us": statistics.median(result.samples_us) if result.samples_us else None,
+        "upstream_correct": details["upstream_correct"],
+    }
+    print_rows(list(row), [list(row.values())], style)
+    raise typer.Exit(0 if result.status == Status.OK else FINDINGS)
+
+
+def scores(
+    p: Annotated[float, typer.Option("--p", help="fast_p counts speed-ups above this.")] = 1,
+    home: HomeOption = DEFAULT_HOME,
+    style: FormatOption = Format.TABLE,
+) -> None:
+    """Print each model's latest KernelBench scores by level, by our verdicts and by upstream's."""
+    from nightbench.home import Home
+    from nightbench.warehouse.kernelbench import latest_scores
+
+    table = latest_scores(Home(home), p)
+    print_rows(table.column_names, (list(row.values()) for row in table.to_pylist()), style)
+
+
+def export_evals(
+    folder: Annotated[Path, typer.Argument(help="Gets eval_results.json and baseline.json.")],
+    level: Annotated[int, typer.Option(help="The level.")],
+    backend: Annotated[
+        str | None, typer.Option(help="The model's label, if there are several.")
+    ] = None,
+    upstream: Annotated[bool, typer.Option("--upstream", help="With upstream's verdicts.")] = False,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Write the latest KernelBench run as upstream's analysis reads it."""
+    import json
+
+    from nightbench.home import Home, write_whole
+    from nightbench.warehouse.kernelbench import upstream_files
+
+    for name, content in upstream_files(Home(home), level, backend, upstream).items():
+        write_whole(folder / name, json.dumps(content, indent=1).encode())
+        print(f"Wrote {folder / name}.")

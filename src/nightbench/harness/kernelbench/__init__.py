@@ -1,0 +1,1 @@
+"""KernelBench problems and solutions, run unchanged. docs/kernelbench.md gives the method."""

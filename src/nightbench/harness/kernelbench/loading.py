@@ -1,0 +1,83 @@
+"""Loading problems and solutions, and noticing what a solution does to the process around it."""
+
+import sys
+import time
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from nightbench.harness.failures import summary
+
+TIMERS = {
+    time: ("perf_counter", "monotonic", "time"),
+    torch.cuda: ("Event", "synchronize", "current_stream", "_sleep"),
+    torch.cuda.Event: ("record", "elapsed_time", "synchronize"),
+}
+LIBRARY = (torch, torch.Tensor, torch.nn.functional)
+
+
+class BuildError(Exception):
+    """A file that cannot be loaded, with its name and the cause."""
+
+
+def load(path: Path, *needed: str) -> ModuleType:
+    # Registered under a name of its own, with its file, since Triton reads a kernel's source.
+    module = sys.modules[f"kernelbench_{needed[0]}"] = ModuleType(f"kernelbench_{needed[0]}")
+    module.__file__ = str(path)
+    try:
+        exec(compile(path.read_bytes(), str(path), "exec"), module.__dict__)
+    except (SyntaxError, ImportError) as error:
+        raise BuildError(f"{path.name}: {summary(error)}") from error
+    except RuntimeError as error:
+        if "Error building extension" not in str(error):
+            raise
+        causes = [line for line in str(error).splitlines()[1:] if "error" in line.lower()]
+        raise BuildError(f"{path.name}: {(causes or [str(error)])[0][-400:]}") from error
+    if absent := [name for name in needed if not hasattr(module, name)]:
+        raise BuildError(f"{path.name} defines no {absent[0]}")
+    return module
+
+
+class Originals:
+    """The timers and torch's functions, as they are before a solution has run."""
+
+    def __init__(self) -> None:
+        watched = [(owner, name) for owner, names in TIMERS.items() for name in names]
+        watched += [(owner, n) for owner in LIBRARY for n, v in _members(owner) if callable(v)]
+        self._kept = {(owner, name): getattr(owner, name) for owner, name in watched}
+
+    def restore(self) -> list[str]:
+        """Undo what has been replaced, and name it."""
+        replaced = []
+        for (owner, name), original in self._kept.items():
+            now = getattr(owner, name, None)
+            if now is not original and now != original and not _is_torchs(now):
+                setattr(owner, name, original)
+                replaced.append(f"{getattr(owner, '__name__', owner)}.{name}")
+        return replaced
+
+
+def _members(owner: Any) -> list[tuple[str, Any]]:
+    """With what a class inherits, but without what a module would import on being asked."""
+    layers = owner.__mro__[:-1] if isinstance(owner, type) else [owner]
+    return [member for layer in layers for member in vars(layer).items()]
+
+
+def _is_torchs(function: Any) -> bool:
+    """torch.compile wraps a few of torch's own functions, which is not the solution's doing."""
+    code = getattr(function, "__code__", None)
+    return bool(code and Path(code.co_filename).is_relative_to(Path(torch.__file__).parent))
+
+
+def precision_settings() -> tuple[str, str]:
+    backends: Any = torch.backends
+    return backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision
+
+
+def set_precision(settings: tuple[str, str]) -> None:
+    matmul, convolution = (each == "tf32" for each in settings)
+    # The older switches, which set the newer ones too: torch refuses a mixture of the two.
+    torch.backends.cuda.matmul.allow_tf32 = matmul
+    torch.backends.cudnn.allow_tf32 = convolution

@@ -1,0 +1,129 @@
+"""Running a suite of solutions: compiled side by side, then judged one by one, a process each."""
+
+import hashlib
+import os
+from collections.abc import Generator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from nightbench.harness import machine
+from nightbench.harness.kernelbench.catalogue import Pair, pairs
+from nightbench.harness.process import WorkerLost, WorkerProcess
+from nightbench.records import NightbenchError
+from nightbench.records.job import Job, matches
+from nightbench.records.results import Header, Result, Status
+
+WORKER = "nightbench.harness.kernelbench.worker"
+COMPILE_TIMEOUT_S = 900
+# nvcc takes some 2 GB for each of the two files of an inline extension.
+CORES_PER_COMPILER = 2
+
+
+@dataclass(frozen=True)
+class Request:
+    job: Job
+    pair: Pair
+    blank: Result
+    env: Mapping[str, str]
+    compile_only: bool = False
+
+
+def records(
+    job: Job, header: Header, env: Mapping[str, str] = os.environ
+) -> Generator[Header | Result, None, None]:
+    assert job.kernels
+    try:
+        torch = version("torch")
+    except PackageNotFoundError:
+        raise NightbenchError("KernelBench needs torch: pip install 'nightbench[torch]'") from None
+    chosen = [p for p in pairs(Path(job.source), job.kernels) if matches(p.case, job.cases)]
+    if not chosen:
+        raise NightbenchError(f"no problem of suite {job.suite!r} matches {', '.join(job.cases)}")
+    architecture = machine.architecture() if job.device == "cuda" else ""
+    requests = [_request(job, pair, torch, architecture) for pair in chosen]
+    yield replace(
+        header,
+        environment={**header.environment, "torch": torch},
+        planned=tuple(request.blank.cell for request in requests),
+    )
+    with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // CORES_PER_COMPILER)) as pool:
+        failures = list(pool.map(partial(_prepare, env=env), requests))
+    spare = None
+    try:
+        for request, failure in zip(requests, failures, strict=True):
+            if failure:
+                yield failure
+                continue
+            # The next process imports torch meanwhile, which the device clock does not feel.
+            worker, spare = spare or WorkerProcess(job.device, WORKER, env), None
+            with closing(worker):
+                if job.device == "cuda" and request is not requests[-1]:
+                    spare = WorkerProcess(job.device, WORKER, env)
+                result = _ask(worker, request, job.case_timeout_s)
+            yield result
+    finally:
+        if spare:
+            spare.close()
+
+
+def _request(job: Job, pair: Pair, torch: str, architecture: str) -> Request:
+    assert job.kernels
+    on_gpu = job.device == "cuda"
+    blank = Result(
+        case=pair.case,
+        backend=job.kernels.label,
+        clock="device" if on_gpu else "wall",
+        cache="cold" if on_gpu else "hot",
+        version=pair.version,
+        details={
+            "level": pair.level,
+            "problem": pair.number,
+            "sample": pair.sample,
+            "problem_file": pair.problem.name if pair.problem else None,
+            "upstream_correct": False,
+        },
+    )
+    content = pair.solution.read_bytes() if pair.solution else b""
+    key = hashlib.sha256(content + f"{torch} {architecture}".encode()).hexdigest()[:16]
+    env = {
+        "TORCH_EXTENSIONS_DIR": f"{job.kernels.cache}/{key}",
+        "TORCH_CUDA_ARCH_LIST": architecture,
+    }
+    env["TRITON_CACHE_DIR"] = f"{job.kernels.cache}/triton"
+    return Request(job, pair, blank, env)
+
+
+def _prepare(request: Request, env: Mapping[str, str]) -> Result | None:
+    """Compile a solution's extensions, without the card. The result, if it is already a failure."""
+    pair, blank = request.pair, request.blank
+    if pair.solution is None:
+        return replace(blank, status=Status.MISSING, reason="there is no solution")
+    if pair.problem is None:
+        reason = f"invalid value: {pair.solution.name} is for a problem that does not exist"
+        return replace(blank, status=Status.ERROR, reason=reason)
+    folder = Path(request.env["TORCH_EXTENSIONS_DIR"])
+    if b"cpp_extension" not in pair.solution.read_bytes() or (folder / "compiled").exists():
+        return None
+    for lock in folder.glob("*/lock"):  # left by a build that was killed, and waited on for ever
+        lock.unlink()
+    hidden = replace(request, env={**request.env, "CUDA_VISIBLE_DEVICES": ""}, compile_only=True)
+    with closing(WorkerProcess(request.job.device, WORKER, env)) as worker:
+        result = _ask(worker, hidden, COMPILE_TIMEOUT_S)
+    if result.status == Status.OK:
+        with suppress(FileNotFoundError):
+            (folder / "compiled").touch()
+    # Any other failure may be for want of the card, and is left to the run itself.
+    return result if result.reason.startswith(("build", "timeout")) else None
+
+
+def _ask(worker: WorkerProcess, request: Request, timeout_s: float) -> Result:
+    assert request.job.kernels
+    try:
+        result: Result = worker.ask(request, timeout_s, request.job.kernels.memory_gb * 1e9)
+    except WorkerLost as lost:
+        return replace(request.blank, status=Status.ERROR, reason=str(lost))
+    return result

@@ -1,0 +1,39 @@
+"""The process that loads one solution, and ends with it."""
+
+import os
+import sys
+import traceback
+from contextlib import suppress
+from dataclasses import replace
+from multiprocessing.connection import Connection
+
+from nightbench.harness.failures import exception_reason
+from nightbench.harness.kernelbench.judge import judge
+from nightbench.harness.kernelbench.loading import BuildError, load
+from nightbench.harness.kernelbench.runner import Request
+from nightbench.records.results import Result, Status
+
+
+def answer(request: Request) -> Result:
+    os.environ.update(request.env)
+    pair, job, blank = request.pair, request.job, request.blank
+    assert pair.problem and pair.solution and job.kernels
+    try:
+        if request.compile_only:
+            load(pair.solution, "ModelNew")
+            return blank
+        return judge(blank, pair.problem, pair.solution, job.device, job.kernels.precision)
+    except BuildError as error:
+        traceback.print_exc()
+        return replace(blank, status=Status.ERROR, reason=f"build: {error}")
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        return replace(blank, status=Status.ERROR, reason=exception_reason(error))
+
+
+if __name__ == "__main__":
+    descriptor = int(sys.argv.pop())
+    os.set_inheritable(descriptor, False)
+    supervisor = Connection(descriptor)
+    with suppress(EOFError, BrokenPipeError):  # The supervisor has gone.
+        supervisor.send(answer(supervisor.recv()))

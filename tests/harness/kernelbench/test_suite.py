@@ -1,0 +1,89 @@
+import json
+import shutil
+
+from scenes import ROOT, shell
+
+EXAMPLE = ROOT / "examples/kernelbench"
+PROBLEM = (EXAMPLE / "problems/level1/1_Diagonal_matmul.py").read_text()
+HONEST = (EXAMPLE / "solutions/level_1_problem_1_sample_0_kernel.py").read_text()
+SUITE = """
+project = "lib"
+[repository]
+url = "lib"
+ref = "main"
+[workers.local]
+device = "cpu"
+[suites.kernels]
+kind = "kernelbench"
+path = "problems"
+solutions = "solutions"
+model = "model"
+variant = "v1"
+"""
+
+
+def solution(problem):
+    return f"solutions/level_1_problem_{problem}_sample_0_kernel.py"
+
+
+def test_the_example_is_scored_both_ways_and_exports_what_import_reads(project, tmp_path):
+    shutil.copytree(EXAMPLE, project.path, dirs_exist_ok=True)
+    assert "L1_P2 incorrect" in project.cli("run").stdout
+    scores = json.loads(project.cli("scores", "--p", 0, "--format", "json").stdout)
+    assert [(s["level"], s["fast_p"], s["upstream_fast_p"], s["incorrect"]) for s in scores] == [
+        ("1", 0.5, 1, 1),
+        ("2", 1, 1, 0),
+    ]
+    project.cli("export-evals", tmp_path / "out", "--level", 1)
+    project.cli("import", tmp_path / "out", "--level", 1, "--home", tmp_path / "other")
+    query = "SELECT case_name, status, speedup > 0 FROM results WHERE backend = 'out' ORDER BY 1"
+    rows = project.cli("sql", query, "--format", "csv", "--home", tmp_path / "other").stdout
+    assert rows.splitlines()[1:] == ["L1_P1,ok,true", "L1_P2,incorrect,"]
+
+
+def test_each_failure_has_its_reason_and_spares_the_rest(project):
+    fates = {
+        1: ("def broken(:", "build: level_1_problem_1_sample_0_kernel.py: SyntaxError"),
+        2: ("x = 1", "build: level_1_problem_2_sample_0_kernel.py defines no ModelNew"),
+        3: ("import ctypes; ctypes.string_at(0)", "crash: the process died of SIGSEGV"),
+        4: ("import time; x = b'1' * 10**9; time.sleep(60)", "out of memory: it passed the limit"),
+        5: (HONEST, "build: 5_Empty.py defines no Model"),
+        6: (None, "there is no solution"),
+        7: (HONEST, ""),
+        8: (HONEST, "invalid value: level_1_problem_8_sample_0_kernel.py is for a problem that"),
+    }
+    (project.path / "problems/level1").mkdir(parents=True)
+    for n in range(1, 8):
+        name, text = ("Empty", "") if n == 5 else ("Diagonal", PROBLEM)
+        (project.path / f"problems/level1/{n}_{name}.py").write_text(text)
+    project.repository.commit({solution(n): text for n, (text, _) in fates.items() if text})
+    project.configure("memory_gb = 1.2", base=SUITE)
+    project.cli("run")
+    stored = project.sql("SELECT coalesce(reason, ''), backend FROM results ORDER BY case_name")
+    for (reason, backend), (_, expected) in zip(stored, fates.values(), strict=True):
+        assert (reason[: len(expected) or None], backend) == (expected, "model-v1")
+    assert project.sql("SELECT problems, correct, error, missing FROM fast_p(0)") == [(7, 1, 5, 1)]
+
+
+def test_the_commit_that_breaks_a_solution_is_named(project):
+    (project.path / "problems/level1").mkdir(parents=True)
+    (project.path / "problems/level1/1_Diagonal.py").write_text(PROBLEM)
+    project.configure(base=SUITE)
+    project.repository.commit({solution(1): HONEST})
+    project.cli("run")
+    guilty = project.repository.commit({solution(1): HONEST.replace("[:, None]", "")})
+    project.cli("run")
+    assert f"L1_P1 incorrect, caused by {guilty[:10]}" in project.emails()[0]["Subject"]
+
+
+def test_one_pair_sees_no_secret_and_a_hang_times_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "s3cr3t")
+    (tmp_path / "problem.py").write_text("\ufeff" + PROBLEM, newline="\r\n")
+    (tmp_path / "good.py").write_text(f"{HONEST}\nimport os; assert 'API_TOKEN' not in os.environ")
+    (tmp_path / "hangs.py").write_text("import time; time.sleep(600)")
+    options = ["--device", "cpu", "--format", "json"]
+    good = shell("kernelbench", "problem.py", "good.py", *options, cwd=tmp_path)
+    [row] = json.loads(good.stdout)
+    assert (good.returncode, row["status"], row["flags"], row["speedup"] > 0) == (0, "ok", "", True)
+    hung = shell("kernelbench", "problem.py", "hangs.py", "--timeout", 1, *options, cwd=tmp_path)
+    assert (hung.returncode, json.loads(hung.stdout)[0]["reason"][:8]) == (1, "timeout:")
