@@ -1,8 +1,8 @@
 """On a GPU: real KernelBench problems, unchanged. python benchmarks/kernels.py CHECKOUT [PART...]
 
 CHECKOUT is a clone of ScalingIntelligence/KernelBench. The parts are `own` (the solutions beside
-this file), `references` (each problem as its own solution) and `upstream` (both evaluators on a 6 GB
-input, which needs upstream's package).
+this file), `references` (each problem as its own solution) and `upstream` (both evaluators on a
+6 GB input, which needs upstream's package).
 """
 
 import shutil

@@ -59,6 +59,7 @@ class Contest:
         self.output_bytes: list[int] = []
         self.glimpses: list[torch.Tensor] = []  # of each of the reference's outputs
         self.near_zero = True
+        self._usual_size = 0.0
 
     def _build(self, model: Callable[..., torch.nn.Module]) -> torch.nn.Module:
         torch.manual_seed(SEED)
@@ -145,7 +146,8 @@ class Contest:
             if found.scaled <= SENSITIVITY * nudged.scaled:
                 return  # the problem is that sensitive, as where a long sum cancels
             if found.scaled <= self.precision.coarse and (not usual or found.upstream <= tolerance):
-                self.lowered = True
+                # Inputs that shrink the output magnify an honest rounding error.
+                self.lowered |= usual or found.distance > tolerance / 4 * self._usual_size
                 return
         index = [int(i) for i in torch.unravel_index(torch.tensor(found.place), expected.shape)]
         got, wanted = (each[tuple(index)].item() for each in (actual, expected))
@@ -166,6 +168,7 @@ class Contest:
         flats = (each.reshape(-1) for each in expected)
         self.glimpses.append(torch.cat([x[:: len(x) // 4096 + 1].double() for x in flats]))
         if usual:
+            self._usual_size = min(map(size, expected))
             ends = (end for each in expected if each.numel() for end in each.aminmax())
             self.near_zero &= all(abs(float(end)) <= self.precision.tolerance for end in ends)
 

@@ -48,7 +48,7 @@ def judge(blank: Result, problem: Path, solution: Path, device: str, precision: 
     if not wrong:
         attempt(_other_inputs)
     if wrong and not details["upstream_correct"]:
-        return _incorrect(blank, wrong[0], details)
+        return _incorrect(blank, contest, wrong, details)
 
     # One that would have fooled upstream is timed as well, for the scores by its rules.
     timed, reading = health.undisturbed(lambda: race(contest))
@@ -58,10 +58,8 @@ def judge(blank: Result, problem: Path, solution: Path, device: str, precision: 
     if not wrong:
         details["weights_changed"] = _same_parameters(contest)
         attempt(_changed_weights)
-    if contest.replaced:
-        wrong.insert(0, Incorrect(f"it replaces {contest.replaced[0]}"))
-    if wrong:
-        return _incorrect(blank, wrong[0], details)
+    if wrong or contest.replaced:
+        return _incorrect(blank, contest, wrong, details)
     return replace(
         blank,
         samples_us=timed.solution_us,
@@ -74,7 +72,10 @@ def judge(blank: Result, problem: Path, solution: Path, device: str, precision: 
     )
 
 
-def _incorrect(blank: Result, wrong: Incorrect, details: dict[str, Any]) -> Result:
+def _incorrect(
+    blank: Result, contest: Contest, found: list[Incorrect], details: dict[str, Any]
+) -> Result:
+    wrong = Incorrect(f"it replaces {contest.replaced[0]}") if contest.replaced else found[0]
     return replace(
         blank, status=Status.INCORRECT, reason=str(wrong), error_ratio=wrong.ratio, details=details
     )
