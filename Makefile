@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-fleet lint
 
 install: .venv/installed
 
@@ -12,6 +12,10 @@ demo: install
 
 test: install .venv/duckdb1
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# The compose deployment and its faults. Needs a Docker engine with Compose 2.20 or later.
+test-fleet: install
+	$(BIN)/pytest -m fleet --verbose --durations 0 tests/fleet
 
 lint: install
 	$(BIN)/ruff check .

@@ -37,8 +37,11 @@ def with_context(history: History, findings: Sequence[Finding]) -> list[Finding]
         if finding.last_good is None:
             return finding
         first, series = columns[finding.first_bad.run_id], finding.series
-        old = history.runs[columns[finding.last_good.run_id]]
-        finding = replace(finding, environment=environment_changes(old, history.runs[first]))
+        ends = (
+            history.run_of(history.rows[series], n)
+            for n in (columns[finding.last_good.run_id], first)
+        )
+        finding = replace(finding, environment=environment_changes(*ends))
         if finding.kind != Kind.SLOWER:
             return finding
         others = siblings[series.case, series.clock, series.cache, series.unit]

@@ -129,5 +129,5 @@ def _worker(history: History, finding: Finding) -> str | None:
     """A rerun goes back to the card that saw the change."""
     row, first = history.rows[finding.series], history.columns[finding.first_bad.run_id]
     columns = first + np.flatnonzero(history.status[row, first:] != ABSENT)
-    workers = (history.runs[column].worker for column in columns.tolist())
+    workers = (history.run_of(row, column).worker for column in columns.tolist())
     return next(filter(None, workers), history.runs[-1].worker)

@@ -1,31 +1,37 @@
 """The backfill DAG: many past commits, each taking its turn on the card with the nights."""
 
-from airflow.sdk import DAG, Param, get_current_context, task
+from airflow.sdk import DAG, Param, TriggerRule, get_current_context
 
 from nightbench.config import Config
-from nightbench.dags.stages import completion, on_card, verdict
-from nightbench.dags.wiring import current_night_id, defaults
+from nightbench.dags.stages import completion, on_card, on_host, verdict
+from nightbench.dags.wiring import current_night_id, defaults, step
 from nightbench.home import Home
-from nightbench.tasks.bench import Bench
-from nightbench.tasks.pin import read_night
+from nightbench.tasks.handover import receive_night, send_night
+from nightbench.tasks.run import prepare, run_suite
+from nightbench.tasks.storage import Storage
 
 
 def backfill_dag(config: Config, home: Home) -> DAG:
-    @task
+    @step()
     def plan() -> list[str]:
         from nightbench.tasks.backfill import plan_backfill
 
         params = get_current_context()["params"]
         nights = plan_backfill(config, home, current_night_id(), params["range"], params["every"])
+        for night in reversed(nights):  # the last has the cases
+            send_night(config, home, night)
         return [night.night_id for night in nights]
 
-    @task(priority_weight=-1000)  # a night that is waiting for the card goes first
-    def measure(worker: str, night_id: str) -> None:
-        from nightbench.tasks.run import run_suite
+    @step(priority_weight=-1000, max_active_tis_per_dagrun=1)
+    def build(worker: str, night_id: str) -> None:
+        prepare(receive_night(config, home, night_id, worker))
 
-        bench = Bench(config, home, read_night(home, night_id), worker)
-        for suite in (suite for name, suite in bench.night.assignments if name == worker):
+    @step(priority_weight=-1000)  # a night that is waiting for the card goes first
+    def measure(worker: str, night_id: str) -> None:
+        bench = receive_night(config, home, night_id, worker)
+        for suite in bench.suites:
             run_suite(bench, suite)
+        Storage(config, home).send_runs()
 
     with DAG(
         dag_id=f"nightbench_{config.project}_backfill",
@@ -35,14 +41,20 @@ def backfill_dag(config: Config, home: Home) -> DAG:
             "range": Param(type="string", description="A..B: the commits after A, up to B"),
             "every": Param(1, type="integer", minimum=1, description="Only every Nth commit"),
         },
-        default_args=defaults(config, home),
+        default_args=defaults(config),
         max_active_runs=1,
         tags={"nightbench"},
     ) as dag:
         nights, measured = plan(), []
         for worker in config.busy_workers:
             seconds = sum(config.suites[suite].timeout_s for suite in config.suites_of(worker))
-            each_commit = measure.override(**on_card(config, worker, "measure", seconds))
-            measured.append(each_commit.partial(worker=worker).expand(night_id=nights))
+            builds = build.override(**on_host(config, worker, "build", seconds))
+            measures = measure.override(
+                **on_card(config, worker, "measure", seconds), trigger_rule=TriggerRule.ALL_DONE
+            )
+            built, each_commit = (
+                each.partial(worker=worker).expand(night_id=nights) for each in (builds, measures)
+            )
+            measured.append(built >> each_commit)
         verdict(config, home, measured) >> completion(home)
     return dag

@@ -1,39 +1,43 @@
 """The nightly DAG."""
 
-from datetime import timedelta
-
-from airflow.sdk import DAG, Param, TriggerRule, get_current_context, task
+from airflow.sdk import DAG, Param, TriggerRule, get_current_context
 from airflow.sdk.exceptions import AirflowFailException
 from airflow.timetables.trigger import CronTriggerTimetable
 
 from nightbench.config import Config
-from nightbench.dags.stages import completion, on_card, tonight, verdict
-from nightbench.dags.wiring import SLACK_S, channels, current_night_id, defaults
+from nightbench.dags.stages import completion, on_card, on_host, verdict
+from nightbench.dags.wiring import channels, current_night_id, defaults, gather_problems, step
 from nightbench.home import Home
+from nightbench.tasks.handover import receive_night, send_night
 from nightbench.tasks.pin import pin
+from nightbench.tasks.prune import prune
+from nightbench.tasks.run import prepare, run_suite
+from nightbench.tasks.storage import Storage
 
 
 def nightly_dag(config: Config, home: Home) -> DAG:
-    @task(task_id="pin")
+    @step(task_id="pin")
     def pin_commits() -> None:
-        pin(config, home, current_night_id(), get_current_context()["params"]["ref"])
+        ref = get_current_context()["params"]["ref"]
+        send_night(config, home, pin(config, home, current_night_id(), ref))
 
-    @task(execution_timeout=timedelta(seconds=config.build.timeout_s + SLACK_S))
+    @step()
     def build(worker: str) -> None:
-        bench = tonight(config, home, worker)
-        bench.build(bench.night.pins)
+        prepare(receive_night(config, home, current_night_id(), worker))
+        prune(config.retention, home)
 
-    @task(map_index_template="{{ task.op_kwargs['suite'] }}")
+    @step(map_index_template="{{ task.op_kwargs['suite'] }}")
     def measure(worker: str, suite: str) -> None:
-        from nightbench.tasks.run import run_suite
+        run = run_suite(receive_night(config, home, current_night_id(), worker), suite)
+        Storage(config, home).send_runs()
+        if run.failure:
+            raise AirflowFailException(run.failure)  # it is stored: another try changes nothing
 
-        if failure := run_suite(tonight(config, home, worker), suite).failure:
-            raise AirflowFailException(failure)  # it is stored: another try would change nothing
-
-    @task(trigger_rule=TriggerRule.ALL_DONE)
+    @step(trigger_rule=TriggerRule.ALL_DONE)
     def notify() -> None:
         from nightbench.tasks.notify import notify
 
+        gather_problems(home)
         notify(config, home, current_night_id(), channels(config))
 
     with DAG(
@@ -41,17 +45,17 @@ def nightly_dag(config: Config, home: Home) -> DAG:
         description=f"Measure {config.project}, and tell what got slower or wrong",
         schedule=CronTriggerTimetable(config.schedule.cron, timezone=config.schedule.timezone),
         params={"ref": Param(None, type=["null", "string"], description="Branch, tag or SHA")},
-        default_args=defaults(config, home),
+        default_args=defaults(config),
         max_active_runs=1,
         catchup=False,
         tags={"nightbench"},
     ) as dag:
         pinned, measured = pin_commits(), []
         for worker in config.busy_workers:
-            suites, queue = config.suites_of(worker), config.workers[worker].queue
-            longest = max(config.suites[suite].timeout_s for suite in suites)
-            built = build.override(task_id=f"{worker}.build", queue=queue)(worker)
-            each_suite = measure.override(**on_card(config, worker, "measure", longest))
+            suites = config.suites_of(worker)
+            seconds = [config.suites[suite].timeout_s for suite in suites]
+            built = build.override(**on_host(config, worker, "build", sum(seconds)))(worker)
+            each_suite = measure.override(**on_card(config, worker, "measure", max(seconds)))
             measured.append(
                 pinned >> built >> each_suite.partial(worker=worker).expand(suite=suites)
             )

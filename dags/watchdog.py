@@ -7,6 +7,7 @@ from airflow.sdk import DAG, task
 from nightbench.config import Config
 from nightbench.dags.wiring import channels, defaults
 from nightbench.home import Home
+from nightbench.tasks.prune import prune
 
 
 def watchdog_dag(config: Config, home: Home) -> DAG:
@@ -15,12 +16,13 @@ def watchdog_dag(config: Config, home: Home) -> DAG:
         from nightbench.tasks.watchdog import watch
 
         watch(config, home, channels(config), datetime.now(UTC))
+        prune(config.retention, home)
 
     with DAG(
         dag_id=f"nightbench_{config.project}_watchdog",
         description=f"Write when a night of {config.project} is overdue",
         schedule=timedelta(hours=1),
-        default_args=defaults(config, home),
+        default_args=defaults(config),
         max_active_runs=1,
         catchup=False,
         tags={"nightbench"},

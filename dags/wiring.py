@@ -1,21 +1,26 @@
 """What every nightbench DAG takes from Airflow."""
 
+import functools
 import hashlib
+import re
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import Connection, Context, get_current_context
-from airflow.sdk.exceptions import AirflowNotFoundException
+from airflow.sdk import Connection, Context, get_current_context, task
+from airflow.sdk.exceptions import AirflowNotFoundException, AirflowTaskTimeout
 
-from nightbench.config import Config
+from nightbench.config import HUB_QUEUE, Config
 from nightbench.home import Home
 from nightbench.tasks.outbox import Channels, MailServer
-from nightbench.tasks.problems import clear_problem, note_problem
+from nightbench.tasks.problems import write_problems
 
 # Stages enforce their own time limits, and store the reason. Airflow's limit is this much later,
 # which also covers fetching a repository and building the image.
 SLACK_S = 3600
+CAUSE, MAX_CAUSE = "cause", 6000
+SILENT = "its worker died, was cut off, or never took it from the queue"
 
 
 def night_id(context: Context) -> str:
@@ -29,20 +34,50 @@ def current_night_id() -> str:
     return night_id(get_current_context())
 
 
-def defaults(config: Config, home: Home) -> dict[str, Any]:
-    def failed(context: Context) -> None:
-        note_problem(home, night_id(context), context["ti"].task_id, str(context.get("exception")))
-
-    def succeeded(context: Context) -> None:
-        clear_problem(home, night_id(context), context["ti"].task_id)
-
+def defaults(config: Config) -> dict[str, Any]:
     return {
         "retries": config.schedule.retries,
         "retry_delay": timedelta(seconds=config.schedule.retry_delay_s),
         "execution_timeout": timedelta(seconds=SLACK_S),
-        "on_failure_callback": failed,
-        "on_success_callback": succeeded,
+        "queue": HUB_QUEUE,
     }
+
+
+def step(kind: Any = task, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """`task`, which also leaves the cause of a failure with Airflow.
+
+    Not in a file, since the failure may be that this host cannot reach the storage.
+    """
+
+    def define(function: Callable[..., Any]) -> Any:
+        @functools.wraps(function)
+        def telling_why(*arguments: Any, **named: Any) -> Any:
+            try:
+                return function(*arguments, **named)
+            except (Exception, AirflowTaskTimeout) as error:
+                get_current_context()["ti"].xcom_push(CAUSE, str(error)[:MAX_CAUSE] or repr(error))
+                raise
+
+        return kind(telling_why, **options)
+
+    return define
+
+
+def gather_problems(home: Home) -> dict[str, str]:
+    """From Airflow's own states: a task that was killed, or never started, could leave no note."""
+    context = get_current_context()
+    instance, run = context["ti"], context["dag_run"]
+    causes: dict[str, str] = {}
+    for key, state in instance.get_task_states(run.dag_id, run_ids=[run.run_id])[
+        run.run_id
+    ].items():
+        if state == "failed":
+            name, _, index = key.rpartition("_") if re.search(r"_\d+$", key) else (key, "", "-1")
+            cause = instance.xcom_pull(task_ids=name, key=CAUSE, map_indexes=int(index))
+            causes[name] = causes.get(name) or cause or SILENT
+    causes.pop("complete", None)
+    write_problems(home, night_id(context), causes)
+    return causes
 
 
 def _connection(name: str) -> Connection | None:

@@ -4,7 +4,7 @@ set -euo pipefail
 root=$(mktemp -d)
 trap 'rm -rf "$root"' EXIT
 chmod 755 "$root"
-debootstrap --variant=minbase --include=ca-certificates,python3-venv bookworm "$root" >&2
+debootstrap --variant=minbase --include=ca-certificates,python3-venv trixie "$root" >&2
 rm -rf "$root"/var/cache/apt/archives/*.deb
 # Trust what this machine trusts, since its package mirrors may be private ones.
 bundle=/usr/local/share/host-certificates.pem

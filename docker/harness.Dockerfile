@@ -1,5 +1,6 @@
 # The image in which commits are built and measured. nightbench builds it, with a copy of the
 # harness as the context. The base is any Debian or Ubuntu image with Python 3.11 or later in apt.
+# Layers run from what changes least to what changes most.
 ARG BASE_IMAGE=nvidia/cuda:13.0.1-devel-ubuntu24.04
 FROM ${BASE_IMAGE}
 
@@ -9,14 +10,23 @@ RUN apt-get update \
         ca-certificates python3-venv ${APT_PACKAGES} \
     && rm -rf /var/lib/apt/lists/*
 
+ENV PATH=/opt/nightbench/venv/bin:/usr/local/cuda/bin:${PATH} PIP_NO_CACHE_DIR=1
+RUN python3 -m venv /opt/nightbench/venv \
+    && pip install numpy==2.4.6 scipy==1.17.1 nvidia-ml-py==13.620.70
+
+# A base without nvcc gets NVIDIA's wheels of it, apart from the copies that frameworks pin.
+ARG CUDA_VERSION=""
+RUN if [ -n "${CUDA_VERSION}" ] && ! command -v nvcc; then \
+        pip install --target /opt/cuda "cuda-toolkit[nvcc,crt,nvvm,cudart,cccl]==${CUDA_VERSION}" \
+        && ln -s /opt/cuda/nvidia/cu* /usr/local/cuda \
+        && cd /usr/local/cuda && ln -s lib lib64 && ln -s "$(basename lib/libcudart.so.*)" lib/libcudart.so; \
+    fi
+
 # One requirement a line.
 ARG PIP_PACKAGES=""
-RUN python3 -m venv /opt/nightbench/venv \
-    && printf '%s\n' numpy scipy nvidia-ml-py "${PIP_PACKAGES}" > /opt/nightbench/requirements.txt \
-    && /opt/nightbench/venv/bin/pip install --no-cache-dir -r /opt/nightbench/requirements.txt
-ENV PATH=/opt/nightbench/venv/bin:${PATH}
+RUN printf '%s\n' "${PIP_PACKAGES}" > /opt/nightbench/requirements.txt \
+    && pip install -r /opt/nightbench/requirements.txt
 
-# Last, so that a new nightbench release reuses every layer above.
 COPY nightbench /opt/nightbench/harness/nightbench
 ENV PYTHONPATH=/opt/nightbench/harness
 ENTRYPOINT []

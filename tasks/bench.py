@@ -4,28 +4,33 @@ import json
 import math
 import os
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from filelock import FileLock
-
 from nightbench.config import Config, Suite
 from nightbench.home import Home
-from nightbench.records.job import BUILT_IN_NN, Job, Kernels
+from nightbench.records.job import BUILT_IN_NN, Job, Kernels, Shard
 from nightbench.records.results import Clock
 from nightbench.records.runs import MAIN, Night, Pins
 from nightbench.tasks.build import Built, build
+from nightbench.tasks.cards import holding
 from nightbench.tasks.checkout import Mirror
 from nightbench.tasks.collect import collect
+from nightbench.tasks.container import Container
 from nightbench.tasks.pin import copy_cases, local_cases
 from nightbench.tasks.process import ending, tail
-from nightbench.tasks.runtime import Runtime, Step, digest, open_runtime
-from nightbench.warehouse.result_file import RESULTS_NAME
+from nightbench.tasks.runtime import Host, Runtime, Step, digest
+from nightbench.warehouse.result_file import RESULTS_NAME, read_results
 
 DESCRIBE_TIMEOUT_S = 60
 SOLUTION_TIMEOUT_S = 600
+
+
+def open_runtime(config: Config, home: Home) -> Runtime:
+    return Container(config, home) if config.runtime.kind == "container" else Host(config, home)
 
 
 @dataclass(frozen=True)
@@ -40,15 +45,19 @@ class Bench:
     def runtime(self) -> Runtime:
         return open_runtime(self.config, self.home)
 
+    @property
+    def suites(self) -> list[str]:
+        return [suite for worker, suite in self.night.assignments if worker == self.worker]
+
     def build(self, pins: Pins) -> Built:
         return build(self.config, self.home, self.runtime, pins, attempt=self.night.night_id)
 
-    def card(self) -> FileLock:
-        """Held by whoever measures, across every project and home folder on this machine."""
+    @contextmanager
+    def card(self) -> Iterator[None]:
         worker = self.config.workers[self.worker]
-        name = f"gpu-{worker.gpu}" if worker.device == "cuda" else "cpu"
-        path = Path(tempfile.gettempdir(), f"nightbench-{name}.lock")
-        return FileLock(path, mode=0o666, is_singleton=True)
+        with holding(worker.device, worker.gpu):
+            self.runtime.clear(worker)
+            yield
 
     def run(
         self,
@@ -59,15 +68,38 @@ class Bench:
         cases: Sequence[str] = (),
         backends: Sequence[str] = (),
         clocks: Sequence[Clock] = (),
+        shard: Shard | None = None,
         timeout_s: float = math.inf,
         tick: Callable[[], None] | None = None,
     ) -> str:
         """Write the suite's results and log into `folder`. Returns why it failed, if it did."""
         suite = self.config.suites[suite_name]
+        step = replace(self._step(suite, built, folder), tick=tick)
+        step = replace(step, timeout_s=min(timeout_s, step.timeout_s))
+        cases = tuple(cases or suite.cases)
+        with self.card():
+            if suite.command:
+                return self._run_command(step, suite.command, cases, shard)
+            job = self._job(suite_name, built)
+            job = replace(job, cases=cases, clocks=tuple(clocks or job.clocks), shard=shard)
+            if backends and not job.kernels:
+                job = replace(job, backends=tuple(backends))
+            return self._run_job(step, job)
+
+    def compile(self, suite_name: str, built: Built, folder: Path) -> None:
+        """Fill a KernelBench suite's cache without holding the card. Its run tells failures."""
+        job = self._job(suite_name, built)
+        assert job.kernels
+        job = replace(
+            job,
+            kernels=replace(job.kernels, compile_only=True),
+            shard=self.config.shard_of(self.worker, suite_name),
+        )
+        self._run_job(self._step(self.config.suites[suite_name], built, folder), job)
+
+    def _step(self, suite: Suite, built: Built, folder: Path) -> Step:
+        """What all of a suite's processes have in common. Its log lies beside its results."""
         worker = self.config.workers[self.worker]
-        timeout_s = min(timeout_s, suite.timeout_s)
-        results, log = folder / RESULTS_NAME, folder / "suite.log"
-        folders = [built.folder, folder]
         python_path = [
             built.tree(name) / entry
             for name in self.config.all_repositories
@@ -77,74 +109,81 @@ class Bench:
             "PYTHONPATH": os.pathsep.join(map(str, [self.runtime.harness_path, *python_path])),
             "NIGHTBENCH_DEVICE": worker.device,
         }
+        return Step(
+            command=(),
+            cwd=built.tree((suite.command and suite.repository) or MAIN),
+            env=env | built.env(self.config),
+            folders=[built.folder, folder],
+            log=folder / "suite.log",
+            timeout_s=suite.timeout_s,
+            worker=worker,
+        )
 
-        def step(command: list[str], log: Path, timeout_s: float) -> str:
-            status = self.runtime.run(
-                Step(
-                    command=command,
-                    cwd=built.tree((suite.command and suite.repository) or MAIN),
-                    env=env | built.env(self.config),
-                    folders=folders,
-                    log=log,
-                    timeout_s=timeout_s,
-                    worker=worker,
-                    tick=tick,
-                )
-            )
-            cause = "timeout" if status is None else "crash"
-            return "" if status == 0 else f"{cause}: {ending(status, timeout_s)}\n{tail(log)}"
+    def _execute(self, step: Step, *command: str) -> str:
+        status = self.runtime.run(replace(step, command=command))
+        cause = "timeout" if status is None else "crash"
+        return "" if status == 0 else f"{cause}: {ending(status, step.timeout_s)}\n{tail(step.log)}"
 
-        harness = [self.runtime.python, "-P", "-m"]
+    def _harness(self, step: Step, module: str, *arguments: str) -> str:
+        return self._execute(step, self.runtime.python, "-P", "-m", module, *arguments)
+
+    def _run_command(
+        self, step: Step, command: str, cases: Sequence[str], shard: Shard | None
+    ) -> str:
+        assert step.worker
+        device, results = step.worker.device, step.log.with_name(RESULTS_NAME)
+        asking = replace(step, log=step.log.with_name("machine.log"), timeout_s=DESCRIBE_TIMEOUT_S)
 
         def note_health() -> None:
-            command, reading = [*harness, "nightbench.harness.health"], folder / "machine.log"
-            if worker.device == "cuda" and not step(command, reading, DESCRIBE_TIMEOUT_S):
+            if device == "cuda" and not self._harness(asking, "nightbench.harness.health"):
                 with results.open("a") as file:
-                    print(tail(reading).splitlines()[-1], file=file)
+                    print(tail(asking.log).splitlines()[-1], file=file)
 
-        with self.card():
-            if suite.command:
-                # The program need not know its machine: the harness describes it first.
-                if not self._described:
-                    describe = [*harness, "nightbench.harness.machine", worker.device]
-                    if failure := step(describe, folder / "machine.log", DESCRIBE_TIMEOUT_S):
-                        return failure
-                    self._described.append(tail(folder / "machine.log").splitlines()[-1] + "\n")
-                results.write_text(self._described[0])
-                output = folder / "output"
-                env["NIGHTBENCH_RESULTS"] = str(output)
-                if wanted := cases or suite.cases:
-                    env["NIGHTBENCH_CASES"] = "\n".join(wanted)
-                note_health()
-                failure = step(["sh", "-ec", suite.command], log, timeout_s)
-                note_health()
-                unread = collect(output, results)
-                return failure or unread
+        # The program need not know its machine: the harness describes it first.
+        if not self._described:
+            if failure := self._harness(asking, "nightbench.harness.machine", device):
+                return failure
+            self._described.append(tail(asking.log).splitlines()[-1] + "\n")
+        results.write_text(self._described[0])
+        if shard and not (cases := list(filter(shard.owns, cases))):
+            return ""
+        output = step.log.with_name("output")
+        env = {**step.env, "NIGHTBENCH_RESULTS": str(output)}
+        env |= {"NIGHTBENCH_CASES": "\n".join(cases)} if cases else {}
+        note_health()
+        failure = self._execute(replace(step, env=env), "sh", "-ec", command)
+        note_health()
+        unread = collect(output, results)
+        if shard and (strays := _strays(results, shard)) and not failure:
+            return f"invalid value: a sharded command must run only $NIGHTBENCH_CASES, not {strays}"
+        return failure or unread
 
-            source = self._cases(suite_name) if suite.path else None
-            folders += [source.parent] if source else []
-            kernels = self._kernels(suite, built) if suite.solutions else None
-            folders += (
-                [Path(each) for each in (kernels.solutions, kernels.cache) if Path(each).exists()]
-                if kernels
-                else []
-            )
-            job = Job(
-                suite=suite_name,
-                source=str(source or BUILT_IN_NN),
-                device=worker.device,
-                cases=tuple(cases or suite.cases),
-                backends=() if kernels else tuple(backends or suite.backends),
-                clocks=tuple(clocks or suite.clocks),
-                caches=suite.caches,
-                dtypes=suite.dtypes,
-                case_timeout_s=suite.case_timeout_s
-                or (SOLUTION_TIMEOUT_S if kernels else Job.case_timeout_s),
-                kernels=kernels,
-            )
-            (folder / "job.json").write_text(json.dumps(asdict(job)))
-            command = [*harness, "nightbench.harness", str(folder / "job.json"), str(results)]
-            return step(command, log, timeout_s)
+    def _job(self, suite_name: str, built: Built) -> Job:
+        suite = self.config.suites[suite_name]
+        kernels = self._kernels(suite, built) if suite.solutions else None
+        return Job(
+            suite=suite_name,
+            source=str(self._cases(suite_name) if suite.path else BUILT_IN_NN),
+            device=self.config.workers[self.worker].device,
+            cases=suite.cases,
+            backends=suite.backends,
+            clocks=suite.clocks,
+            caches=suite.caches,
+            dtypes=suite.dtypes,
+            case_timeout_s=suite.case_timeout_s
+            or (SOLUTION_TIMEOUT_S if kernels else Job.case_timeout_s),
+            kernels=kernels,
+        )
+
+    def _run_job(self, step: Step, job: Job) -> str:
+        sources = [] if job.source == BUILT_IN_NN else [Path(job.source).parent]
+        if job.kernels:
+            step = replace(step, folders=[*step.folders, Path(job.kernels.cache)])
+            sources += filter(Path.exists, [Path(job.kernels.solutions)])
+        asked, results = step.log.with_name("job.json"), step.log.with_name(RESULTS_NAME)
+        asked.write_text(json.dumps(asdict(job)))
+        step = replace(step, read_only=sources)
+        return self._harness(step, "nightbench.harness", str(asked), str(results))
 
     def _kernels(self, suite: Suite, built: Built) -> Kernels:
         """Solutions come from the measured commit, so that a change in them can be bisected."""
@@ -179,4 +218,11 @@ class Bench:
                     Mirror.of(self.config, self.home, suite.repository or MAIN).check_out(sha, tree)
                     copy_cases(tree / suite.path, draft, suite_name)
                     draft.rename(folder)
+            os.utime(folder)  # in use, and so not pruned
         return folder / Path(suite.path).name
+
+
+def _strays(results: Path, shard: Shard) -> str:
+    """Some cases that belong to another card, and would be stored twice."""
+    cases = {result.case for result in read_results(results).results}
+    return ", ".join(sorted(case for case in cases if not shard.owns(case))[:3])

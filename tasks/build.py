@@ -1,6 +1,7 @@
 """Building pinned commits, once for each distinct content."""
 
 import logging
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,6 +47,7 @@ def build(config: Config, home: Home, runtime: Runtime, pins: Pins, attempt: str
     succeeded, failed = built.folder / "succeeded", built.folder / f"failed-{digest(attempt)}"
     with home.lock(f"build-{built.folder.name}"):
         if succeeded.exists():
+            os.utime(built.folder)  # in use, and so not pruned
             return built
         if not failed.exists():
             shutil.rmtree(built.folder, ignore_errors=True)

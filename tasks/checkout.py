@@ -114,6 +114,13 @@ class Mirror:
         except GitError as error:
             raise NightbenchError(f"cannot reach the repository {self.url}: {error}") from None
 
+    def reach(self) -> None:
+        """Ask the repository for its refs, and fetch nothing."""
+        try:
+            git(Path("/"), "ls-remote", "--", self.url, "HEAD", settings=self.logins)
+        except GitError as error:
+            raise NightbenchError(f"cannot reach the repository {self.url}: {error}") from None
+
     def resolve(self, ref: str) -> str:
         """The full SHA of a branch, tag, SHA or expression such as HEAD~3, after `update`."""
         try:

@@ -45,7 +45,7 @@ def _compare_suite(sampler: Sampler, a: Pins, b: Pins) -> tuple[list[Row], str]:
     pairs: list[tuple[Sample, Sample]] = []
     rows: dict[Series, Row] = {}
     undecided: set[Series] = set()  # at first the whole suite
-    with suppress(OutOfTime), sampler.bench.card():
+    with suppress(OutOfTime), sampler.card_for(a, b):
         for old, new in sampler.alternate(a, b, undecided):
             if not old.built:
                 raise NightbenchError(f"the first commit does not build: {old.failure}")

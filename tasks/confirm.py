@@ -116,7 +116,7 @@ def rerun(sampler: Sampler, good: Pins, bad: Pins, findings: Sequence[Finding]) 
         return found.verdict != Verdict.INCONCLUSIVE or len(pairs) >= limit or hopeless
 
     note = "the time for reruns ran out"
-    with suppress(OutOfTime), sampler.bench.card():
+    with suppress(OutOfTime), sampler.card_for(good, bad):
         for pair in sampler.alternate(good, bad, wanted):
             pairs.append(pair)
             if not pair[0].built:

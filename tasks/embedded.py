@@ -12,6 +12,7 @@ from nightbench.home import Home
 from nightbench.records import NightbenchError
 from nightbench.tasks.process import ending, run_logged, tail
 
+AIRFLOW = (sys.executable, "-P", "-m", "airflow")
 COMMAND_TIMEOUT_S = 3600
 
 
@@ -35,7 +36,7 @@ class EmbeddedAirflow:
 
     @property
     def folder(self) -> Path:
-        return self.home.root / "airflow"
+        return self.home.airflow
 
     @property
     def log(self) -> Path:
@@ -51,14 +52,21 @@ class EmbeddedAirflow:
             "AIRFLOW_CONFIG": str(self.folder / "airflow.cfg"),
             "AIRFLOW__CORE__DAGS_FOLDER": str(Path(spec.origin).resolve().parent),
             "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+            "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
             "AIRFLOW__LOGGING__COLORED_CONSOLE_LOG": "false",
             "NIGHTBENCH_CONFIG": str(self.config_path.resolve()),
             "NIGHTBENCH_HOME": str(self.home.root),
         }
 
+    @property
+    def address_file(self) -> Path:
+        """Says where the web server listens, while it is meant to."""
+        return self.folder / "address"
+
     def _run(self, *arguments: str) -> int | None:
-        command = [sys.executable, "-P", "-m", "airflow", *arguments]
-        return run_logged(command, log=self.log, timeout_s=COMMAND_TIMEOUT_S, env=self.env())
+        return run_logged(
+            [*AIRFLOW, *arguments], log=self.log, timeout_s=COMMAND_TIMEOUT_S, env=self.env()
+        )
 
     def _must(self, *arguments: str) -> None:
         if (status := self._run(*arguments)) != 0:
@@ -69,6 +77,7 @@ class EmbeddedAirflow:
 
     def prepare(self) -> None:
         require_airflow()
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds Airflow's secrets
         self._must("db", "migrate")
         (self.folder / "pools.json").write_text(json.dumps(pools(load_config(self.config_path))))
         self._must("pools", "import", str(self.folder / "pools.json"))

@@ -51,7 +51,7 @@ def judge(config: Config, home: Home, night: Night) -> Judgement:
                 findings += _judge_suite([*earlier, run], latest)
             devices[suite] = {run.device for run in tonight.values()}
             for device in sorted(devices[suite]):
-                history = queries.history(db, [run for run in runs if run.device == device])
+                history = queries.history(db, queries.on_device(runs, device))
                 if not history.series:
                     continue
                 keys = [key for key, finding in told.items() if finding.series in history.rows]

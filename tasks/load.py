@@ -13,6 +13,7 @@ from nightbench.tasks.checkout import Mirror
 from nightbench.tasks.pin import with_config_aliases
 from nightbench.tasks.problems import problems
 from nightbench.tasks.run import record_absence
+from nightbench.tasks.storage import Storage
 from nightbench.warehouse import queries, state
 from nightbench.warehouse.aliases import overlap, projects_with
 from nightbench.warehouse.batch import Batch
@@ -23,14 +24,17 @@ from nightbench.warehouse.store import Connection, reading, writing
 
 log = logging.getLogger(__name__)
 
+DAMAGED = "Its upload failed the checksum. The worker sends it again with its next measurement."
+
 
 def load_night(config: Config, home: Home, night: Night) -> None:
     """Load the night, with a `missing` run for each suite that did not come back."""
-    causes = problems(home, night.night_id)
+    causes, damaged = problems(home, night.night_id), Storage(config, home).fetch_runs()
     for worker, suite in night.assignments:
         if not (home.runs / night.run_id(worker, suite)).exists():
-            ours = (text for step, text in causes.items() if step.startswith(f"{worker}."))
-            record_absence(home, night, worker, suite, "\n".join(ours))
+            ours = [text for step, text in causes.items() if step.startswith(f"{worker}.")]
+            ours += [DAMAGED] * (night.run_id(worker, suite) in damaged)
+            record_absence(config, home, night, worker, suite, "\n".join(ours))
     with writing(home) as db:
         log.info("Loaded %d results", load_runs(db, home) + load_kept(db, home))
         state.write_aliases(db, home, with_config_aliases(config, home))

@@ -4,34 +4,27 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 from nightbench.config import Config
-from nightbench.harness.machine import gpu_present
 from nightbench.home import Home
-from nightbench.records import NightbenchError
 from nightbench.records.incidents import Outcome
 from nightbench.records.runs import Night
 from nightbench.tasks.bench import Bench
 from nightbench.tasks.bisect import bisect_night
+from nightbench.tasks.cards import require_one_machine
 from nightbench.tasks.conclude import conclude
 from nightbench.tasks.confirm import confirm_night
 from nightbench.tasks.judge import judge
 from nightbench.tasks.load import load_night
 from nightbench.tasks.pin import new_night_id, pin
-from nightbench.tasks.run import Progress, run_suite
+from nightbench.tasks.run import Progress, prepare, run_suite
 
 # Shows one suite's progress, under a title.
 Display = Callable[[str], AbstractContextManager[Progress | None]]
 
 
-def require_devices(config: Config) -> None:
-    for name, worker in config.workers.items():
-        if worker.device == "cuda" and not gpu_present():
-            raise NightbenchError(
-                f'workers.{name} needs an NVIDIA GPU, and there is none. Set device = "cpu".'
-            )
-
-
 def run_suites(config: Config, home: Home, night: Night, display: Display) -> None:
     benches = {name: Bench(config, home, night, name) for name in config.workers}
+    for worker in dict(night.assignments):
+        prepare(benches[worker])
     for worker, suite in night.assignments:
         with display(f"{suite} on {worker}") as progress:
             run_suite(benches[worker], suite, progress)
@@ -41,7 +34,7 @@ def measure_night(
     config: Config, home: Home, ref: str | None = None, display: Display = lambda _: nullcontext()
 ) -> Night:
     """Pin, build, run, validate and load."""
-    require_devices(config)
+    require_one_machine(config)
     night = pin(config, home, new_night_id(), ref)
     run_suites(config, home, night, display)
     load_night(config, home, night)

@@ -9,6 +9,8 @@ import logging
 import os
 import smtplib
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from email.message import EmailMessage
 from pathlib import Path
@@ -45,7 +47,8 @@ class MailServer:
             password=os.environ.get("NIGHTBENCH_SMTP_PASSWORD"),
         )
 
-    def send(self, message: EmailMessage) -> None:
+    @contextmanager
+    def connected(self) -> Iterator[smtplib.SMTP]:
         port, tls = self.port or USUAL_PORTS[self.security], ssl.create_default_context()
         with (
             smtplib.SMTP_SSL(self.host, port, timeout=SMTP_TIMEOUT_S, context=tls)
@@ -56,6 +59,10 @@ class MailServer:
                 smtp.starttls(context=tls)
             if self.user:
                 smtp.login(self.user, self.password or "")
+            yield smtp
+
+    def send(self, message: EmailMessage) -> None:
+        with self.connected() as smtp:
             if refused := smtp.send_message(message):
                 log.warning("The mail server refused %s", ", ".join(refused))
 

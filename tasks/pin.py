@@ -1,5 +1,6 @@
 """The first stage: fix what tonight will measure."""
 
+import hashlib
 import logging
 import secrets
 import shutil
@@ -67,6 +68,7 @@ def pin(config: Config, home: Home, night_id: str, ref: str | None = None) -> Ni
         branch_tip=tips.get(MAIN),
         case_pins=case_pins,
         cases_of=night_id,
+        recipe=recipe(config),
         aliases=tuple(a for a in with_config_aliases(config, home) if a.project == config.project),
         assignments=tuple((w, suite) for w in config.workers for suite in config.suites_of(w)),
     )
@@ -74,6 +76,11 @@ def pin(config: Config, home: Home, night_id: str, ref: str | None = None) -> Ni
     for name, sha in pins.items():
         log.info("Pinned %s at %s", config.project if name == MAIN else name, sha)
     return night
+
+
+def recipe(config: Config) -> str:
+    parts = config.model_dump_json(include={"build", "runtime", "suites", "workers"})
+    return hashlib.sha256(parts.encode()).hexdigest()[:16]
 
 
 @contextmanager

@@ -1,16 +1,19 @@
-"""Notes that a failed step leaves for the steps after it, so that the email can name the cause."""
+"""Which of a night's steps have failed and why, so that the email can name the cause."""
 
-from nightbench.home import Home, write_whole
+from collections.abc import Mapping
+from pathlib import Path
+
+from nightbench.home import Home, load, save
 
 
-def note_problem(home: Home, night_id: str, step: str, cause: str) -> None:
-    write_whole(home.night(night_id) / "problems" / f"{step}.txt", cause.encode())
+def _path(home: Home, night_id: str) -> Path:
+    return home.night(night_id) / "problems.json"
 
 
-def clear_problem(home: Home, night_id: str, step: str) -> None:
-    (home.night(night_id) / "problems" / f"{step}.txt").unlink(missing_ok=True)
+def write_problems(home: Home, night_id: str, causes: Mapping[str, str]) -> None:
+    save(_path(home, night_id), sorted(causes.items()), list[tuple[str, str]])
 
 
 def problems(home: Home, night_id: str) -> dict[str, str]:
-    notes = sorted((home.night(night_id) / "problems").glob("*.txt"))
-    return {note.stem: note.read_text(encoding="utf-8") for note in notes}
+    path = _path(home, night_id)
+    return dict(load(path, list[tuple[str, str]])) if path.exists() else {}

@@ -5,13 +5,40 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+
+from nightbench.harness.process import kill_group_on_close
 
 POLL_S = 0.25
 GRACE_S = 5
 TAIL_LINES = 25
 TAIL_BYTES = 4000
+
+
+@contextlib.contextmanager
+def running(
+    command: Sequence[str], log: Path, cwd: Path | None, env: Mapping[str, str] | None
+) -> Iterator[subprocess.Popen[bytes]]:
+    log.parent.mkdir(parents=True, exist_ok=True)
+    # Even if we are killed, nothing may go on using a card whose lock has gone with us.
+    lifeline, ours = os.pipe()
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, ours)
+        stack.callback(os.close, lifeline)
+        process = subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=stack.enter_context(log.open("ab")),
+            stderr=subprocess.STDOUT,
+            pass_fds=[lifeline],
+            start_new_session=True,
+        )
+        stack.callback(_end_group, process)
+        kill_group_on_close(lifeline, process.pid)
+        yield process
 
 
 def run_logged(
@@ -24,27 +51,14 @@ def run_logged(
     tick: Callable[[], None] | None = None,
 ) -> int | None:
     """The exit status, or None when time ran out. `tick` is called while it runs."""
-    log.parent.mkdir(parents=True, exist_ok=True)
     deadline = time.monotonic() + timeout_s
-    with log.open("ab") as output:
-        process = subprocess.Popen(
-            command,
-            cwd=cwd,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    try:
+    with running(command, log, cwd, env) as process:
         while time.monotonic() < deadline:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 return process.wait(POLL_S)
             if tick:
                 tick()
-        return None
-    finally:
-        _end_group(process)
+    return None
 
 
 def _end_group(process: subprocess.Popen[bytes]) -> None:

@@ -22,7 +22,7 @@ def replay(config: Config | None, home: Home) -> Iterator[tuple[str, Finding]]:
             policy = config.detection if config and config.project == project else Detection()
             runs = queries.suite_runs(db, project, suite, None)
             for device in sorted({run.device for run in runs}):
-                history = queries.history(db, [run for run in runs if run.device == device])
+                history = queries.history(db, queries.on_device(runs, device))
                 if history.series:
                     unjudged += too_little_history(history)
                     placed = (

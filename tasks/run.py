@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from nightbench.config import Config
 from nightbench.home import Home, load, publish, save
 from nightbench.records.runs import Night, Run
 from nightbench.tasks.bench import Bench
@@ -19,9 +20,18 @@ Progress = Callable[[int, int], None]
 NEVER_RETURNED = "missing: the worker did not return this suite"
 
 
+def prepare(bench: Bench) -> None:
+    """All that needs no card: the image, the build, and the kernels' extensions."""
+    built = bench.build(bench.night.pins)
+    for suite in bench.suites:
+        if bench.config.suites[suite].solutions and not built.failure:
+            with draft_folder(bench.home) as folder:
+                bench.compile(suite, built, folder)
+
+
 def run_suite(bench: Bench, suite: str, progress: Progress | None = None) -> Run:
     """Measure, unless this night already did. A failed build or suite is stored like any run."""
-    run = _blank(bench.night, bench.worker, suite)
+    run = _blank(bench.config, bench.night, bench.worker, suite)
     if (stored := bench.home.runs / run.run_id / MANIFEST_NAME).exists():
         return load(stored, Run)
     built = bench.build(bench.night.pins)
@@ -33,9 +43,15 @@ def run_suite(bench: Bench, suite: str, progress: Progress | None = None) -> Run
             if progress:
                 progress(len(so_far.results), len(so_far.header.planned))
 
-        failure = built.failure or bench.run(suite, built, folder, tick=progress and tick)
+        shard = bench.config.shard_of(bench.worker, suite)
+        failure = built.failure or bench.run(
+            suite, built, folder, shard=shard, tick=progress and tick
+        )
         found = read_results(folder / RESULTS_NAME)
-        if not failure and not found.results and not found.header.planned:
+        # A share may be empty. The harness itself refuses a suite that is.
+        cases = bench.config.suites[suite].cases if bench.config.suites[suite].command else ()
+        idle = shard and not any(map(shard.owns, cases))
+        if not (failure or idle or found.results or found.header.planned):
             failure = "missing: the suite ran, and measured nothing"
         run = replace(
             run,
@@ -46,15 +62,18 @@ def run_suite(bench: Bench, suite: str, progress: Progress | None = None) -> Run
         return _store(bench.home, folder, run)
 
 
-def record_absence(home: Home, night: Night, worker: str, suite: str, cause: str) -> Run:
+def record_absence(
+    config: Config, home: Home, night: Night, worker: str, suite: str, cause: str
+) -> Run:
     """Store that a planned run did not come back. The real one may still arrive, beside it."""
-    run = _blank(night, worker, suite)
+    run = _blank(config, night, worker, suite)
     run = replace(run, run_id=f"{run.run_id}.absent", failure=f"{NEVER_RETURNED}\n{cause}".strip())
     with draft_folder(home) as folder:
         return _store(home, folder, run)
 
 
-def _blank(night: Night, worker: str, suite: str) -> Run:
+def _blank(config: Config, night: Night, worker: str, suite: str) -> Run:
+    sharded = suite in config.suites and config.suites[suite].shard and worker in config.workers
     return Run(
         run_id=night.run_id(worker, suite),
         project=night.project,
@@ -62,6 +81,7 @@ def _blank(night: Night, worker: str, suite: str) -> Run:
         commit_sha=night.commit_sha,
         night_id=night.night_id,
         worker=worker,
+        shard=config.workers[worker].model if sharded else None,
         pins=night.pins,
     )
 

@@ -1,15 +1,11 @@
-"""Where builds and measurements run: on this machine, or in the harness image."""
+"""Where builds and measurements run: what a runtime does, and the one on this machine."""
 
 import hashlib
-import logging
 import os
 import shutil
-import subprocess
 import sys
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
 
@@ -18,11 +14,7 @@ from nightbench.config import Config, Worker
 from nightbench.home import Home
 from nightbench.records import NightbenchError
 from nightbench.records.job import INHERITED
-from nightbench.tasks.process import ending, run_logged, tail
-
-log = logging.getLogger(__name__)
-
-IMAGE_BUILD_TIMEOUT_S = 3600
+from nightbench.tasks.process import run_logged
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +22,9 @@ class Step:
     command: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
-    folders: Sequence[Path]  # all that it may need to see
+    # All that it may need to change, and all else that it may need to see.
+    folders: Sequence[Path]
+    read_only: Sequence[Path] = ()
     log: Path
     timeout_s: float
     # A measurement gets its worker's card and, in a container, no network. A build gets neither.
@@ -48,9 +42,8 @@ class Runtime(Protocol):
     def run(self, step: Step) -> int | None:
         """The exit status, or None when time ran out."""
 
-
-def open_runtime(config: Config, home: Home) -> Runtime:
-    return Container(config, home) if config.runtime.kind == "container" else Host(config, home)
+    def clear(self, worker: Worker) -> None:
+        """End whatever a process that was killed has left on the card."""
 
 
 def digest(*parts: object) -> str:
@@ -71,6 +64,7 @@ def stage_harness(home: Home) -> Path:
                 (draft / "nightbench" / name).parent.mkdir(parents=True, exist_ok=True)
                 (draft / "nightbench" / name).write_bytes(content)
             draft.rename(folder)
+        os.utime(folder)  # in use, and so not pruned
     return folder
 
 
@@ -102,82 +96,5 @@ class Host:
             tick=step.tick,
         )
 
-
-def _docker(*arguments: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(["docker", *arguments], capture_output=True, text=True, timeout=120)
-
-
-def engine_problem() -> str | None:
-    if shutil.which("docker") is None:
-        return "the docker command is not installed"
-    answer = _docker("version", "--format", "{{.Server.Version}}")
-    return answer.stderr.strip() or "the engine does not answer" if answer.returncode else None
-
-
-class Container:
-    python = "/opt/nightbench/venv/bin/python"
-    harness_path = Path("/opt/nightbench/harness")
-
-    def __init__(self, config: Config, home: Home) -> None:
-        if problem := engine_problem():
-            raise NightbenchError(
-                f'runtime.kind is "container", but there is no Docker engine: {problem}\n'
-                'Start one, or set runtime.kind = "host".'
-            )
-        self.network = config.runtime.build_network
-        with home.lock("image"):
-            self.image = self._image(config, home)
-        self.environment: Mapping[str, str] = {"runtime": "container", "image": self.image}
-
-    def _image(self, config: Config, home: Home) -> str:
-        """The id of the harness image, built unless one with the same content exists."""
-        spec = find_spec("nightbench.docker")
-        assert spec and spec.submodule_search_locations
-        dockerfile = Path(next(iter(spec.submodule_search_locations)), "harness.Dockerfile")
-        harness = stage_harness(home)
-        arguments = {
-            "BASE_IMAGE": config.runtime.base_image,
-            "APT_PACKAGES": " ".join(config.runtime.apt),
-            "PIP_PACKAGES": "\n".join(config.runtime.pip),
-        }
-        tag = f"nightbench-harness:{digest(dockerfile.read_text(), harness.name, arguments)}"
-        inspect = ("image", "inspect", "--format", "{{.Id}}", tag)
-        if _docker(*inspect).returncode:
-            log.info("Building the image %s", tag)
-            image_log = home.cache / "images" / f"{tag.partition(':')[2]}.log"
-            image_log.unlink(missing_ok=True)
-            command = ["docker", "build", "--force-rm", "--tag", tag, "--file", str(dockerfile)]
-            command += [f"--build-arg={key}={value}" for key, value in arguments.items()]
-            command += [f"--network={self.network}"] if self.network else []
-            status = run_logged(
-                [*command, str(harness)], log=image_log, timeout_s=IMAGE_BUILD_TIMEOUT_S
-            )
-            if status != 0:
-                raise NightbenchError(
-                    f"building the harness image {ending(status, IMAGE_BUILD_TIMEOUT_S)}. "
-                    f"The end of {image_log}:\n{tail(image_log)}"
-                )
-        return _docker(*inspect).stdout.strip()
-
-    def run(self, step: Step) -> int | None:
-        name = f"nightbench-{uuid.uuid4().hex[:12]}"
-        options = ["--name", name, "--init", "--workdir", str(step.cwd), "--shm-size=2g"]
-        options += ["--user", f"{os.getuid()}:{os.getgid()}", "--label", "nightbench"]
-        env = {"HOME": "/tmp", "USER": "nightbench", **step.env}
-        options += [f"--env={key}={value}" for key, value in env.items()]
-        for folder in dict.fromkeys(step.folders):
-            path = str(folder).replace('"', '""')  # --mount is a line of CSV
-            options += ["--mount", f'type=bind,"source={path}","target={path}"']
-        if network := "none" if step.worker else self.network:
-            options += ["--network", network]
-        if step.worker and step.worker.device == "cuda":
-            options += ["--gpus", f"device={step.worker.gpu}"]
-        try:
-            return run_logged(
-                ["docker", "run", "--rm", *options, self.image, *step.command],
-                log=step.log,
-                timeout_s=step.timeout_s,
-                tick=step.tick,
-            )
-        finally:
-            _docker("rm", "--force", name)  # ending the client does not end the container
+    def clear(self, worker: Worker) -> None:
+        """Nothing here outlives the process that started it."""

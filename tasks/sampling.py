@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from nightbench.checks.paired import controlled, paired
@@ -112,6 +113,15 @@ class Sampler:
             own = Series(**vars(result.cell), suite=self.suite, device=device, unit=result.unit)
             results[named.get((result.cell, result.unit), own)] = result
         return Sample(results, failure)
+
+    @contextmanager
+    def card_for(self, *commits: Pins) -> Iterator[None]:
+        """Hold the card from one sample to the next, but not while their commits build."""
+        for pins in commits:
+            self._time_left()
+            self.bench.build(pins)
+        with self.bench.card():
+            yield
 
     def alternate(
         self, good: Pins, bad: Pins, wanted: Collection[Series]

@@ -1,6 +1,7 @@
 """Noticing, from outside, a night that did not run and a worker that has gone quiet."""
 
 import hashlib
+from contextlib import suppress
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -10,6 +11,7 @@ from nightbench.checks.correctness import suite_series
 from nightbench.checks.incidents import unmuted
 from nightbench.config import Config
 from nightbench.home import Home, load, save
+from nightbench.records import NightbenchError
 from nightbench.records.findings import Finding, Kind, Point
 from nightbench.records.incidents import Incident, State
 from nightbench.records.results import WHOLE_SUITE
@@ -19,6 +21,7 @@ from nightbench.tasks import outbox
 from nightbench.tasks.notify import post_news
 from nightbench.tasks.outbox import Channels
 from nightbench.tasks.papers import outcome_path
+from nightbench.tasks.storage import Storage
 from nightbench.tasks.triage import change
 from nightbench.warehouse import state
 from nightbench.warehouse.store import writing
@@ -74,6 +77,8 @@ def _open(config: Config, home: Home, now: datetime) -> Incident | None:
     details = dict.fromkeys(workers, f"the night of {when} did not run")
     if since:
         stuck = since[-1]
+        with suppress(NightbenchError):  # the email must go though the storage is down
+            Storage(config, home).fetch_runs()
         quiet = {
             w for w, suite in stuck.assignments if not (home.runs / stuck.run_id(w, suite)).exists()
         }

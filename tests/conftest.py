@@ -1,24 +1,21 @@
 import os
-import shutil
 import signal
 import socket
-import tempfile
 
 import pytest
 from aiosmtpd.controller import Controller
 
 from nightbench.harness.machine import gpu_present
-from nightbench.tasks.runtime import engine_problem
+from nightbench.tasks.container import engine_problem
 from scenes import Project, parse_email, without_docker
+
+KEPT = ("NIGHTBENCH_TEST_", "NIGHTBENCH_LOCKS")
 
 
 @pytest.fixture(autouse=True, scope="session")
 def own_card_locks(tmp_path_factory):
-    """They lie in the temporary folder, and tests side by side must not wait for each other."""
-    tmp_path_factory.getbasetemp()  # which stays where it is
-    tempfile.tempdir = os.environ["TMPDIR"] = tempfile.mkdtemp(prefix="nb")
-    yield
-    shutil.rmtree(tempfile.tempdir, ignore_errors=True)
+    """Tests side by side must not wait for each other, or for a real night."""
+    os.environ["NIGHTBENCH_LOCKS"] = str(tmp_path_factory.mktemp("locks"))
 
 
 def pytest_configure():
@@ -36,7 +33,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def no_outside_settings(monkeypatch):
     for name in list(os.environ):
-        if name.startswith("NIGHTBENCH_") and not name.startswith("NIGHTBENCH_TEST_"):
+        if name.startswith("NIGHTBENCH_") and not name.startswith(KEPT):
             monkeypatch.delenv(name)
 
 

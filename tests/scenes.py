@@ -24,6 +24,7 @@ from nightbench.warehouse.asking import ask
 
 ROOT = Path(__file__).parent.parent
 NIGHTBENCH = str(Path(sys.executable).with_name("nightbench"))
+BASE_IMAGE = os.environ.get("NIGHTBENCH_TEST_BASE_IMAGE", "debian:trixie-slim")
 
 # The suite of a Project reports the times that its commit declares, so no test is timed.
 CONFIG = """
@@ -164,11 +165,11 @@ def body(message, kind="plain"):
     return message.get_body((kind,)).get_content()
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=120, pause=0.1):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.1)
+        time.sleep(pause)
     return value
 
 
@@ -181,3 +182,15 @@ def alive(process):
 
 def without_docker(reason):
     (pytest.fail if os.environ.get("NIGHTBENCH_TEST_DOCKER") == "required" else pytest.skip)(reason)
+
+
+def docker(*arguments):
+    return subprocess.run(["docker", *map(str, arguments)], capture_output=True, text=True)
+
+
+def require_base_image():
+    if docker("image", "inspect", BASE_IMAGE).returncode and docker("pull", BASE_IMAGE).returncode:
+        without_docker(
+            f"{BASE_IMAGE} cannot be pulled: make one with docker/base-image.sh, "
+            "and name it in NIGHTBENCH_TEST_BASE_IMAGE"
+        )

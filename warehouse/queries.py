@@ -1,10 +1,10 @@
 """Reading the warehouse."""
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from datetime import UTC
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from nightbench.records.findings import Series
 from nightbench.records.history import ABSENT, History, Matrix
-from nightbench.records.results import Status
+from nightbench.records.results import UNKNOWN, Status
 from nightbench.records.runs import PIPELINE, Run
 from nightbench.warehouse.store import Connection, statement
 
@@ -66,17 +66,36 @@ def _run(row: dict[str, Any]) -> Run:
 
 def _occasion(run: Run) -> object:
     """Repeats of one commit at one time say nothing about whether a change lasts."""
+    if run.shard:
+        return run.night_id, run.shard
     repeated = run.source != PIPELINE and run.commit_sha and run.measured_at
     return (run.commit_sha, run.measured_at) if repeated else run.run_id
 
 
+def on_device(runs: Sequence[Run], device: str) -> list[Run]:
+    """With the shards that failed before they could name it: their cases have not vanished."""
+    ours = {_occasion(run) for run in runs if run.device == device and run.shard}
+    named = {(run.night_id, run.worker) for run in runs if run.device != UNKNOWN}
+    return [
+        run
+        for run in runs
+        if run.device == device
+        or (_occasion(run) in ours and (run.night_id, run.worker) not in named)
+    ]
+
+
 def history(db: Connection, runs: Sequence[Run]) -> History:
-    groups = [list(group) for _, group in groupby(runs, _occasion)]
+    occasions = defaultdict(list)
+    for run in runs:
+        occasions[_occasion(run)].append(run)
+    groups = list(occasions.values())
     columns = {run.run_id: column for column, group in enumerate(groups) for run in group}
-    db.register("columns", pa.table({"run_id": list(columns), "col": list(columns.values())}))
+    ids = [run.run_id for run in runs]
+    places = {"col": [columns[each] for each in ids], "run_index": np.arange(len(ids), dtype="i4")}
+    db.register("columns", pa.table({"run_id": ids, **places}))
     db.execute(
         "CREATE OR REPLACE TEMP TABLE wanted AS "
-        "SELECT run_no, col FROM runs JOIN columns USING (run_id)"
+        "SELECT run_no, col, run_index FROM runs JOIN columns USING (run_id)"
     )
     described = db.sql(statement("history_series")).to_arrow_table()
     statuses = {"statuses": [str(status) for status in Status]}
@@ -99,6 +118,10 @@ def history(db: Connection, runs: Sequence[Run]) -> History:
 
     status = np.full(shape, ABSENT, np.int8)
     status[where] = cells["status"].to_numpy()
+    origins = None
+    if any(run.shard for run in runs):
+        origins = np.full(shape, None, object)
+        origins[where] = np.array(runs, object)[cells["run_index"].to_numpy()]
     keys = described.drop_columns(["series_no", "bigger_is_better", "reason", "former"]).to_pylist()
     series = [Series(**key) for key in keys]
     former = {
@@ -111,6 +134,7 @@ def history(db: Connection, runs: Sequence[Run]) -> History:
         rows=former | {each: row for row, each in enumerate(series)},
         runs=[max(group, key=lambda run: bool(run.failure)) for group in groups],
         columns=columns,
+        origins=origins,
         status=status,
         value=matrix("value"),
         error_ratio=matrix("error_ratio"),

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import tomllib
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -24,12 +25,14 @@ from pydantic_core import ErrorDetails
 
 from nightbench.records import NightbenchError
 from nightbench.records.findings import Series
-from nightbench.records.job import Device, matches
+from nightbench.records.job import Device, Shard, matches
 from nightbench.records.results import Cache, Clock
 from nightbench.records.runs import MAIN
 
 # Names become folder names and Airflow ids.
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"
+# Airflow's own default, which the machine with the home folder serves.
+HUB_QUEUE = "default"
 
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -85,7 +88,8 @@ class Runtime(Section):
     python: str | None = None
     base_image: str = "nvidia/cuda:13.0.1-devel-ubuntu24.04"
     apt: Strings = ("build-essential", "git")
-    pip: Strings = ("torch", "jax[cuda13]")
+    cuda: str = Field(default="13.0.2", pattern=r"^[\d.]*$")
+    pip: Strings = ("torch==2.11.0", "jax[cuda13]==0.11.2")
     build_network: str | None = None
 
 
@@ -113,6 +117,7 @@ class Suite(Section):
     caches: Annotated[tuple[Annotated[Cache, AnyCase], ...], OneOrMany] = ()
     dtypes: Annotated[tuple[Annotated[Dtype, AnyCase], ...], OneOrMany] = ()
     workers: Strings = ()
+    shard: bool = False
     timeout_s: Seconds = 3600
     case_timeout_s: Seconds | None = None
     solutions: str | None = None
@@ -127,17 +132,58 @@ class Suite(Section):
         needed, allowed = SUITE_KEYS[self.kind]
         if absent := [key for key in needed.split() if not getattr(self, key)]:
             raise ValueError(f"a {self.kind} suite needs {absent[0]!r}")
-        fitting = f"kind cases workers timeout_s {needed} {allowed}".split()
+        fitting = f"kind cases workers shard timeout_s {needed} {allowed}".split()
         if stray := sorted(self.model_fields_set.difference(fitting)):
             raise ValueError(f"{stray[0]!r} does not apply to a {self.kind} suite")
+        unlisted = not self.cases or any(set(case) & set("*?") for case in self.cases)
+        if self.shard and self.kind == "command" and unlisted:
+            raise ValueError("to shard a command, list its 'cases' by name")
         return self
 
 
 class Worker(Section):
     device: Annotated[Device, AnyCase] = "cuda"
     gpu: Annotated[str, Field(coerce_numbers_to_str=True, pattern=r"^[\w-]+$")] = "0"
-    queue: str = "default"
+    model: Name | None = None
+    host: Name | None = None
+    queue: str | None = Field(default=None, pattern=r"^[\w.-]+$")
     pool: str | None = None
+
+
+def _one_for_each_card(workers: Any) -> Any:
+    """A table with `gpu = [0, 1]` stands for the like workers NAME-0 and NAME-1."""
+    if not isinstance(workers, dict):
+        return workers
+    cards = []
+    for name, table in workers.items():
+        keys = {key.lower(): key for key in table} if isinstance(table, dict) else {}
+        if "gpu" not in keys or not isinstance(gpus := table[keys["gpu"]], list):
+            cards.append((name, table))
+            continue
+        if not gpus or "pool" in keys:
+            raise ValueError(f"{name}: a list of cards cannot be empty, or share one 'pool'")
+        alike = table | ({} if "model" in keys else {"model": name})
+        cards += [(f"{name}-{gpu}", alike | {keys["gpu"]: gpu}) for gpu in gpus]
+    if twice := [name for name, count in Counter(name for name, _ in cards).items() if count > 1]:
+        raise ValueError(f"there are two workers called {twice[0]!r}")
+    return dict(cards)
+
+
+class Storage(Section):
+    url: str = Field(min_length=1)
+
+    @field_validator("url")
+    @classmethod
+    def _holds_no_login(cls, url: str) -> str:
+        if re.match(r"\w+://[^/]*@", url):
+            raise ValueError("keep the login in the environment, as AWS_ACCESS_KEY_ID and so on")
+        return url
+
+
+class Retention(Section):
+    # At least a day, so that nothing goes while a night is using it.
+    cache_days: float = Field(default=14, ge=1, le=36500)
+    log_days: float = Field(default=30, ge=1, le=36500)
 
 
 class Alerts(Section):
@@ -223,7 +269,9 @@ class Config(Section):
     build: Build = Build()
     runtime: Runtime = Runtime()
     suites: dict[Name, Suite] = Field(min_length=1)
-    workers: dict[Name, Worker] = Field(min_length=1)
+    workers: Annotated[dict[Name, Worker], BeforeValidator(_one_for_each_card), Field(min_length=1)]
+    storage: Storage | None = None
+    retention: Retention = Retention()
     aliases: dict[str, str] = Field(default_factory=dict)
     detection: Detection = Detection()
     alerts: Alerts = Alerts()
@@ -237,12 +285,29 @@ class Config(Section):
             raise ValueError(f"repositories.{MAIN}: that name belongs to [repository]")
         if self.repositories and not self.repository:
             raise ValueError("[repositories] are pinned beside a [repository], and there is none")
+        labels = {label for worker in self.workers for label in self._labels(worker)}
         for name, suite in self.suites.items():
-            if unknown := set(suite.workers) - set(self.workers):
-                raise ValueError(f"suites.{name}.workers: there is no worker {min(unknown)!r}")
+            if unknown := set(suite.workers) - labels:
+                raise ValueError(
+                    f"suites.{name}.workers: there is no worker, model or host {min(unknown)!r}"
+                )
+            lone = [w for w in self.workers_of(name) if not self.workers[w].model]
+            if suite.shard and lone:
+                raise ValueError(f"suites.{name}.shard: give workers.{lone[0]} its 'model'")
             source = suite.repository or MAIN
             if (suite.repository or suite.ref) and source not in self.all_repositories:
                 raise ValueError(f"suites.{name}: there is no repository {source!r}")
+        return self
+
+    @model_validator(mode="after")
+    def _each_card_is_one_worker(self) -> Self:
+        seen: dict[tuple[str, str], str] = {}
+        for name, worker in self.workers.items():
+            card = worker.host or self.queue_of(name), worker.gpu
+            if worker.device == "cuda" and seen.setdefault(card, name) != name:
+                raise ValueError(
+                    f"workers {seen[card]} and {name} are one card: give them a 'gpu' or a 'host'"
+                )
         return self
 
     @property
@@ -259,7 +324,32 @@ class Config(Section):
         return [worker for worker in self.workers if self.suites_of(worker)]
 
     def suites_of(self, worker: str) -> list[str]:
-        return [n for n, suite in self.suites.items() if worker in (suite.workers or self.workers)]
+        labels = self._labels(worker)
+        return [n for n, each in self.suites.items() if labels & set(each.workers or labels)]
+
+    def workers_of(self, suite: str) -> list[str]:
+        wanted = set(self.suites[suite].workers)
+        return [worker for worker in self.workers if not wanted or wanted & self._labels(worker)]
+
+    def _labels(self, name: str) -> set[str]:
+        return set(filter(None, [name, self.workers[name].model, self.workers[name].host]))
+
+    def shard_of(self, worker: str, suite: str) -> Shard | None:
+        if not self.suites[suite].shard:
+            return None
+        model = self.workers[worker].model
+        alike = (each for each in self.workers_of(suite) if self.workers[each].model == model)
+        return Shard(worker=worker, among=tuple(alike))
+
+    def queue_of(self, name: str) -> str:
+        """A queue names the host too, or a rerun could not find its way back to the card."""
+        worker = self.workers[name]
+        place = "-".join(filter(None, [worker.model, worker.host])) if worker.host else HUB_QUEUE
+        return worker.queue or place
+
+    @property
+    def hosts(self) -> list[str]:
+        return sorted({worker.host for worker in self.workers.values() if worker.host})
 
     def pool_of(self, worker: str) -> str:
         return self.workers[worker].pool or f"nightbench_{worker}"

@@ -57,6 +57,11 @@ class Home:
         """Mirrors, work trees and builds. Safe to delete between nights."""
         return self.root / "cache"
 
+    @property
+    def airflow(self) -> Path:
+        """Of an Airflow that nightbench runs."""
+        return self.root / "airflow"
+
     def night(self, night_id: str) -> Path:
         return self.root / "nights" / night_id
 

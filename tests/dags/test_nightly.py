@@ -16,8 +16,7 @@ import json, sys
 from nightbench.dags import project_dags
 dags = {dag.dag_id: {"cron": getattr(dag.timetable, "summary", None), "tasks": {
     task.task_id: {"pool": task.pool, "queue": task.queue, "retries": task.retries,
-                   "limited": bool(task.execution_timeout),
-                   "callback": bool(task.on_failure_callback)}
+                   "limited": bool(task.execution_timeout)}
     for task in dag.tasks}} for dag in project_dags(sys.argv[1])}
 print(json.dumps({"dags": dags, "modules": sorted(sys.modules)}))
 """
@@ -41,8 +40,7 @@ def test_each_card_has_its_pool_and_queue_and_every_task_a_limit(project, airflo
     for dag in found["dags"].values():
         for name, task in dag["tasks"].items():
             assert task["limited"], name
-            assert task["callback"], name
-            assert task["retries"] or name == "complete"
+            assert task["retries"], name
     assert not {"duckdb", "great_expectations", "torch", "jax"} & set(found["modules"])
 
 

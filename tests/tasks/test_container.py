@@ -3,19 +3,24 @@
 import os
 import signal
 import subprocess
+from dataclasses import replace
 
 import pytest
 
-from scenes import CONFIG, NIGHTBENCH, wait_until, without_docker
+from nightbench.config import Worker
+from nightbench.tasks.container import Container
+from nightbench.tasks.prune import prune
+from nightbench.tasks.runtime import Step
+from scenes import BASE_IMAGE, CONFIG, NIGHTBENCH, docker, require_base_image, wait_until
 
 pytestmark = pytest.mark.docker
 
-BASE_IMAGE = os.environ.get("NIGHTBENCH_TEST_BASE_IMAGE", "debian:bookworm-slim")
 RUNTIME = f"""
 [runtime]
 kind = "container"
 base_image = "{BASE_IMAGE}"
 apt = []
+cuda = ""
 pip = []
 build_network = "host"
 """
@@ -28,21 +33,16 @@ import built
 def double(x):
     assert os.path.exists("/.dockerenv") and "SECRET" not in os.environ
     assert not {name for _, name in socket.if_nameindex() if name.startswith(("eth", "docker"))}
+    assert os.getuid() != 0 and not os.path.exists("/var/run/docker.sock")
+    assert "CapBnd:\\t0000000000000000" in open("/proc/self/status").read()
+    assert not os.access(__file__, os.W_OK)
     return built.FACTOR * x
 """
 
 
-def docker(*arguments):
-    return subprocess.run(["docker", *arguments], capture_output=True, text=True)
-
-
 @pytest.fixture(autouse=True)
 def base_image():
-    if docker("image", "inspect", BASE_IMAGE).returncode and docker("pull", BASE_IMAGE).returncode:
-        without_docker(
-            f"{BASE_IMAGE} cannot be pulled: make one with docker/base-image.sh, "
-            "and name it in NIGHTBENCH_TEST_BASE_IMAGE"
-        )
+    require_base_image()
 
 
 def test_a_commit_is_built_and_measured_inside_the_image(project, monkeypatch):
@@ -81,3 +81,24 @@ def test_a_failed_image_build_shows_its_log(project):
     assert result.returncode == 2
     assert "building the harness image exited" in result.stderr
     assert "no-such-folder" in result.stderr
+
+
+def test_a_measurement_is_given_only_its_own_card_and_a_build_none(project):
+    project.configure(RUNTIME)
+    container = Container(project.config, project.home)
+    step = Step(command=(), cwd=project.path, env={}, folders=(), log=project.path, timeout_s=1)
+    measuring = container.options(replace(step, worker=Worker(gpu="3")))
+    assert [option for option in measuring if "gpus" in option] == ["--gpus=device=3"]
+    assert not [option for option in container.options(step) if "gpus" in option]
+    assert "--env=NVIDIA_VISIBLE_DEVICES=void" in container.options(step)
+
+
+def test_an_image_that_no_night_has_used_for_long_is_pruned(project):
+    project.configure(RUNTIME.replace("pip = []", "pip = ['numpy']"))
+    Container(project.config, project.home)
+    [stamp] = project.home.cache.glob("images/*.log")
+    prune(project.config.retention, project.home)
+    assert docker("image", "inspect", f"nightbench-harness:{stamp.stem}").returncode == 0
+    os.utime(stamp, (0, 0))
+    prune(project.config.retention, project.home)
+    assert docker("image", "inspect", f"nightbench-harness:{stamp.stem}").returncode != 0

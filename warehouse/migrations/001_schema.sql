@@ -12,6 +12,7 @@ CREATE TABLE runs (
     source VARCHAR NOT NULL,
     night_id VARCHAR,
     worker VARCHAR,
+    shard VARCHAR,
     pins JSON NOT NULL,
     environment JSON NOT NULL,
     failure VARCHAR,
@@ -111,7 +112,8 @@ SELECT
         PARTITION BY project
         ORDER BY ordered_at NULLS FIRST, position, on_branch DESC, measured_at NULLS FIRST,
             commit_sha, run_id
-    ) AS place
+    ) AS place,
+    coalesce(night_id || '.' || shard || '.' || suite, run_id) AS occasion
 FROM placed;
 
 CREATE VIEW results AS

@@ -74,7 +74,9 @@ FROM series JOIN (
         SELECT line_no, ln(value / lag(value) OVER (PARTITION BY line_no ORDER BY place)) AS step
         FROM measurements JOIN series USING (series_no) JOIN (
             SELECT run_no, place FROM timeline WHERE on_branch
-            QUALIFY row_number() OVER (PARTITION BY project, suite, device ORDER BY place DESC) <= 30
+            QUALIFY row_number() OVER (
+                PARTITION BY project, suite, device, shard || worker ORDER BY place DESC
+            ) <= 30
         ) USING (run_no)
         WHERE value > 0 AND NOT tainted
     )
@@ -140,7 +142,7 @@ WHERE before IS DISTINCT FROM after;
 -- mean only the correct ones.
 CREATE MACRO fast_p(p) AS TABLE
 SELECT
-    project, backend, device, run_id, measured_at, level,
+    project, backend, device, max(run_id) AS run_id, max(measured_at) AS measured_at, level,
     count(*) AS problems,
     count(*) FILTER (status = 'ok') AS correct,
     count(*) FILTER (json_array_length(details, 'flags') > 0) AS flagged,
@@ -160,13 +162,13 @@ FROM (
         json_extract_string(details, 'level') AS level,
         json_extract_string(details, 'upstream_correct')::BOOLEAN AS passes,
         json_extract_string(details, 'upstream_speedup')::DOUBLE AS upstream
-    FROM results
+    FROM results JOIN (SELECT run_no, occasion FROM timeline) USING (run_no)
     WHERE json_extract_string(details, 'problem') IS NOT NULL
         AND coalesce(json_extract_string(details, 'sample'), '0') = '0'
         AND NOT coalesce(json_type(details, 'problem_file') = 'NULL', false)
         AND backend <> 'reference' AND NOT starts_with(backend, 'reference-')
 )
-GROUP BY project, backend, device, run_id, measured_at, level
+GROUP BY project, backend, device, occasion, level
 ORDER BY project, backend, measured_at, level;
 
 CREATE VIEW dictionary AS

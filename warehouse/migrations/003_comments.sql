@@ -11,6 +11,7 @@ COMMENT ON COLUMN runs.measured_at IS 'In UTC, or NULL if unknown.';
 COMMENT ON COLUMN runs.source IS 'pipeline, or the format that the run was imported from.';
 COMMENT ON COLUMN runs.night_id IS 'The pass of the pipeline that made the run.';
 COMMENT ON COLUMN runs.worker IS 'The worker, as the config names it.';
+COMMENT ON COLUMN runs.shard IS 'For one share of a sharded suite, the model of the cards that shared it.';
 COMMENT ON COLUMN runs.pins IS 'The SHA of each pinned repository.';
 COMMENT ON COLUMN runs.environment IS 'Driver, libraries, CPU, image and timing policy.';
 COMMENT ON COLUMN runs.failure IS 'Why the suite as a whole did not finish.';
@@ -120,6 +121,7 @@ COMMENT ON COLUMN results.line_no IS 'The series_no that stands for this series 
 
 COMMENT ON VIEW timeline IS 'Runs, in the order in which they are judged.';
 COMMENT ON COLUMN timeline.place IS 'The order within the project: by git ancestry where it is known, else by time.';
+COMMENT ON COLUMN timeline.occasion IS 'The same for the shards of one suite and night. Otherwise the run.';
 COMMENT ON COLUMN timeline.on_branch IS 'False for a run outside every baseline.';
 
 COMMENT ON VIEW incidents IS 'Findings, grouped by their cause.';

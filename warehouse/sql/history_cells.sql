@@ -2,6 +2,7 @@
 SELECT
     line_no,
     col,
+    run_index,
     (list_position($statuses, status) - 1)::TINYINT AS status,
     CASE WHEN NOT tainted THEN value END AS value,
     error_ratio,

@@ -3,5 +3,5 @@ SELECT backend, r.device, status, coalesce(reason, '') AS reason, samples_us, de
 FROM results AS r JOIN timeline USING (run_no)
 WHERE on_branch AND (details ->> 'level') = $level::VARCHAR AND (details -> 'upstream_correct') IS NOT NULL
     AND backend = coalesce($backend, backend)
-QUALIFY place = max(place) OVER (PARTITION BY backend)
+QUALIFY occasion = arg_max(occasion, place) OVER (PARTITION BY backend)
 ORDER BY case_name

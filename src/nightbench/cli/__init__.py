@@ -10,6 +10,7 @@ import typer
 from nightbench import __version__
 from nightbench.cli import (
     demo,
+    deployment,
     history,
     importing,
     incidents,
@@ -31,6 +32,7 @@ app = typer.Typer(
 for command in (
     demo.demo,
     start.init,
+    deployment.doctor,
     nights.run,
     nights.backfill,
     verdicts.compare,
@@ -46,7 +48,9 @@ for command in (
     history.alias,
     history.rebuild,
     nights.watchdog,
-    start.pools,
+    deployment.up,
+    deployment.worker,
+    deployment.pools,
 ):
     app.command(command.__name__.removesuffix("_").replace("_", "-"))(command)
 app.add_typer(incidents.app, name="incidents")

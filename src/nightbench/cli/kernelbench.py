@@ -40,6 +40,7 @@ def kernelbench(
     from nightbench.harness.kernelbench.runner import records
     from nightbench.records.job import INHERITED, Job, Kernels
     from nightbench.records.results import Result, Status
+    from nightbench.tasks.cards import holding_visible
 
     for path in (problem, solution):
         if not path.is_file():
@@ -61,7 +62,10 @@ def kernelbench(
         for k, v in os.environ.items()
         if k in (*INHERITED, "PYTHONPATH", "CUDA_VISIBLE_DEVICES")
     }
-    [result] = (r for r in records(job, machine.describe(job.device), env) if isinstance(r, Result))
+    with holding_visible(job.device):
+        [result] = (
+            r for r in records(job, machine.describe(job.device), env) if isinstance(r, Result)
+        )
     details = result.details
     row = {
         "status": str(result.status),

@@ -43,6 +43,7 @@ def measure(
     from nightbench.home import write_whole
     from nightbench.records.job import BUILT_IN_NN, Job
     from nightbench.records.results import Header, Result, Status
+    from nightbench.tasks.cards import holding_visible
 
     on_gpu = gpu_present() if device is None else device == DeviceChoice.CUDA
     job = Job(
@@ -58,7 +59,11 @@ def measure(
     )
     results: list[Result] = []
     planned = 0
-    with progress_bar(job.suite) as progress, tempfile.TemporaryDirectory() as scratch:
+    with (
+        holding_visible(job.device),
+        progress_bar(job.suite) as progress,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
 
         def note(record: Header | Result) -> None:
             nonlocal planned

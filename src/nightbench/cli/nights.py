@@ -26,11 +26,13 @@ def run(
     from nightbench.tasks.night import measure_night, settle_night
     from nightbench.tasks.notify import notify
     from nightbench.tasks.outbox import Channels
+    from nightbench.tasks.prune import prune
 
     policy, folder = load_config(config), Home(home)
     night = measure_night(policy, folder, ref, progress_bar)
     outcome = settle_night(policy, folder, night)
     print_outcome(policy, outcome)
+    prune(policy.retention, folder)
     if email := notify(policy, folder, night.night_id, Channels.of(policy.alerts)):
         print(f"Email: {email}")
     raise typer.Exit(FINDINGS if outcome.incidents else 0)
@@ -47,12 +49,13 @@ def backfill(
     from nightbench.home import Home
     from nightbench.report.wording import short
     from nightbench.tasks.backfill import plan_backfill
+    from nightbench.tasks.cards import require_one_machine
     from nightbench.tasks.load import load_night
-    from nightbench.tasks.night import require_devices, run_suites, settle_night
+    from nightbench.tasks.night import run_suites, settle_night
     from nightbench.tasks.pin import new_night_id
 
     policy, folder = load_config(config), Home(home)
-    require_devices(policy)
+    require_one_machine(policy)
     nights = plan_backfill(policy, folder, new_night_id(), span, every)
     for n, night in enumerate(nights, 1):
         log.info("Commit %d of %d: %s", n, len(nights), short(night.commit_sha))

@@ -68,13 +68,3 @@ def init(
     config.write_text(template("nightbench.toml", **values), encoding="utf-8")
     cases.write_text(template("nightbench_cases.py", **values), encoding="utf-8")
     print(f"Wrote {config} and {cases}. Next: nightbench run")
-
-
-def pools(config: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Print the workers' pools, for `airflow pools import`."""
-    import json
-
-    from nightbench.config import load_config
-    from nightbench.tasks import embedded
-
-    print(json.dumps(embedded.pools(load_config(config)), indent=1))

@@ -52,10 +52,10 @@ def compare(
     from nightbench.home import Home
     from nightbench.report import comparison
     from nightbench.tasks import compare as comparing
-    from nightbench.tasks.night import require_devices
+    from nightbench.tasks.cards import require_cards
 
     policy = _narrowed(load_config(config), worker, suite, case)
-    require_devices(policy)
+    require_cards(policy)
     seconds = policy.detection.confirm_budget_s if budget is None else budget
     found = comparing.compare(policy, Home(home), (a, b), seconds, repository)
     if style == Summary.MARKDOWN:
@@ -84,7 +84,7 @@ def _narrowed(
         raise NightbenchError(f"there is no worker {worker!r}")
     if unknown := set(suites or ()) - set(config.suites_of(worker)):
         raise NightbenchError(f"worker {worker} has no suite {min(unknown)!r}")
-    only = {"cases": tuple(cases)} if cases else {}
+    only = {"shard": False} | ({"cases": tuple(cases)} if cases else {})
     chosen = {
         n: config.suites[n].model_copy(update=only) for n in suites or config.suites_of(worker)
     }
@@ -102,11 +102,11 @@ def bisect(
     from nightbench.home import Home
     from nightbench.records.findings import Verdict
     from nightbench.report.email import as_text
-    from nightbench.tasks.night import require_devices
+    from nightbench.tasks.cards import require_one_machine
     from nightbench.tasks.triage import investigate
 
     policy = load_config(config)
-    require_devices(policy)
+    require_one_machine(policy)
     seconds = policy.detection.bisect_budget_s if budget is None else budget
     found = investigate(policy, Home(home), incident, seconds)
     print(printable(as_text(policy, found)))

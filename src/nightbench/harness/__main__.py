@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nightbench.harness.supervisor import measure
 from nightbench.records import NightbenchError
-from nightbench.records.job import Job, Kernels
+from nightbench.records.job import Job, Kernels, Shard
 
 
 def read_job(path: Path) -> Job:
@@ -15,7 +15,8 @@ def read_job(path: Path) -> Job:
         fields = json.loads(path.read_text(encoding="utf-8"))
         tuples = {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
         kernels = fields.get("kernels") and Kernels(**fields["kernels"])
-        return Job(**fields | tuples | {"kernels": kernels})
+        shard = fields.get("shard") and Shard(**fields["shard"])
+        return Job(**fields | tuples | {"kernels": kernels, "shard": shard})
     except (OSError, ValueError, TypeError, AttributeError) as error:
         raise NightbenchError(f"cannot read the job in {path}: {error}") from error
 

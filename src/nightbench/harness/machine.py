@@ -35,6 +35,17 @@ def architecture() -> str:
     return ".".join(map(str, pynvml.nvmlDeviceGetCudaComputeCapability(first_visible_card(pynvml))))
 
 
+def card_index(gpu: str) -> str:
+    """One name for a card that is given by index or by UUID, as far as NVML can be asked."""
+    import pynvml
+
+    with suppress(pynvml.NVMLError, NightbenchError):
+        pynvml.nvmlInit()
+        if gpu.startswith("GPU-"):
+            return str(pynvml.nvmlDeviceGetIndex(first_visible_card(pynvml, gpu)))
+    return gpu
+
+
 def gpu_present() -> bool:
     try:
         _gpu()
@@ -73,9 +84,9 @@ def _gpu() -> dict[str, str]:
         raise NightbenchError(f"no GPU was found for cuda: {error}") from error
 
 
-def first_visible_card(nvml: Any) -> Any:
+def first_visible_card(nvml: Any, visible: str = "") -> Any:
     """NVML sees every card, whatever CUDA_VISIBLE_DEVICES says."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    visible = visible or os.environ.get("CUDA_VISIBLE_DEVICES", "0")
     first = visible.split(",")[0].strip()
     if first.startswith("MIG-"):
         return nvml.nvmlDeviceGetHandleByUUID(first)

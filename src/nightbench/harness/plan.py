@@ -59,7 +59,10 @@ def plan(job: Job, listings: Sequence[Listing]) -> dict[str, list[Cell]]:
         raise NightbenchError(
             f"no case of suite {job.suite!r} runs on {job.device}{asked} (the cases have {own})"
         )
-    return planned
+    ours = {
+        name: [cell for cell in cells if job.owns(cell.case)] for name, cells in planned.items()
+    }
+    return {framework: cells for framework, cells in ours.items() if cells}
 
 
 def _clocks(job: Job) -> list[Clock]:

@@ -56,7 +56,7 @@ class WorkerProcess:
             pass_fds=(theirs.fileno(), lifeline),
             start_new_session=True,
         )
-        _kill_group_on_close(lifeline, self._process.pid)
+        kill_group_on_close(lifeline, self._process.pid)
         os.close(lifeline)
         theirs.close()
 
@@ -99,7 +99,7 @@ class WorkerProcess:
         os.close(self._lifeline)
 
 
-def _kill_group_on_close(read_end: int, group: int) -> None:
+def kill_group_on_close(read_end: int, group: int) -> None:
     """Have Linux kill a process group when the pipe's write end closes, as it does when we die.
 
     This holds when we get SIGKILL, when the worker is stuck in C code, and for its children too.

@@ -24,6 +24,7 @@ class History:
     rows: Mapping[Series, int]  # also under the names that aliases replaced
     runs: Sequence[Run]
     columns: Mapping[str, int]  # by run id. Runs of one occasion share a column
+    origins: NDArray[np.object_] | None = None  # where suites are sharded: each result's own Run
     status: NDArray[np.int8]  # CODE of each status, or ABSENT
     value: Matrix  # NaN unless the result is ok and untainted
     error_ratio: Matrix
@@ -34,6 +35,10 @@ class History:
 
     def point(self, column: int) -> Point:
         return Point.of(self.runs[column])
+
+    def run_of(self, row: int, column: int) -> Run:
+        shard: Run | None = None if self.origins is None else self.origins[row, column]
+        return shard or self.runs[column]
 
     def metric(self, kind: Kind) -> Matrix:
         """The figures that a kind of finding is about."""

@@ -1,5 +1,6 @@
 """What the pipeline asks of the harness."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -29,6 +30,23 @@ class Kernels:
     precision: str = "fp32"
     levels: Sequence[int] = ()  # default: those that have a solution
     memory_gb: float = 64
+    compile_only: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shard:
+    """One worker's share of a suite."""
+
+    worker: str
+    among: Sequence[str]
+
+    def owns(self, case: str) -> bool:
+        """Rendezvous hashing: a case moves only when its card leaves, or to a card that joins."""
+
+        def claim(worker: str) -> bytes:
+            return hashlib.sha256(f"{worker} {case}".encode()).digest()
+
+        return max(self.among, key=claim) == self.worker
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +67,10 @@ class Job:
     case_timeout_s: float = 120
     seed: int = 0
     kernels: Kernels | None = None
+    shard: Shard | None = None
+
+    def owns(self, case: str) -> bool:
+        return self.shard is None or self.shard.owns(case)
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:

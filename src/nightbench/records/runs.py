@@ -30,6 +30,8 @@ class Night:
     case_pins: Pins  # by suite, for suites whose cases come from a ref
     assignments: tuple[tuple[str, str], ...]  # (worker, suite)
     cases_of: str  # the night that holds the copy of cases from beside the config
+    # A digest of how the config builds and measures, which every host must agree on.
+    recipe: str = ""
     aliases: tuple[Alias, ...] = ()
     # None but in a backfill, whose last night lists those of the commits before it.
     backfill: tuple[str, ...] | None = None
@@ -56,6 +58,8 @@ class Run:
     source: str = PIPELINE
     night_id: str | None = None
     worker: str | None = None
+    # If set, the run is one share of its suite, and the night's cards of this model have the rest.
+    shard: str | None = None
     pins: Pins = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
     # Why the suite as a whole did not finish.

@@ -44,7 +44,7 @@ def records(
     if not chosen:
         raise NightbenchError(f"no problem of suite {job.suite!r} matches {', '.join(job.cases)}")
     architecture = machine.architecture() if job.device == "cuda" else ""
-    requests = [_request(job, pair, torch, architecture) for pair in chosen]
+    requests = [_request(job, pair, torch, architecture) for pair in chosen if job.owns(pair.case)]
     yield replace(
         header,
         environment={**header.environment, "torch": torch},
@@ -52,6 +52,8 @@ def records(
     )
     with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // CORES_PER_COMPILER)) as pool:
         failures = list(pool.map(partial(_prepare, env=env), requests))
+    if job.kernels.compile_only:
+        return
     spare = None
     try:
         for request, failure in zip(requests, failures, strict=True):
@@ -106,6 +108,8 @@ def _prepare(request: Request, env: Mapping[str, str]) -> Result | None:
         reason = f"invalid value: {pair.solution.name} is for a problem that does not exist"
         return replace(blank, status=Status.ERROR, reason=reason)
     folder = Path(request.env["TORCH_EXTENSIONS_DIR"])
+    with suppress(FileNotFoundError):
+        os.utime(folder)  # in use, and so not pruned
     if b"cpp_extension" not in pair.solution.read_bytes() or (folder / "compiled").exists():
         return None
     for lock in folder.glob("*/lock"):  # left by a build that was killed, and waited on for ever

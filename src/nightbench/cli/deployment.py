@@ -1,0 +1,88 @@
+"""Commands that schedule nights, and that look after the machines."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nightbench.cli.options import (
+    DEFAULT_CONFIG,
+    DEFAULT_HOME,
+    FINDINGS,
+    ConfigOption,
+    Format,
+    FormatOption,
+    HomeOption,
+)
+from nightbench.cli.output import print_rows, printable
+
+HostOption = Annotated[
+    str | None,
+    typer.Option(envvar="NIGHTBENCH_HOST", help="This GPU host's name. Default: this is the hub."),
+]
+
+
+def up(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="Of the web UI, on loopback.")] = 8080,
+    config: ConfigOption = DEFAULT_CONFIG,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Schedule the nights on this machine, under an Airflow of their own, until Ctrl-C."""
+    from nightbench.config import load_config
+    from nightbench.home import Home
+    from nightbench.tasks.embedded import EmbeddedAirflow
+    from nightbench.tasks.serving import serve
+
+    schedule = load_config(config).schedule
+
+    def ready(address: str, passwords: Path) -> None:
+        print(f"Airflow is up at {address}. The user is admin, and the password is in {passwords}")
+        print(f"Nights run at `{schedule.cron}`, {schedule.timezone}. Ctrl-C stops.", flush=True)
+
+    typer.echo("Starting Airflow", err=True)
+    with suppress(KeyboardInterrupt):
+        serve(EmbeddedAirflow(config, Home(home)), port, ready)
+
+
+def worker(host: HostOption = None, config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Be a fleet's Celery worker: for one host's cards, or for the hub's own tasks."""
+    import os
+
+    from nightbench.config import load_config
+    from nightbench.tasks.serving import celery_worker
+
+    command = celery_worker(load_config(config), host)
+    os.execve(command[0], command, {**os.environ, "NIGHTBENCH_CONFIG": str(config.resolve())})
+
+
+def doctor(
+    host: HostOption = None,
+    style: FormatOption = Format.TABLE,
+    config: ConfigOption = DEFAULT_CONFIG,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
+    """Check git, the engine, the cards, storage, mail and Airflow. Exits 1 on a problem."""
+    from nightbench.config import optional_config
+    from nightbench.home import Home
+    from nightbench.tasks.doctor import examine
+
+    found = []
+    for each in examine(optional_config(config, DEFAULT_CONFIG), Home(home), host):
+        found.append(each)
+        if style == Format.TABLE:
+            mend = f"\n{'':9}To mend: {each.mend}" * bool(each.mend)
+            print(printable(f"{each.state:9}{each.check}: {each.detail}{mend}"), flush=True)
+    if style != Format.TABLE:
+        print_rows(list(vars(found[0])), (list(vars(each).values()) for each in found), style)
+    raise typer.Exit(FINDINGS if any(each.state == "problem" for each in found) else 0)
+
+
+def pools(config: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Print the workers' pools, for `airflow pools import`."""
+    import json
+
+    from nightbench.config import load_config
+    from nightbench.tasks import embedded
+
+    print(json.dumps(embedded.pools(load_config(config)), indent=1))

@@ -1,0 +1,68 @@
+"""What the hub, which has the history, and a GPU host send each other in the course of a night."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from nightbench.config import Config
+from nightbench.home import Home
+from nightbench.records import NightbenchError
+from nightbench.records.runs import Night
+from nightbench.tasks.bench import Bench
+from nightbench.tasks.papers import findings_path, judgement_path, read_judgement
+from nightbench.tasks.pin import plan_path, read_night, recipe
+from nightbench.tasks.storage import Storage
+
+RERUNS = ("confirm", "bisect")
+
+
+def send_night(config: Config, home: Home, night: Night) -> None:
+    """The plan goes last: a worker that has it needs nothing else."""
+    Storage(config, home).send(_cases(home, night.night_id), plan_path(home, night.night_id))
+
+
+def receive_night(config: Config, home: Home, night_id: str, worker: str) -> Bench:
+    storage, plan = Storage(config, home), plan_path(home, night_id)
+    if not plan.exists():
+        storage.fetch(plan)
+    if not plan.exists():
+        raise NightbenchError(
+            "this worker cannot see the night's plan: it needs the hub's home folder or [storage]"
+        )
+    night = read_night(home, night_id)
+    if config.storage and night.recipe != recipe(config):
+        raise NightbenchError(
+            "this host's nightbench.toml, or its release of nightbench, differs from the one that "
+            "began the night: give it the hub's"
+        )
+    if any(suite.path for suite in config.suites.values()):
+        storage.fetch(_cases(home, night.cases_of))
+    return Bench(config, home, night, worker)
+
+
+def send_judgement(config: Config, home: Home, night_id: str) -> None:
+    Storage(config, home).send(judgement_path(home, night_id))
+
+
+@contextmanager
+def rerunning(config: Config, home: Home, night_id: str, worker: str) -> Iterator[Bench]:
+    """For a worker to confirm or bisect in."""
+    bench, storage = receive_night(config, home, night_id, worker), Storage(config, home)
+    papers = _papers(home, night_id, worker)
+    storage.fetch(judgement_path(home, night_id), *(path for path in papers if not path.exists()))
+    yield bench
+    storage.send(*papers)
+
+
+def receive_reruns(config: Config, home: Home, night_id: str) -> None:
+    findings = read_judgement(home, night_id).findings
+    for worker in {each.worker for each in findings if each.worker and each.worth_a_rerun}:
+        Storage(config, home).fetch(*_papers(home, night_id, worker))
+
+
+def _cases(home: Home, night_id: str) -> Path:
+    return home.night(night_id) / "cases"
+
+
+def _papers(home: Home, night_id: str, worker: str) -> list[Path]:
+    return [findings_path(home, night_id, stage, worker) for stage in RERUNS]
