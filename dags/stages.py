@@ -33,7 +33,7 @@ def on_card(config: Config, worker: str, name: str, seconds: float) -> dict[str,
 
 
 def verdict(config: Config, home: Home, measured: list[Any]) -> Any:
-    """Load, judge, confirm, bisect and conclude. Returns the last of them."""
+    """Load, judge, confirm, bisect, conclude and report. Returns the last of them."""
 
     @step(trigger_rule=TriggerRule.ALL_DONE)
     def load() -> None:
@@ -75,13 +75,20 @@ def verdict(config: Config, home: Home, measured: list[Any]) -> Any:
         receive_reruns(config, home, current_night_id())
         conclude(config, home, read_night(home, current_night_id()))
 
+    @step(trigger_rule=TriggerRule.ALL_DONE)
+    def report() -> None:
+        from nightbench.tasks.report import write_report
+
+        gather_problems(home)
+        write_report(config, home)
+
     judged, concluded, budgets = judge(), conclude(), config.detection
     measured >> load() >> judged >> concluded
     for worker in config.busy_workers:
         confirmed = confirm.override(**on_card(config, worker, "confirm", budgets.confirm_budget_s))
         bisected = bisect.override(**on_card(config, worker, "bisect", budgets.bisect_budget_s))
         judged >> confirmed(worker) >> bisected(worker) >> concluded
-    return concluded
+    return concluded >> report()
 
 
 def completion(home: Home) -> Any:

@@ -31,7 +31,7 @@ def notify(config: Config, home: Home, night_id: str, channels: Channels) -> Pat
         if outcome:
             _post_statuses(config, home, night_id, outcome, news)
         if outbox.find(home, night_id) or news or not outcome or (good and config.alerts.good_news):
-            message = alert(config, night_id, news + good, outcome, problems(home, night_id))
+            message = alert(config, home, night_id, news + good, outcome, problems(home, night_id))
             post_news(config, home, night_id, channels, news, message)
     outbox.deliver(home, channels)
     return outbox.find(home, night_id)

@@ -20,6 +20,11 @@ def outcome_path(home: Home, night_id: str) -> Path:
     return home.night(night_id) / "outcome.json"
 
 
+def watch_path(home: Home, project: str) -> Path:
+    """Says since when a watchdog has been watching."""
+    return home.state / f"watching-{project}.json"
+
+
 def read_judgement(home: Home, night_id: str) -> Judgement:
     return load(judgement_path(home, night_id), Judgement)
 

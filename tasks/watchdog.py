@@ -20,7 +20,8 @@ from nightbench.report.email import alert
 from nightbench.tasks import outbox
 from nightbench.tasks.notify import post_news
 from nightbench.tasks.outbox import Channels
-from nightbench.tasks.papers import outcome_path
+from nightbench.tasks.papers import outcome_path, watch_path
+from nightbench.tasks.report import write_report
 from nightbench.tasks.storage import Storage
 from nightbench.tasks.triage import change
 from nightbench.warehouse import state
@@ -32,15 +33,19 @@ CLOCK_SKEW = timedelta(minutes=5)
 
 def watch(config: Config, home: Home, channels: Channels, now: datetime) -> Incident | None:
     """The incident about the silence, while it lasts. Also sends whatever waits in the outbox."""
+    told = False
     with home.lock("warehouse"):
         incident = _standing(config, home) or _open(config, home, now)
         if incident and (woken := unmuted(incident, now)) != incident:
             incident = change(home, incident.id, lambda _: woken)
         if incident and incident.is_news:
             name = f"watchdog-{incident.id}" + f"-{now:%Y%m%d}" * (incident.told is not None)
-            message = alert(config, name, [incident], None, {})
+            message = alert(config, home, name, [incident], None, {})
             post_news(config, home, name, channels, [incident], message)
+            told = True
     outbox.deliver(home, channels)
+    if told:  # the email links to the incident's page
+        write_report(config, home)
     return incident
 
 
@@ -108,7 +113,7 @@ def _open(config: Config, home: Home, now: datetime) -> Incident | None:
 
 def _watching_since(home: Home, project: str, now: datetime) -> datetime:
     """No night is overdue that was due before anything was set up."""
-    path = home.state / f"watching-{project}.json"
+    path = watch_path(home, project)
     if not path.exists():
         save(path, now)
     return load(path, datetime)

@@ -121,7 +121,7 @@ class Project:
     def nights(self, count):
         for _ in range(count):
             self.commit()
-            assert self.cli("run").exit_code == 0
+            assert self.cli("run", "--no-report").exit_code == 0
 
     def sql(self, query):
         return rows(self.home, query)

@@ -16,7 +16,7 @@ from scenes import CONFIG
         (CONFIG + "[build]\ntimeout_s = 0\n", "build.timeout_s: Input should be greater than 0"),
         (CONFIG + "[suites.x]\nkind = 'python'\n", "suites.x: a python suite needs 'path'"),
         (CONFIG + "[suites.x]\nkind = 'nn'\npath = 'a'\n", "'path' does not apply to a nn suite"),
-        (CONFIG + "[suites.x]\nkind = 'nn'\nworkers = 'b'\n", "there is no worker 'b'"),
+        (CONFIG + "[suites.x]\nkind = 'nn'\nworkers = 'b'\n", "no worker, model or host 'b'"),
         (CONFIG + "[suites.'../x']\nkind = 'nn'\n", "letters, digits, - and _"),
         (CONFIG + "[schedule]\ntimezone = 'Mars'\n", "unknown time zone 'Mars'"),
         (CONFIG + "[schedule]\ncron = 'nightly'\n", "schedule.cron: give five fields"),

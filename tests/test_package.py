@@ -21,7 +21,7 @@ SHIPPED = ("src/nightbench", "tasks", "checks", "warehouse", "dags", "docker")
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
-    for name in (*SHIPPED, "pyproject.toml", "README.md"):
+    for name in (*SHIPPED, "pyproject.toml", "README.md", "LICENSE"):
         if (ROOT / name).is_dir():
             shutil.copytree(ROOT / name, folder / name, symlinks=True)
         else:
@@ -37,7 +37,7 @@ def test_every_source_file_ships_under_one_name(wheel):
         f"nightbench/{path.relative_to(ROOT)}".replace("src/nightbench/", "")
         for folder in SHIPPED
         for path in (ROOT / folder).rglob("*")
-        if path.is_file() and "__pycache__" not in path.parts
+        if path.is_file() and not {"__pycache__", ".env"} & set(path.parts)
     }
     assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
 
@@ -45,9 +45,10 @@ def test_every_source_file_ships_under_one_name(wheel):
 def test_airflow_and_the_frameworks_are_separate_extras(wheel):
     [name] = [name for name in wheel.namelist() if name.endswith("/METADATA")]
     required = email.message_from_bytes(wheel.read(name)).get_all("Requires-Dist")
-    for package, extra in (("apache-airflow", "airflow"), ("torch", "torch"), ("jax", "jax")):
-        [line] = [line for line in required if line.startswith(package)]
-        assert line.endswith(f'extra == "{extra}"')
+    extras = {"apache-airflow": {"airflow", "fleet"}, "torch": {"torch"}, "jax": {"jax"}}
+    for package, names in extras.items():
+        markers = {line.partition("; ")[2] for line in required if line.startswith(package)}
+        assert markers == {f'extra == "{name}"' for name in names}
 
 
 def test_the_demo_runs_from_the_wheel_with_no_environment_activated(wheel, tmp_path):

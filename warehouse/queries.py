@@ -55,10 +55,10 @@ def suite_runs(db: Connection, project: str, suite: str, night_id: str | None) -
     """Oldest first, by git ancestry where it is known."""
     parameters = {"project": project, "suite": suite, "night": night_id}
     rows = db.sql(statement("history_runs"), params=parameters).to_arrow_table().to_pylist()
-    return [_run(row) for row in rows]
+    return [as_run(row) for row in rows]
 
 
-def _run(row: dict[str, Any]) -> Run:
+def as_run(row: dict[str, Any]) -> Run:
     row |= {key: json.loads(row[key]) for key in ("pins", "environment")}
     row["measured_at"] = row["measured_at"] and row["measured_at"].replace(tzinfo=UTC)
     return Run(**{f.name: row[f.name] for f in fields(Run) if row.get(f.name) is not None})
@@ -91,8 +91,11 @@ def history(db: Connection, runs: Sequence[Run]) -> History:
     groups = list(occasions.values())
     columns = {run.run_id: column for column, group in enumerate(groups) for run in group}
     ids = [run.run_id for run in runs]
-    places = {"col": [columns[each] for each in ids], "run_index": np.arange(len(ids), dtype="i4")}
-    db.register("columns", pa.table({"run_id": ids, **places}))
+    places = {
+        "col": np.array([columns[each] for each in ids], "i4"),
+        "run_index": np.arange(len(ids), dtype="i4"),
+    }
+    db.register("columns", pa.table({"run_id": pa.array(ids, pa.string()), **places}))
     db.execute(
         "CREATE OR REPLACE TEMP TABLE wanted AS "
         "SELECT run_no, col, run_index FROM runs JOIN columns USING (run_id)"

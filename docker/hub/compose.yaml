@@ -130,6 +130,18 @@ services:
       <<: *healthy
       test: celery --broker "$$AIRFLOW__CELERY__BROKER_URL" inspect ping -t 10 -d celery@hub
 
+  # It asks for no login.
+  report:
+    image: ${AIRFLOW_IMAGE:-nightbench-airflow}
+    pull_policy: never
+    command: python -m http.server 8000 --directory /var/lib/nightbench/report
+    ports: ["${WEB_BIND:-127.0.0.1}:${REPORT_PORT:-8000}:8000"]
+    volumes: ["home:/var/lib/nightbench:ro"]
+    restart: unless-stopped
+    depends_on:
+      init: {condition: service_completed_successfully}
+    healthcheck: {<<: *healthy, test: "curl -so /dev/null http://127.0.0.1:8000/"}
+
 volumes:
   home:
   mail:

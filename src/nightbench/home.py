@@ -48,6 +48,10 @@ class Home:
         return self.root / "outbox"
 
     @property
+    def report(self) -> Path:
+        return self.root / "report"
+
+    @property
     def state(self) -> Path:
         """What the warehouse shows but cannot derive from the runs."""
         return self.root / "state"

@@ -17,6 +17,7 @@ from nightbench.cli import (
     kernelbench,
     measure,
     nights,
+    report,
     start,
     verdicts,
 )
@@ -35,6 +36,7 @@ for command in (
     deployment.doctor,
     nights.run,
     nights.backfill,
+    report.report,
     verdicts.compare,
     verdicts.bisect,
     verdicts.replay,

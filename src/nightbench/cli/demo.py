@@ -69,6 +69,7 @@ def demo(
     print(f"\nEmail:     {outbox.find(history, tonight)}")
     print(f"Warehouse: {history.warehouse}")
     print(f'Try:       nightbench sql --home {history.root} "FROM incidents"')
+    print(f"\nOpen the report: {(history.report / 'index.html').as_uri()}")
 
 
 def _claim(folder: Path) -> None:

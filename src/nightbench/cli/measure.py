@@ -87,8 +87,10 @@ def _print_results(results: "list[Result]", style: Format) -> None:
     if style == Format.TABLE:
         for grid in grids(results):
             print(grid.title)
-            print_rows(grid.columns, grid.rows, style)
-            print(printable("\n".join(["", *grid.notes, ""])))
+            texts = ([case, *(e and e.text for e in row)] for case, row in grid.rows.items())
+            print_rows(["case", *grid.backends], texts, style)
+            reasons = (f"[{n}] {reason}" for n, reason in enumerate(grid.reasons, 1))
+            print(printable("\n".join(["", *grid.sampling, *reasons, ""])))
         return
     columns = ["case_name", "backend", "clock", "cache", "status", "median_us", "iqr_us"]
     extras = ["error_ratio", "peak_memory_bytes", "control_us", "tainted", "reason", "details"]

@@ -10,13 +10,17 @@ from nightbench.cli.output import printable, progress_bar
 
 if TYPE_CHECKING:
     from nightbench.config import Config
+    from nightbench.home import Home
     from nightbench.records.incidents import Outcome
 
 log = logging.getLogger(__name__)
 
+ReportOption = Annotated[bool, typer.Option(help="Write the report afterwards.")]
+
 
 def run(
     ref: Annotated[str | None, typer.Option(help="Measure this branch, tag or SHA.")] = None,
+    report: ReportOption = True,
     config: ConfigOption = DEFAULT_CONFIG,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
@@ -33,14 +37,19 @@ def run(
     outcome = settle_night(policy, folder, night)
     print_outcome(policy, outcome)
     prune(policy.retention, folder)
-    if email := notify(policy, folder, night.night_id, Channels.of(policy.alerts)):
-        print(f"Email: {email}")
+    try:
+        if report:
+            _report(policy, folder)
+    finally:  # the email links to the report, but goes without it too
+        if email := notify(policy, folder, night.night_id, Channels.of(policy.alerts)):
+            print(f"Email: {email}")
     raise typer.Exit(FINDINGS if outcome.incidents else 0)
 
 
 def backfill(
     span: Annotated[str, typer.Argument(metavar="A..B", help="The commits after A, up to B.")],
     every: Annotated[int, typer.Option(min=1, metavar="N", help="Only every Nth commit.")] = 1,
+    report: ReportOption = True,
     config: ConfigOption = DEFAULT_CONFIG,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
@@ -63,6 +72,8 @@ def backfill(
     load_night(policy, folder, nights[-1])
     outcome = settle_night(policy, folder, nights[-1])
     print_outcome(policy, outcome)
+    if report:
+        _report(policy, folder)
     raise typer.Exit(FINDINGS if outcome.incidents else 0)
 
 
@@ -80,6 +91,12 @@ def watchdog(config: ConfigOption = DEFAULT_CONFIG, home: HomeOption = DEFAULT_H
     incident = watch(policy, Home(home), Channels.of(policy.alerts), datetime.now(UTC))
     print(headline(incident) if incident else "No night is overdue.")
     raise typer.Exit(FINDINGS if incident and incident.stands else 0)
+
+
+def _report(config: "Config", home: "Home") -> None:
+    from nightbench.tasks.report import write_report
+
+    print(f"Report: {write_report(config, home)}")
 
 
 def print_outcome(config: "Config", outcome: "Outcome") -> None:

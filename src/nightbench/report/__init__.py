@@ -1,1 +1,1 @@
-"""What people read: emails and summaries."""
+"""What people read: emails, summaries and the site."""

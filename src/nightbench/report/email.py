@@ -6,6 +6,7 @@ from email.message import EmailMessage
 from email.utils import formatdate
 
 from nightbench.config import Config
+from nightbench.home import Home
 from nightbench.records.incidents import Incident, Outcome
 from nightbench.report import wording
 from nightbench.report.templating import templates
@@ -20,6 +21,7 @@ INCIDENTS_HEADER = "X-Nightbench-Incidents"
 
 def alert(
     config: Config,
+    home: Home,
     night_id: str,
     incidents: Sequence[Incident],
     outcome: Outcome | None,
@@ -35,6 +37,9 @@ def alert(
     subject += f"; {len(headlines) - 3} more" if len(headlines) > 3 else ""
     context = {
         "config": config,
+        "report": (config.report.url or home.report.as_uri())
+        .removesuffix("index.html")
+        .rstrip("/"),
         "night_id": night_id,
         "incidents": news,
         "good_news": good_news,
@@ -61,4 +66,6 @@ def alert(
 def as_text(config: Config | None, incident: Incident, max_findings: int = MAX_FINDINGS) -> str:
     """One incident, as the email's text part has it."""
     template = templates.get_template("incident.txt")
-    return template.render(config=config, incident=incident, max_findings=max_findings).rstrip()
+    return template.render(
+        config=config, incident=incident, max_findings=max_findings, report=None
+    ).rstrip()

@@ -1,72 +1,99 @@
 """One run as a table: a row for each case, a column for each backend, and notes under it."""
 
+import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from nightbench.records.results import Result, Status
 
 
+@dataclass(frozen=True, slots=True)
+class Entry:
+    result: Result
+    text: str
+
+
 @dataclass(frozen=True)
 class Grid:
     title: str
-    columns: list[str]
-    rows: list[list[str]]
-    notes: list[str]
+    backends: list[str]
+    rows: dict[str, list[Entry | None]]  # by case
+    sampling: list[str]
+    reasons: list[str]  # which entries cite by number, from 1
 
 
 def median_and_iqr(result: Result) -> tuple[float | None, float | None]:
     if len(result.samples_us) < 2:
-        return result.median_us, result.iqr_us
+        return result.median_us if result.value is None else result.value, result.iqr_us
     low, middle, high = statistics.quantiles(result.samples_us, method="inclusive")
     return middle, high - low
 
 
+def natural(name: str) -> list[tuple[int, str]]:
+    """A sort key by which n=256 comes before n=1024."""
+    return [(len(digits), digits or text) for digits, text in re.findall(r"(\d+)|(\D+)", name)]
+
+
 def grids(results: Sequence[Result]) -> list[Grid]:
-    """One for each clock and cache mode."""
+    """One for each clock, cache mode and unit."""
     modes = defaultdict(list)
     for result in results:
-        modes[result.clock, result.cache].append(result)
+        modes[result.clock, result.cache, result.unit].append(result)
     return [
-        _grid(f"{clock.capitalize()} clock, {cache} cache: median (IQR) in µs", ours)
-        for (clock, cache), ours in modes.items()
+        _grid(
+            f"{clock.capitalize()} clock, {cache} cache: median (IQR) in µs"
+            if unit == "us"
+            else f"In {unit}: {'bigger' if ours[0].bigger_is_better else 'smaller'} is better",
+            ours,
+        )
+        for (clock, cache, unit), ours in modes.items()
     ]
+
+
+def _number(value: float, digits: int) -> str:
+    return f"{value:,.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:.{digits}g}"
 
 
 def _grid(title: str, results: Sequence[Result]) -> Grid:
     backends = list(dict.fromkeys(result.backend for result in results))
     reasons: dict[str, int] = {}
-    rows: dict[str, list[str]] = defaultdict(lambda: [""] * len(backends))
+    rows: dict[str, list[Entry | None]] = defaultdict(lambda: [None] * len(backends))
     for result in results:
         median, iqr = median_and_iqr(result)
-        text = f"{median:.4g} ({iqr or 0:.2g})" if median else str(result.status)
+        text = result.status.replace("_", " ") if median is None else _number(median, 4)
+        text += "" if iqr is None else f" ({_number(iqr, 2)})"
         text += " tainted" * result.tainted
         if result.reason:
             text += f" [{reasons.setdefault(result.reason, len(reasons) + 1)}]"
-        rows[result.case][backends.index(result.backend)] = text
-    notes = [_sampling(each, [r for r in results if r.backend == each]) for each in backends]
-    notes += [f"[{number}] {reason}" for reason, number in reasons.items()]
-    return Grid(title, ["case", *backends], [[case, *cells] for case, cells in rows.items()], notes)
+        rows[result.case][backends.index(result.backend)] = Entry(result, text)
+    sampling = [_sampling(each, [r for r in results if r.backend == each]) for each in backends]
+    return Grid(title, backends, dict(rows), sampling, list(reasons))
+
+
+def _counted(values: Iterable[object]) -> str:
+    return ", ".join(f"{n:,} {value}" for value, n in Counter(map(str, values)).most_common())
+
+
+def _span(values: Sequence[int]) -> str:
+    return " to ".join(f"{end:,}" for end in sorted({min(values), max(values)}))
 
 
 def _sampling(backend: str, results: Sequence[Result]) -> str:
-    def counted(values: Sequence[object]) -> str:
-        return ", ".join(f"{count} {value}" for value, count in Counter(values).most_common())
+    """Other programs put what they like into `details`."""
+    text = f"{backend}: {_counted(result.status for result in results)}."
+    timed = [result for result in results if result.status == Status.OK]
 
-    def span(values: Sequence[int]) -> str:
-        return " to ".join(map(str, sorted({min(values), max(values)})))
+    def told(key: str, kind: type) -> list[int]:
+        return [r.details[key] for r in timed if isinstance(r.details.get(key), kind)]
 
-    text = f"{backend}: {counted([result.status for result in results])}"
-    timed = [r for r in results if r.status == Status.OK and "stopped" in r.details]
-    if not timed:
-        return text
-    methods, calls, warm_ups, stopped = (
-        [result.details[key] for result in timed]
-        for key in ("method", "calls_per_sample", "warm_ups", "stopped")
-    )
-    samples = span([len(result.samples_us) for result in timed])
-    return (
-        f"{text}. Method: {counted(methods)}. {samples} samples of {span(calls)} calls, "
-        f"after {span(warm_ups)} to warm up. Stopped: {counted(stopped)}."
-    )
+    if methods := told("method", str):
+        text += f" Method: {_counted(methods)}."
+    if samples := list(filter(None, [len(r.samples_us) for r in timed] + told("samples", int))):
+        calls, warm_ups = told("calls_per_sample", int), told("warm_ups", int)
+        text += f" {_span(samples)} samples" + (f" of {_span(calls)} calls" if calls else "")
+        text += f", after {_span(warm_ups)} to warm up." if warm_ups else "."
+    if stopped := told("stopped", str):
+        text += f" Stopped: {_counted(stopped)}."
+    return text

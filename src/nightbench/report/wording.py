@@ -4,10 +4,11 @@ import math
 import shlex
 import statistics
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 from nightbench.records.findings import Finding, Kind, Series, Verdict
 from nightbench.records.incidents import Incident, Outcome, State
-from nightbench.records.results import WHOLE_SUITE
+from nightbench.records.results import WHOLE_SUITE, Status
 from nightbench.records.runs import MAIN
 
 SHORT_SHA = 10
@@ -25,10 +26,17 @@ PREDICATES = {
     Kind.ENVIRONMENT: "slower with the environment",
     Kind.FASTER: "faster",
 }
+UNITS = {Kind.MEMORY: "bytes", Kind.PRECISION: "of the tolerance"}
+CELLS = {Status.OK: "measured", Status.VERIFIED_ONLY: "verified only"}
 
 
 def short(sha: str | None) -> str:
     return sha[:SHORT_SHA] if sha else "unknown"
+
+
+def moment(when: datetime | None) -> str:
+    """Every stored time is in UTC."""
+    return f"{when:%Y-%m-%d %H:%M}" if when else ""
 
 
 def plural(count: int, noun: str) -> str:
@@ -56,6 +64,11 @@ def span(interval: tuple[float, float] | None) -> str:
     return " to ".join(percent(end - 1) for end in interval or ())
 
 
+def cells(status: Status) -> str:
+    """What results of a status are called when they are counted."""
+    return CELLS.get(status, str(status))
+
+
 def label(series: Series) -> str:
     if series.suite == WHOLE_SUITE:
         return f"worker {series.backend}"
@@ -74,10 +87,19 @@ def figures(finding: Finding) -> tuple[float | None, float | None, float | None,
     return finding.before, finding.after, finding.change, span(finding.interval)
 
 
+def unit_of(finding: Finding) -> str:
+    return UNITS.get(finding.kind, finding.series.unit)
+
+
 def movement(finding: Finding) -> str:
     """Such as "4.1 µs → 4.3 µs"."""
-    unit = {Kind.MEMORY: "bytes", Kind.PRECISION: "of the tolerance"}.get(finding.kind)
-    return " → ".join(quantity(each, unit or finding.series.unit) for each in figures(finding)[:2])
+    return " → ".join(quantity(each, unit_of(finding)) for each in figures(finding)[:2])
+
+
+def happening(finding: Finding) -> str:
+    """Such as "slower +4.9%"."""
+    text = f"{'drifted ' * finding.drift}{PREDICATES[finding.kind]} {percent(figures(finding)[2])}"
+    return text.strip()
 
 
 def heights(finding: Finding) -> list[tuple[float, bool]]:

@@ -1,0 +1,18 @@
+"""nightbench.toml, the whole policy. docs/config.md describes every key."""
+
+from nightbench.config.project import HUB_QUEUE, Config, load_config, optional_config
+from nightbench.config.tables import Alerts, Detection, Retention, Suite, Worker
+from nightbench.config.values import describe
+
+__all__ = [
+    "HUB_QUEUE",
+    "Alerts",
+    "Config",
+    "Detection",
+    "Retention",
+    "Suite",
+    "Worker",
+    "describe",
+    "load_config",
+    "optional_config",
+]

@@ -1,0 +1,160 @@
+"""The whole config: how its tables bear on each other, and how it is read."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    model_validator,
+)
+
+from nightbench.config.tables import (
+    Alerts,
+    Build,
+    Detection,
+    Report,
+    Repository,
+    Retention,
+    Runtime,
+    Schedule,
+    Storage,
+    Suite,
+    Worker,
+    one_for_each_card,
+)
+from nightbench.config.values import Name, Section, describe
+from nightbench.records import NightbenchError
+from nightbench.records.job import Shard
+from nightbench.records.runs import MAIN
+
+# Airflow's own default, which the machine with the home folder serves.
+HUB_QUEUE = "default"
+
+
+class Config(Section):
+    project: Name
+    repository: Repository | None = None
+    repositories: dict[Name, Repository] = Field(default_factory=dict)
+    build: Build = Build()
+    runtime: Runtime = Runtime()
+    suites: dict[Name, Suite] = Field(min_length=1)
+    workers: Annotated[dict[Name, Worker], BeforeValidator(one_for_each_card), Field(min_length=1)]
+    storage: Storage | None = None
+    retention: Retention = Retention()
+    aliases: dict[str, str] = Field(default_factory=dict)
+    detection: Detection = Detection()
+    alerts: Alerts = Alerts()
+    report: Report = Report()
+    schedule: Schedule = Schedule()
+
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @model_validator(mode="after")
+    def _names_exist(self) -> Self:
+        if MAIN in self.repositories:
+            raise ValueError(f"repositories.{MAIN}: that name belongs to [repository]")
+        if self.repositories and not self.repository:
+            raise ValueError("[repositories] are pinned beside a [repository], and there is none")
+        labels = {label for worker in self.workers for label in self._labels(worker)}
+        for name, suite in self.suites.items():
+            if unknown := set(suite.workers) - labels:
+                raise ValueError(
+                    f"suites.{name}.workers: there is no worker, model or host {min(unknown)!r}"
+                )
+            lone = [w for w in self.workers_of(name) if not self.workers[w].model]
+            if suite.shard and lone:
+                raise ValueError(f"suites.{name}.shard: give workers.{lone[0]} its 'model'")
+            source = suite.repository or MAIN
+            if (suite.repository or suite.ref) and source not in self.all_repositories:
+                raise ValueError(f"suites.{name}: there is no repository {source!r}")
+        return self
+
+    @model_validator(mode="after")
+    def _each_card_is_one_worker(self) -> Self:
+        seen: dict[tuple[str, str], str] = {}
+        for name, worker in self.workers.items():
+            card = worker.host or self.queue_of(name), worker.gpu
+            if worker.device == "cuda" and seen.setdefault(card, name) != name:
+                raise ValueError(
+                    f"workers {seen[card]} and {name} are one card: give them a 'gpu' or a 'host'"
+                )
+        return self
+
+    @property
+    def folder(self) -> Path:
+        """Relative paths in the file start here."""
+        return self._folder
+
+    @property
+    def all_repositories(self) -> dict[str, Repository]:
+        return ({MAIN: self.repository} if self.repository else {}) | self.repositories
+
+    @property
+    def busy_workers(self) -> list[str]:
+        return [worker for worker in self.workers if self.suites_of(worker)]
+
+    def suites_of(self, worker: str) -> list[str]:
+        labels = self._labels(worker)
+        return [n for n, each in self.suites.items() if labels & set(each.workers or labels)]
+
+    def workers_of(self, suite: str) -> list[str]:
+        wanted = set(self.suites[suite].workers)
+        return [worker for worker in self.workers if not wanted or wanted & self._labels(worker)]
+
+    def _labels(self, name: str) -> set[str]:
+        return set(filter(None, [name, self.workers[name].model, self.workers[name].host]))
+
+    def shard_of(self, worker: str, suite: str) -> Shard | None:
+        if not self.suites[suite].shard:
+            return None
+        model = self.workers[worker].model
+        alike = (each for each in self.workers_of(suite) if self.workers[each].model == model)
+        return Shard(worker=worker, among=tuple(alike))
+
+    def queue_of(self, name: str) -> str:
+        """A queue names the host too, or a rerun could not find its way back to the card."""
+        worker = self.workers[name]
+        place = "-".join(filter(None, [worker.model, worker.host])) if worker.host else HUB_QUEUE
+        return worker.queue or place
+
+    @property
+    def hosts(self) -> list[str]:
+        return sorted({worker.host for worker in self.workers.values() if worker.host})
+
+    def pool_of(self, worker: str) -> str:
+        return self.workers[worker].pool or f"nightbench_{worker}"
+
+    def commit_link(self, sha: str, name: str = MAIN) -> str | None:
+        if (repository := self.all_repositories.get(name)) is None:
+            return None
+        if repository.commit_url:
+            return repository.commit_url.replace("{sha}", sha)
+        forge = re.search(r"[/@](github\.com|gitlab\.com)[:/](.+?)(\.git)?/?$", repository.url)
+        return f"https://{forge[1]}/{forge[2]}/commit/{sha}" if forge else None
+
+
+def load_config(path: str | os.PathLike[str]) -> Config:
+    path = Path(path)
+    try:
+        config = Config.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except FileNotFoundError:
+        raise NightbenchError(f"{path} does not exist. `nightbench init` writes one.") from None
+    except UnicodeDecodeError as error:
+        raise NightbenchError(f"{path} is not UTF-8 (byte {error.start}): save it so") from None
+    except tomllib.TOMLDecodeError as error:
+        raise NightbenchError(f"{path} is not valid TOML: {error}") from None
+    except ValidationError as error:
+        raise NightbenchError(f"{path}: " + "; ".join(map(describe, error.errors()))) from None
+    config._folder = path.resolve().parent
+    return config
+
+
+def optional_config(path: Path, default: Path) -> Config | None:
+    """For commands that work without one. A file that the user named must exist."""
+    return load_config(path) if path.exists() or path != default else None

@@ -1,0 +1,227 @@
+"""The tables of the config, each by itself."""
+
+import math
+import re
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
+
+from croniter import croniter
+from pydantic import (
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from nightbench.config.values import (
+    Address,
+    AnyCase,
+    Budget,
+    Change,
+    Dtype,
+    Name,
+    OneOrMany,
+    Seconds,
+    Section,
+    Strings,
+    Web,
+)
+from nightbench.records.findings import Series
+from nightbench.records.job import Device, matches
+from nightbench.records.results import Cache, Clock
+
+
+class Repository(Section):
+    url: str = Field(min_length=1)
+    ref: str = "HEAD"
+    commit_url: Web | None = None
+
+
+class Build(Section):
+    command: str | None = None
+    timeout_s: Seconds = 3600
+    env: dict[str, str] = Field(default_factory=dict)
+    python_path: Strings = (".", "src")
+
+
+class Runtime(Section):
+    kind: Annotated[Literal["host", "container"], AnyCase] = "host"
+    python: str | None = None
+    base_image: str = "nvidia/cuda:13.0.1-devel-ubuntu24.04"
+    apt: Strings = ("build-essential", "git")
+    cuda: str = Field(default="13.0.2", pattern=r"^[\d.]*$")
+    pip: Strings = ("torch==2.11.0", "jax[cuda13]==0.11.2")
+    build_network: str | None = None
+
+
+# By kind, the keys that it needs, and those that it may have beside the common ones.
+SUITE_KEYS = {
+    "nn": ("", "backends clocks caches dtypes case_timeout_s"),
+    "python": ("path", "repository ref backends clocks caches case_timeout_s"),
+    "command": ("command", "repository"),
+    "kernelbench": (
+        "path solutions",
+        "repository ref model variant precision levels memory_gb case_timeout_s",
+    ),
+}
+
+
+class Suite(Section):
+    kind: Annotated[Literal["nn", "python", "command", "kernelbench"], AnyCase]
+    path: str | None = None
+    command: str | None = None
+    repository: Name | None = None
+    ref: str | None = None
+    cases: Strings = ()
+    backends: Strings = ()
+    clocks: Annotated[tuple[Annotated[Clock, AnyCase], ...], OneOrMany] = ()
+    caches: Annotated[tuple[Annotated[Cache, AnyCase], ...], OneOrMany] = ()
+    dtypes: Annotated[tuple[Annotated[Dtype, AnyCase], ...], OneOrMany] = ()
+    workers: Strings = ()
+    shard: bool = False
+    timeout_s: Seconds = 3600
+    case_timeout_s: Seconds | None = None
+    solutions: str | None = None
+    model: str = Field(default="solution", min_length=1)
+    variant: str = ""
+    precision: Annotated[Literal["fp32", "fp16", "bf16"], AnyCase] = "fp32"
+    levels: tuple[int, ...] = ()
+    memory_gb: float = Field(default=64, gt=0)
+
+    @model_validator(mode="after")
+    def _keys_fit_the_kind(self) -> Self:
+        needed, allowed = SUITE_KEYS[self.kind]
+        if absent := [key for key in needed.split() if not getattr(self, key)]:
+            raise ValueError(f"a {self.kind} suite needs {absent[0]!r}")
+        fitting = f"kind cases workers shard timeout_s {needed} {allowed}".split()
+        if stray := sorted(self.model_fields_set.difference(fitting)):
+            raise ValueError(f"{stray[0]!r} does not apply to a {self.kind} suite")
+        unlisted = not self.cases or any(set(case) & set("*?") for case in self.cases)
+        if self.shard and self.kind == "command" and unlisted:
+            raise ValueError("to shard a command, list its 'cases' by name")
+        return self
+
+
+class Worker(Section):
+    device: Annotated[Device, AnyCase] = "cuda"
+    gpu: Annotated[str, Field(coerce_numbers_to_str=True, pattern=r"^[\w-]+$")] = "0"
+    model: Name | None = None
+    host: Name | None = None
+    queue: str | None = Field(default=None, pattern=r"^[\w.-]+$")
+    pool: str | None = None
+
+
+def one_for_each_card(workers: Any) -> Any:
+    """A table with `gpu = [0, 1]` stands for the like workers NAME-0 and NAME-1."""
+    if not isinstance(workers, dict):
+        return workers
+    cards = []
+    for name, table in workers.items():
+        keys = {key.lower(): key for key in table} if isinstance(table, dict) else {}
+        if "gpu" not in keys or not isinstance(gpus := table[keys["gpu"]], list):
+            cards.append((name, table))
+            continue
+        if not gpus or "pool" in keys:
+            raise ValueError(f"{name}: a list of cards cannot be empty, or share one 'pool'")
+        alike = table | ({} if "model" in keys else {"model": name})
+        cards += [(f"{name}-{gpu}", alike | {keys["gpu"]: gpu}) for gpu in gpus]
+    if twice := [name for name, count in Counter(name for name, _ in cards).items() if count > 1]:
+        raise ValueError(f"there are two workers called {twice[0]!r}")
+    return dict(cards)
+
+
+class Storage(Section):
+    url: str = Field(min_length=1)
+
+    @field_validator("url")
+    @classmethod
+    def _holds_no_login(cls, url: str) -> str:
+        if re.match(r"\w+://[^/]*@", url):
+            raise ValueError("keep the login in the environment, as AWS_ACCESS_KEY_ID and so on")
+        return url
+
+
+class Retention(Section):
+    # At least a day, so that nothing goes while a night is using it.
+    cache_days: float = Field(default=14, ge=1, le=36500)
+    log_days: float = Field(default=30, ge=1, le=36500)
+
+
+class Alerts(Section):
+    to: Annotated[tuple[Address, ...], OneOrMany] = ()
+    sender: Address = "nightbench@localhost"
+    smtp_host: str | None = None
+    smtp_port: int | None = Field(default=None, gt=0, lt=65536)
+    smtp_security: Annotated[Literal["starttls", "tls", "none"], AnyCase] = "starttls"
+    good_news: bool = False
+    github_repository: str | None = Field(default=None, pattern=r"^[\w.-]+/[\w.-]+$")
+    github_api: Web = "https://api.github.com"
+
+    @model_validator(mode="after")
+    def _mail_goes_somewhere(self) -> Self:
+        if self.smtp_host and not self.to:
+            raise ValueError("'smtp_host' is set, but 'to' names nobody")
+        return self
+
+
+class Report(Section):
+    url: Web | None = None
+
+
+class Override(Section):
+    cases: Strings = ("*",)
+    suites: Strings = ("*",)
+    backends: Strings = ("*",)
+    clocks: Annotated[tuple[Annotated[Clock, AnyCase], ...], OneOrMany] = ("wall", "device")
+    min_change: Change | None = None
+    ignore: bool = False
+
+    def covers(self, series: Series) -> bool:
+        return (
+            matches(series.case, self.cases)
+            and matches(series.suite, self.suites)
+            and matches(series.backend, self.backends)
+            and series.clock in self.clocks
+        )
+
+
+class Detection(Section):
+    # Below this, two hosts with one model of card already differ.
+    min_change: Change = 0.015
+    min_memory_change: Change = 0.05
+    confirm_budget_s: Budget = 1800
+    bisect_budget_s: Budget = 3600
+    overrides: tuple[Override, ...] = ()
+
+    def floor(self, series: Series, memory: bool = False) -> float:
+        """The least relative change that counts. The last override that fits decides."""
+        for override in reversed(self.overrides):
+            if override.covers(series):
+                if override.ignore:
+                    return math.inf
+                if override.min_change and not memory:
+                    return override.min_change
+        return self.min_memory_change if memory else self.min_change
+
+
+class Schedule(Section):
+    cron: str = "0 2 * * *"
+    timezone: str = "UTC"
+    retries: int = Field(default=2, ge=0)
+    retry_delay_s: Seconds = 120
+    overdue_after_s: Seconds = 6 * 3600
+
+    @field_validator("cron")
+    @classmethod
+    def _looks_like_cron(cls, cron: str) -> str:
+        if not croniter.is_valid(cron):
+            raise ValueError("give five fields: minute, hour, day, month and weekday")
+        return cron
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            return ZoneInfo(name).key
+        except KeyError:
+            raise ValueError(f"unknown time zone {name!r}") from None

@@ -1,0 +1,62 @@
+"""What every table of the config has in common: its kinds of value, and its errors."""
+
+import difflib
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+# Names become folder names and Airflow ids.
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$"
+
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Budget = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Change = Annotated[
+    float,
+    Field(gt=0, allow_inf_nan=False),
+    BeforeValidator(lambda v: float(v[:-1]) / 100 if isinstance(v, str) and v[-1:] == "%" else v),
+]
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Strings = Annotated[tuple[str, ...], OneOrMany]
+Dtype = Literal["f32", "f64", "f16", "bf16"]
+Web = Annotated[str, Field(pattern=r"^https?://\S+$")]
+Address = Annotated[str, Field(pattern=r"^[^@\r\n]+@[^@\s]+$")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        known: dict[str, Any] = {}
+        for key, value in given.items():
+            name = key.lower().replace("-", "_")
+            if name in known:
+                raise ValueError(f"{name!r} is given twice")
+            if name not in cls.model_fields:
+                close = difflib.get_close_matches(name, cls.model_fields, n=1)
+                hint = f"did you mean {close[0]!r}?" if close else ", ".join(cls.model_fields)
+                raise ValueError(f"unknown key {key!r} ({hint if close else 'known: ' + hint})")
+            known[name] = value
+        return known
+
+
+def describe(problem: ErrorDetails) -> str:
+    """A validation error as `place: cause`, without the value, which may be a secret."""
+    place = ".".join(str(part) for part in problem["loc"] if part != "[key]")
+    cause = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "string_pattern_mismatch":
+        is_name = NAME_PATTERN in cause
+        cause = "use up to 64 letters, digits, - and _" if is_name else "is not well formed"
+    return f"{place}: {cause}" if place else cause

@@ -1,0 +1,35 @@
+"""Where things are in the report. Emails link here, so an address never changes."""
+
+import hashlib
+
+from nightbench.records.findings import Series
+
+
+def _key(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:12]
+
+
+def case_key(project: str, suite: str, device: str, case: str, backend: str) -> str:
+    """Names one page, which has every clock and version of a case on one backend."""
+    return _key(project, suite, device, case, backend)
+
+
+def key_of(project: str, series: Series) -> str:
+    return case_key(project, series.suite, series.device, series.case, series.backend)
+
+
+def series_page(project: str, series: Series) -> str:
+    return f"series.html#{key_of(project, series)}"
+
+
+def incident_page(incident_id: str) -> str:
+    return f"incidents/{incident_id}.html"
+
+
+def run_page(run_id: str) -> str:
+    return f"runs/{_key(run_id)}.html"
+
+
+def runs_key(project: str, suite: str, device: str) -> str:
+    """Names the list of runs that a suite's series share."""
+    return f"runs-{_key(project, suite, device)}"

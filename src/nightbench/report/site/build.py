@@ -1,0 +1,98 @@
+"""The whole site, from the warehouse."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import UTC, datetime
+from importlib.resources import files
+from pathlib import Path
+
+from nightbench.config import Config
+from nightbench.home import Home
+from nightbench.records import NightbenchError
+from nightbench.records.incidents import Incident
+from nightbench.report import addresses
+from nightbench.report.site.kernels import write_kernels
+from nightbench.report.site.overview import MAX_MOVES, LastNight, write_overview
+from nightbench.report.site.pages import Site
+from nightbench.report.site.runs import RunPage, to_page
+from nightbench.report.site.series import SeriesFiles
+from nightbench.report.site.trends import Move, trends
+from nightbench.warehouse import browsing
+from nightbench.warehouse.browsing import Listed, Row
+from nightbench.warehouse.state import read_incidents
+from nightbench.warehouse.store import Connection, reading
+
+
+def build_site(
+    config: Config | None, home: Home, nights: Mapping[str, LastNight], folder: Path
+) -> None:
+    """Into an empty folder."""
+    incidents = read_incidents(home)
+    site = Site(
+        folder=folder, config=config, written_at=datetime.now(UTC), paged_runs=(), has_kernels=False
+    )
+    listed: list[Listed] = []
+    moves: list[Move] = []
+    coverage: list[Row] = []
+    with ExitStack() as stack:
+        db = stack.enter_context(reading(home)) if home.warehouse.exists() else None
+        if db:
+            listed, coverage = browsing.listed_runs(db), browsing.latest_coverage(db)
+            cited = {each.findings[0].first_bad.run_id for each in incidents if each.stands}
+            site = replace(site, paged_runs=to_page(listed, cited))
+            if scores := browsing.kernel_scores(db):
+                site = replace(site, has_kernels=True)
+                write_kernels(site, browsing.latest_kernels(db), scores)
+        series = SeriesFiles(site)
+        if db:
+            moves = _write_suites(site, db, listed, incidents, series)
+    series.write()
+    write_overview(site, listed, nights, incidents, moves, coverage)
+    site.page("runs.html", "runs.html", listed=listed)
+    site.page("incidents.html", "incidents.html", incidents=incidents[::-1])
+    for incident in incidents:
+        site.page(addresses.incident_page(incident.id), "incident.html", incident=incident)
+    shutil.copytree(str(files("nightbench.report") / "static"), folder / "static")
+    shutil.copy(str(files("plotly") / "package_data/plotly.min.js"), folder / "static")
+
+
+def _write_suites(
+    site: Site,
+    db: Connection,
+    listed: Sequence[Listed],
+    incidents: Sequence[Incident],
+    series: SeriesFiles,
+) -> list[Move]:
+    """Their series and their runs. Returns their largest moves."""
+    moves = []
+    for trend in trends(db, listed, site.config):
+        series.add(trend, incidents)
+        moves += trend.moves(MAX_MOVES)
+        paged = [each for each in trend.listed if each.run.run_id in site.paged_runs]
+        contents = browsing.contents(db, [each.run.run_id for each in paged])
+        for each in paged:
+            RunPage.of(trend, each, contents[each.run.run_id]).write(site)
+    return moves
+
+
+def run_as_markdown(config: Config | None, home: Home, name: str) -> str:
+    """The runs whose ids start with `name`, such as a night's, or else the "latest"."""
+    with reading(home) as db:
+        listed = browsing.listed_runs(db)
+        if name == "latest" and listed:
+            name = listed[0].run.night_id or listed[0].run.run_id
+        wanted = {each.run.run_id: each.run for each in listed if each.run.run_id.startswith(name)}
+        if not wanted:
+            raise NightbenchError(f"there is no run {name!r}: the table `runs` lists their ids")
+        suites = {(run.project, run.suite) for run in wanted.values()}
+        listed = [each for each in listed if (each.run.project, each.run.suite) in suites]
+        contents = browsing.contents(db, list(wanted))
+        pages = {
+            each.run.run_id: RunPage.of(trend, each, contents[each.run.run_id]).markdown()
+            for trend in trends(db, listed, config)
+            for each in trend.listed
+            if each.run.run_id in wanted
+        }
+    return "\n".join(pages.values())

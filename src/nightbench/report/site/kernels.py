@@ -1,0 +1,64 @@
+"""The KernelBench page: for each level, its models side by side."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nightbench.records.results import Status
+from nightbench.report import wording as say
+from nightbench.report.addresses import case_key
+from nightbench.report.site.pages import Site
+from nightbench.warehouse.browsing import Row
+
+# The speed-ups at which fast_p is drawn.
+THRESHOLDS = np.linspace(0, 3, 61).round(2)
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    device: str
+    problems: dict[int, Row]  # of its latest run
+    scores: list[Row]  # oldest first
+
+    @property
+    def chart(self) -> dict[str, object]:
+        speedups = [p["speedup"] or 0 for p in self.problems.values() if p["status"] == Status.OK]
+        curve = (np.array(speedups)[:, None] > THRESHOLDS).sum(axis=0) / len(self.problems)
+        return {
+            "name": f"{self.name}, {self.device}",
+            "p": THRESHOLDS.tolist(),
+            "curve": None if self.scores[-1]["fast_p"] is None else curve.tolist(),
+            "runs": [
+                {
+                    "when": say.moment(score["measured_at"]),
+                    "fast": score["fast_p"],
+                    "correct": score["correct"] / score["problems"],
+                }
+                for score in self.scores
+            ],
+        }
+
+
+def write_kernels(site: Site, problems: Sequence[Row], scores: Sequence[Row]) -> None:
+    levels: dict[tuple[str, str | None], dict[tuple[str, str], Model]] = defaultdict(dict)
+    for row in scores:
+        name = row["backend"], row["device"]
+        models = levels[row["project"], row["level"]]
+        models.setdefault(name, Model(*name, {}, [])).scores.append(row)
+    for row in problems:
+        key = case_key(*(row[part] for part in ("project", "suite", "device", "case", "backend")))
+        model = levels[row["project"], row["level"]][row["backend"], row["device"]]
+        model.problems[row["problem"]] = row | {"page": f"series.html#{key}"}
+    several = len({project for project, _ in levels}) > 1
+    sections = [
+        {
+            "title": f"{project}, " * several + (f"Level {level}" if level else "Level unknown"),
+            "models": sorted(models.values(), key=lambda m: -(m.scores[-1]["fast_p"] or 0)),
+            "numbers": sorted({number for model in models.values() for number in model.problems}),
+        }
+        for (project, level), models in sorted(levels.items(), key=lambda item: repr(item[0]))
+    ]
+    site.page("kernelbench.html", "kernelbench.html", sections=sections)

@@ -1,0 +1,91 @@
+"""The first page: for each project, whether last night was whole, and what needs a look."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from nightbench.records.incidents import Incident, Outcome
+from nightbench.records.results import Status
+from nightbench.records.runs import Night, Run
+from nightbench.report import wording as say
+from nightbench.report.site.pages import Site
+from nightbench.report.site.trends import Move
+from nightbench.warehouse.browsing import Listed, Row
+
+MAX_MOVES = 10
+MAX_INCIDENTS = 20
+# The last run of a suite that ended longer before the project's latest is no news.
+RECENT = timedelta(days=7)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LastNight:
+    night_id: str
+    night: Night | None  # None if it broke off before its commits were pinned
+    outcome: Outcome | None
+    problems: Mapping[str, str]
+    # When the next one should have ended, if nights are scheduled.
+    overdue_at: datetime | None
+
+    @property
+    def state(self) -> str:
+        if not self.outcome:
+            return "broke off" if self.problems else "has not ended"
+        return "is incomplete" if self.outcome.failed_suites or self.problems else "is complete"
+
+
+@dataclass(frozen=True)
+class Freshness:
+    worker: str
+    latest: Run | None  # of those that came back
+    lacking: list[str]  # suites that it owes last night
+
+
+def write_overview(
+    site: Site,
+    listed: Sequence[Listed],
+    nights: Mapping[str, LastNight],
+    incidents: Sequence[Incident],
+    moves: Iterable[Move],
+    coverage: Sequence[Row],
+) -> None:
+    moves = sorted(moves, key=lambda move: -abs(math.log1p(move.change.size)))
+    sections = []
+    for project in dict.fromkeys([*nights, *(each.run.project for each in listed)]):
+        ours = [each for each in listed if each.run.project == project]
+        standing = say.by_urgency(i for i in incidents if i.project == project and i.stands)
+        recent = [m for m in moves if m.listed.run.project == project and _is_recent(m, ours[0])]
+        sections.append(
+            {
+                "project": project,
+                "last": nights.get(project),
+                "runs": ours,
+                "incidents": standing,
+                "told": {f.series: each for each in standing for f in each.findings},
+                "moves": recent[:MAX_MOVES],
+                "coverage": [row for row in coverage if row["project"] == project],
+                "workers": _freshness([each.run for each in ours], nights.get(project)),
+            }
+        )
+    site.page("index.html", "overview.html", sections=sections, max_incidents=MAX_INCIDENTS)
+
+
+def _is_recent(move: Move, newest: Listed) -> bool:
+    then, now = move.listed.run.measured_at, newest.run.measured_at
+    return not (then and now) or now - then <= RECENT
+
+
+def _freshness(runs: Sequence[Run], last: LastNight | None) -> list[Freshness]:
+    """`runs` come newest first."""
+    if not (last and last.night):
+        return []
+    back = [run for run in runs if not run.failure.startswith(Status.MISSING)]
+    latest = {run.worker: run for run in reversed(back)}
+    whole = {run.run_id for run in back if not run.failure}
+    owed: dict[str, list[str]] = {}
+    for worker, suite in last.night.assignments:
+        owed.setdefault(worker, []).extend(
+            [suite] * (last.night.run_id(worker, suite) not in whole)
+        )
+    return [Freshness(worker, latest.get(worker), suites) for worker, suites in owed.items()]

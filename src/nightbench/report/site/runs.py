@@ -1,0 +1,106 @@
+"""A run's page, as HTML and as Markdown."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from nightbench.records.findings import Series
+from nightbench.records.results import Result, Status
+from nightbench.report import addresses
+from nightbench.report.grid import Grid, grids, natural
+from nightbench.report.site.pages import Site
+from nightbench.report.site.trends import Change, Trend
+from nightbench.report.templating import templates
+from nightbench.warehouse.browsing import Contents, Listed
+
+# Pages for every run of a large history would take gigabytes. So the newest runs get one, until
+# they hold this many results between them.
+PAGED_RESULTS = 100_000
+# A page costs as much as this many results, however few it has.
+LEAST_RESULTS = 200
+
+
+def to_page(listed: Sequence[Listed], also: Collection[str]) -> set[str]:
+    """The ids of the runs that get a page: each worker's latest of each suite always does."""
+    chosen, seen, room = set(), set(), PAGED_RESULTS
+    for each in listed:
+        run = each.run
+        room -= max(sum(each.counts.values()), LEAST_RESULTS)
+        place = run.project, run.suite, run.device, run.worker, each.on_branch
+        if room >= 0 or place not in seen or run.run_id in also:
+            chosen.add(run.run_id)
+        seen.add(place)
+    return chosen
+
+
+@dataclass(frozen=True)
+class RunPage:
+    listed: Listed
+    contents: Contents
+    grids: list[Grid]
+    # By the id of a result, which cannot be hashed.
+    compared: dict[int, tuple[Change | None, str]]
+
+    @classmethod
+    def of(cls, trend: Trend, listed: Listed, contents: Contents) -> "RunPage":
+        baselines = trend.baselines(listed).tolist()
+        compared = {}
+        for result in contents.results:
+            series = _series(trend, result)
+            if (row := trend.history.rows.get(series)) is not None:
+                change = trend.change(row, baselines[row], result.value or 0)
+                compared[id(result)] = change, addresses.series_page(trend.project, series)
+        tables = [
+            replace(grid, rows={case: grid.rows[case] for case in sorted(grid.rows, key=natural)})
+            for grid in grids(contents.results)
+        ]
+        return cls(listed, contents, tables, compared)
+
+    def of_result(self, result: Result) -> tuple[Change | None, str]:
+        """Its change and the address of its series, if the tracked branch has that."""
+        return self.compared.get(id(result), (None, ""))
+
+    @property
+    def counts(self) -> dict[Status, int]:
+        """A failure is listed only if there is one."""
+        found = Counter(result.status for result in self.contents.results)
+        usual = (Status.OK, Status.VERIFIED_ONLY, Status.UNSUPPORTED)
+        return {status: found[status] for status in Status if found[status] or status in usual}
+
+    @property
+    def provenance(self) -> list[tuple[str, str]]:
+        run = self.listed.run
+        facts = {
+            "Run": run.run_id,
+            "Source": run.source,
+            "Night": run.night_id,
+            "Worker": run.worker,
+            "Shard of": run.shard,
+            "Device": run.device,
+            "Commit": None if run.pins else run.commit_sha,
+            **{f"Commit of {name}": sha for name, sha in run.pins.items()},
+            "nightbench": run.nightbench_version,
+        }
+        return [(k, v) for k, v in (*facts.items(), *sorted(run.environment.items())) if v]
+
+    def markdown(self) -> str:
+        return templates.get_template("run.md").render(page=self, run=self.listed.run)
+
+    def write(self, site: Site) -> None:
+        path = addresses.run_page(self.listed.run.run_id)
+        plain = path.removesuffix(".html") + ".md"
+        site.page(path, "run.html", page=self, run=self.listed.run, markdown=plain)
+        site.write(plain, self.markdown())
+
+
+def _series(trend: Trend, result: Result) -> Series:
+    return Series(
+        case=result.case,
+        backend=result.backend,
+        clock=result.clock,
+        cache=result.cache,
+        suite=trend.suite,
+        device=trend.device,
+        version=result.version,
+        unit=result.unit,
+    )

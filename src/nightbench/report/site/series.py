@@ -1,0 +1,162 @@
+"""The data behind series.html, in many small files, so that a page loads only what it shows."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from nightbench.checks import latency
+from nightbench.checks.context import environment_changes
+from nightbench.records.findings import Finding, Kind
+from nightbench.records.history import ABSENT, CODE, History, Matrix
+from nightbench.records.incidents import Incident
+from nightbench.records.results import Status
+from nightbench.records.runs import Run
+from nightbench.report import addresses
+from nightbench.report import wording as say
+from nightbench.report.grid import natural
+from nightbench.report.site.pages import Site, as_json
+from nightbench.report.site.trends import Trend
+
+DIGITS = 5
+MAX_REASON = 2000
+NEW_LEVELS = (Kind.SLOWER, Kind.FASTER, Kind.ENVIRONMENT)
+
+Json = dict[str, object]
+# A finding, and its incident unless history alone has it.
+Mark = tuple[Finding, Incident | None]
+
+
+class SeriesFiles:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.buckets: dict[str, dict[str, str]] = defaultdict(dict)
+        self.suites: list[tuple[str, str, str]] = []
+        self.index: list[tuple[str, str, str, int]] = []
+
+    def add(self, trend: Trend, incidents: Sequence[Incident]) -> None:
+        history, project = trend.history, trend.project
+        if not history.series:
+            return
+        runs = addresses.runs_key(project, trend.suite, trend.device)
+        self.site.data(runs, as_json(_runs(self.site, trend)))
+        marks, pages = _marks(trend, incidents), defaultdict(list)
+        for row, series in enumerate(history.series):
+            pages[series.case, series.backend].append(row)
+        for series, row in history.rows.items():
+            if series.case != history.series[row].case:  # an old email links to its former name
+                moved = {"moved": addresses.key_of(project, history.series[row])}
+                self._put(addresses.key_of(project, series), moved)
+        for case, backend in sorted(pages, key=lambda page: (natural(page[0]), page[1])):
+            key = addresses.case_key(project, trend.suite, trend.device, case, backend)
+            lines = [_line(trend, row, marks[row]) for row in pages[case, backend]]
+            self._put(key, {"case": case, "backend": backend, "runs": runs, "lines": lines})
+            self.index.append((key, case, backend, len(self.suites)))
+        self.suites.append((project, trend.suite, trend.device))
+
+    def _put(self, key: str, page: Json) -> None:
+        self.buckets[key[:2]][key] = f'"{key}":{as_json(page)}'
+
+    def write(self) -> None:
+        for name, pages in self.buckets.items():
+            self.site.data(name, "{" + ",".join(pages.values()) + "}")
+        index = {"suites": self.suites, "cases": self.index, "buckets": list(self.buckets)}
+        self.site.data("index", as_json(index))
+        self.site.page("series.html", "series.html", statuses=list(CODE))
+
+
+def _runs(site: Site, trend: Trend) -> Json:
+    return {
+        "project": trend.project,
+        "suite": trend.suite,
+        "device": trend.device,
+        "environment": _environment(trend),
+        "runs": [
+            {
+                "commit": each.run.commit_sha and say.short(each.run.commit_sha),
+                "link": site.commit_link(trend.project, each.run.commit_sha),
+                "subject": each.subject,
+                "when": say.moment(each.run.measured_at),
+                "page": site.run_link(each.run.run_id),
+            }
+            for each in trend.by_column
+        ],
+    }
+
+
+def _environment(trend: Trend) -> dict[int, list[str]]:
+    """By column, what changed since the same worker's run before."""
+    found: dict[int, list[str]] = defaultdict(list)
+    last: dict[str | None, Run] = {}
+    for run in (each.run for each in trend.listed if each.on_branch and not each.run.failure):
+        for change in environment_changes(last.get(run.worker, run), run):
+            named = f"{run.worker}: " if len(last) > 1 and run.worker else ""
+            found[trend.history.columns[run.run_id]].append(named + change)
+        last[run.worker] = run
+    return found
+
+
+def _marks(trend: Trend, incidents: Sequence[Incident]) -> dict[int, list[Mark]]:
+    """By row. Imported history has no incidents, so the detector looks for its steps here."""
+    history = trend.history
+    told: list[Mark] = [
+        (finding, incident)
+        for incident in incidents
+        if incident.project == trend.project
+        for finding in incident.findings
+        if finding.series in history.rows and finding.first_bad.run_id in history.columns
+    ]
+    found = latency.changes(history, trend.policy, [finding for finding, _ in told])
+    marks = defaultdict(list)
+    for mark in [*told, *((finding, None) for finding in found)]:
+        marks[history.rows[mark[0].series]].append(mark)
+    return marks
+
+
+def _line(trend: Trend, row: int, marks: Sequence[Mark]) -> Json:
+    history = trend.history
+    series, status = history.series[row], history.status[row]
+    line: Json = {
+        "clock": series.clock,
+        "cache": series.cache,
+        "unit": series.unit,
+        "biggerIsBetter": bool(history.bigger_is_better[row]),
+        "values": _rounded(history.value[row]),
+        "spread": trend.spread[row],
+        "levels": _levels(history, row, [finding for finding, _ in marks]),
+        "marks": [
+            {
+                "column": history.columns[finding.first_bad.run_id],
+                "kind": finding.kind,
+                "text": say.happening(finding),
+                "incident": incident and addresses.incident_page(incident.id),
+                "culprit": finding.culprit and say.short(finding.culprit.sha),
+            }
+            for finding, incident in marks
+        ],
+    }
+    if (status != CODE[Status.OK]).any():
+        digits = np.where(status == ABSENT, ord("-"), status + ord("0")).astype(np.uint8)
+        line |= {"status": digits.tobytes().decode(), "reason": history.reasons[row][:MAX_REASON]}
+    for name, figures in (("errors", history.error_ratio), ("memory", history.peak_memory)):
+        if np.isfinite(figures[row]).any():
+            line[name] = _rounded(figures[row])
+    return line
+
+
+def _levels(history: History, row: int, findings: Sequence[Finding]) -> list[list[float]]:
+    """The first column, the last and the median of each stretch between two changes."""
+    values = history.value[row]
+    points = (p for f in findings if f.kind in NEW_LEVELS for p in (f.first_bad, f.returned) if p)
+    edges = {0, len(values), *(history.columns.get(point.run_id, 0) for point in points)}
+    stretches = (a + np.flatnonzero(np.isfinite(values[a:b])) for a, b in pairwise(sorted(edges)))
+    return [[int(s[0]), int(s[-1]), float(np.median(values[s]))] for s in stretches if s.size]
+
+
+def _rounded(values: Matrix) -> list[float]:
+    """Fewer digits make the site a third of the size. A script may spell NaN, as JSON may not."""
+    least = np.min(np.abs(values), where=np.isfinite(values) & (values != 0), initial=1e300)
+    decimals = int(np.clip(DIGITS - 1 - np.floor(np.log10(least)), 0, 20))
+    rounded: list[float] = values.round(decimals).tolist()
+    return rounded

@@ -1,0 +1,137 @@
+"""What the pages say of one suite on one device: its noise, its baselines and its largest moves."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nightbench.checks.noise import LEAST_NOISE, quantile
+from nightbench.config import Config, Detection
+from nightbench.records.findings import Series
+from nightbench.records.history import History, Matrix
+from nightbench.report.wording import percent
+from nightbench.warehouse import queries
+from nightbench.warehouse.browsing import Listed
+from nightbench.warehouse.store import Connection
+
+# A baseline is the median of a series' last trusted figures, sought among the runs just before.
+BASELINE_RUNS, BASELINE_REACH = 7, 30
+# Turns the median distance between neighbouring runs into a normal standard deviation.
+TO_DEVIATION = 1.0484
+LEAST_RUNS_FOR_NOISE = 4
+# One run stands out when it lies so many deviations from its baseline.
+NOTABLE = 3
+SPARK_RUNS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """Of one figure from its baseline. It is no verdict: that takes more runs, or a rerun."""
+
+    baseline: float
+    value: float
+    # "worse" or "better", if it is beyond both the noise and the least change that counts.
+    way: str
+
+    @property
+    def size(self) -> float:
+        return self.value / self.baseline - 1
+
+    @property
+    def text(self) -> str:
+        return f"{percent(self.size)} {self.way}".strip()
+
+
+@dataclass(frozen=True)
+class Move:
+    series: Series
+    change: Change
+    recent: list[float]
+    listed: Listed
+
+
+@dataclass(frozen=True)
+class Trend:
+    project: str
+    suite: str
+    device: str
+    listed: Sequence[Listed]  # every run on the device, those off the branch too
+    history: History
+    policy: Detection
+
+    @cached_property
+    def by_column(self) -> list[Listed]:
+        by_id = {each.run.run_id: each for each in self.listed}
+        return [by_id[run.run_id] for run in self.history.runs]
+
+    @cached_property
+    def spread(self) -> list[float | None]:
+        """Each series' noise, as the deviation of its logarithm. A step does not count as noise."""
+        logs = (np.log(row[row > 0]) for row in self.history.value)
+        return [
+            max(TO_DEVIATION * float(np.median(np.abs(np.diff(each)))), LEAST_NOISE)
+            if len(each) >= LEAST_RUNS_FOR_NOISE
+            else None
+            for each in logs
+        ]
+
+    @cached_property
+    def _notable(self) -> list[float]:
+        return [
+            max((1 + self.policy.floor(series)), np.exp(NOTABLE * spread)) if spread else np.inf
+            for series, spread in zip(self.history.series, self.spread, strict=True)
+        ]
+
+    def baselines(self, listed: Listed) -> Matrix:
+        column = self.history.columns.get(listed.run.run_id)
+        if column is None:
+            column = bisect.bisect(self.by_column, listed.place, key=lambda each: each.place)
+        past = self.history.value[:, max(column - BASELINE_REACH, 0) : column]
+        if not past.size:
+            return np.full(len(self.history.series), np.nan)
+        from_end = np.isfinite(past)[:, ::-1].cumsum(axis=1)[:, ::-1]
+        return quantile(np.where(from_end <= BASELINE_RUNS, past, np.nan), 0.5).astype(float)
+
+    def change(self, row: int, baseline: float, value: float) -> Change | None:
+        if not (baseline > 0 and value > 0):
+            return None
+        if max(value / baseline, baseline / value) < self._notable[row]:
+            return Change(baseline, value, "")
+        worse = (value > baseline) != self.history.bigger_is_better[row]
+        return Change(baseline, value, "worse" if worse else "better")
+
+    def moves(self, most: int) -> list[Move]:
+        """The largest of the latest run that stand out from their noise."""
+        if not self.history.series:
+            return []
+        latest, values = self.by_column[-1], self.history.value
+        pairs = enumerate(zip(self.baselines(latest).tolist(), values[:, -1].tolist(), strict=True))
+        changes = {row: c for row, pair in pairs if (c := self.change(row, *pair)) and c.way}
+        largest = sorted(changes, key=lambda row: -abs(np.log1p(changes[row].size)))[:most]
+        return [
+            Move(
+                self.history.series[row],
+                changes[row],
+                values[row][np.isfinite(values[row])][-SPARK_RUNS:].tolist(),
+                latest,
+            )
+            for row in largest
+        ]
+
+
+def trends(db: Connection, listed: Sequence[Listed], config: Config | None) -> Iterator[Trend]:
+    """One at a time, since each holds a whole history."""
+    suites = defaultdict(list)
+    for each in sorted(listed, key=lambda each: each.place):
+        suites[each.run.project, each.run.suite].append(each)
+    for (project, suite), ours in sorted(suites.items()):
+        policy = config.detection if config and config.project == project else Detection()
+        branch = [each.run for each in ours if each.on_branch]
+        for device in sorted({each.run.device for each in ours}):
+            runs = queries.on_device(branch, device)
+            dead_shards = {run.run_id for run in runs if run.device != device}
+            here = [e for e in ours if e.run.device == device or e.run.run_id in dead_shards]
+            yield Trend(project, suite, device, here, queries.history(db, runs), policy)

@@ -1,0 +1,189 @@
+"use strict";
+// series.html: with #KEY in its address one case's history, and otherwise the search.
+
+const MAX_FOUND = 200;
+const MAX_ROWS = 100;
+const LEVEL_KINDS = ["slower", "faster", "environment"];
+const box = document.querySelector("input[type=search]");
+const [searchPane, casePane] = ["search", "case"].map((id) => document.getElementById(id));
+const received = {};
+const scripts = {};
+
+/** Each file under data/ calls this. */
+function receive(name, content) {
+  received[name] = content;
+}
+
+function script(src) {
+  scripts[src] ??= new Promise((onload, onerror) => {
+    document.head.append(element("script", { src, onload, onerror }));
+  });
+  return scripts[src];
+}
+
+async function data(name) {
+  await script(`data/${name}.js`);
+  return received[name];
+}
+
+const link = (href, ...children) => (href ? element("a", { href }, ...children) : children[0]);
+const card = (title, ...rest) => element("section", { className: "card" }, element("h2", {}, title), ...rest);
+const lead = (...children) => element("p", { className: "lead" }, ...children);
+
+function table(head, rows) {
+  const row = (tag, cells) => element("tr", {}, cells.map((cell) => element(tag, {}, cell)));
+  const body = element("table", {}, row("th", head), rows.slice(0, MAX_ROWS).map((cells) => row("td", cells)));
+  const more = rows.length > MAX_ROWS ? lead(`The latest ${MAX_ROWS} of ${rows.length}.`) : null;
+  return element("div", { className: "scroll" }, body, more);
+}
+
+function search({ suites, cases }, apology = "") {
+  const words = box.value.toLowerCase().split(/\s+/);
+  const found = cases.filter(([, name, backend, suite]) => {
+    const text = `${name} ${backend} ${suites[suite].join(" ")}`.toLowerCase();
+    return words.every((word) => text.includes(word));
+  });
+  const items = found.slice(0, MAX_FOUND).map(([key, name, backend, suite]) => {
+    const place = element("small", {}, [backend, ...suites[suite]].join(" · "));
+    return element("li", {}, element("div", {}, link(`#${key}`, name), place));
+  });
+  searchPane.querySelector("ul").replaceChildren(...items);
+  searchPane.querySelector("section").hidden = !found.length;
+  const count = `${found.length.toLocaleString("en")} of ${cases.length.toLocaleString("en")} match.`;
+  const hint = found.length > MAX_FOUND ? " Search by case, backend, suite or device to see the rest." : "";
+  const none = "There are none yet: `nightbench run` or `nightbench import` starts a history.";
+  searchPane.querySelector("p").textContent = apology + (cases.length ? count + hint : none);
+  [searchPane.hidden, casePane.hidden, document.title] = [false, true, "Series · nightbench"];
+}
+
+function commitOf(run) {
+  return run.commit ? [link(run.link, element("code", {}, run.commit)), ` ${run.subject}`] : "";
+}
+
+function whenOf(run, column) {
+  return element("span", { className: "tight" }, link(run.page, run.when || `run ${column + 1}`));
+}
+
+function titleOf({ clock, cache, unit }) {
+  if (unit !== "us") return unit;
+  return `${clock === "wall" ? "Wall" : "Device"} clock${cache === "cold" ? ", cold cache" : ""}`;
+}
+
+/** A chart for each clock or unit, then one for the error ratio and one for memory. */
+function chartsOf(page) {
+  const first = (line) => line.status?.search(/\d/) ?? 0;
+  const charts = [...new Set(page.lines.map(titleOf))].map((title) => {
+    const versions = page.lines.filter((line) => titleOf(line) === title).sort((a, b) => first(a) - first(b));
+    const name = (n) => (versions.length > 1 ? `version ${n + 1}` : "median");
+    const lines = versions.map((line, n) => ({ ...line, name: name(n) }));
+    return { title, lines, field: "values", unit: lines[0].unit, kinds: LEVEL_KINDS };
+  });
+  const extras = [
+    ["Error ratio", "errors", "of the tolerance", "precision", "Above 1 a result is incorrect."],
+    ["Peak memory", "memory", "bytes", "memory", ""],
+  ];
+  for (const [title, field, unit, kind, note] of extras) {
+    // The clocks share one check, so one of them tells it all.
+    const lines = charts.map((chart) => chart.lines.filter((line) => line[field])).find((l) => l.length);
+    const named = lines?.map((line) => ({ ...line, name: line.name.replace("median", title.toLowerCase()) }));
+    if (lines) charts.push({ title, lines: named, field, unit, kinds: [kind], note });
+  }
+  return charts;
+}
+
+function summary({ lines, field, unit, note }) {
+  const line = lines.at(-1);
+  const latest = line[field].findLast(Number.isFinite);
+  if (latest === undefined) return "It has never been timed.";
+  const noise = line.spread ? `Noise: ${(100 * line.spread).toPrecision(2)}% from run to run.` : "";
+  return `Latest: ${quantity(latest, unit)}. ${note ?? noise}${line.biggerIsBetter ? " Bigger is better." : ""}`;
+}
+
+/** Changes, failures and their ends, and changes of the environment. The latest come first. */
+function events(page, timeline) {
+  const found = Object.entries(timeline.environment).map(([column, changed]) => [
+    +column,
+    `Environment: ${changed.join("; ")}`,
+  ]);
+  for (const line of page.lines) {
+    for (const { column, text, incident, culprit } of line.marks) {
+      const told = link(incident, culprit ? `${text}, caused by ${culprit}` : text);
+      found.push([column, [`${titleOf(line)}: `, told, incident ? "" : " (from history alone)"]]);
+    }
+    let before = "ok";
+    timeline.runs.forEach((_, column) => {
+      const status = statusOf(line, column) ?? before;
+      const told = line.marks.some((mark) => mark.column === column && mark.kind === status);
+      if (status !== before && !told) {
+        found.push([column, `${titleOf(line)}: ${status === "ok" ? "ok again" : status.replace("_", " ")}`]);
+      }
+      before = status;
+    });
+  }
+  return found
+    .sort(([a], [b]) => b - a)
+    .map(([column, what]) => [whenOf(timeline.runs[column], column), what, commitOf(timeline.runs[column])]);
+}
+
+function figuresTable(charts, timeline) {
+  const cell = ({ lines, field, unit }, column) => {
+    const value = lines.map((line) => line[field][column]).find(Number.isFinite);
+    const status = lines.map((line) => statusOf(line, column)).find(Boolean) ?? "";
+    if (value !== undefined) return element("span", { className: "tight" }, quantity(value, unit));
+    return field !== "values" ? "" : status === "ok" ? "tainted" : status;
+  };
+  const rows = timeline.runs.map((run, column) => [
+    whenOf(run, column),
+    ...charts.map((chart) => cell(chart, column)),
+    commitOf(run),
+  ]);
+  return table(["Run", ...charts.map((chart) => chart.title), "Commit"], rows.reverse());
+}
+
+function showCase(key, page, timeline, { cases }) {
+  const suite = cases.find(([each]) => each === key)[3];
+  const siblings = cases.filter(([each, name, , at]) => each !== key && name === page.case && at === suite);
+  const reason = page.lines.map((line) => line.reason).findLast(Boolean);
+  const [charts, happened] = [chartsOf(page), events(page, timeline)];
+  const panes = charts.map((chart) => ({
+    chart,
+    target: element("div", { className: "chart" }),
+    picked: element("p", { className: "quiet" }, "Drag to zoom. Click a point for its commit and its run."),
+  }));
+  const parts = [
+    element("h1", {}, page.case),
+    lead([page.backend, timeline.project, timeline.suite, timeline.device].join(" · ")),
+    siblings.length && element("p", { className: "chips" }, siblings.map(([each, , backend]) => link(`#${each}`, backend))),
+    reason && card("The latest reason given", element("pre", {}, reason)),
+    ...panes.map(({ chart, target, picked }) => card(chart.title, lead(summary(chart)), target, picked)),
+    happened.length && card("What happened", table(["Run", "Event", "Commit"], happened)),
+    element("details", { className: "card" }, element("summary", {}, "The figures"), figuresTable(charts, timeline)),
+  ];
+  casePane.replaceChildren(...parts.filter(Boolean));
+  [searchPane.hidden, casePane.hidden, document.title] = [true, false, `${page.case} · nightbench`];
+  scrollTo(0, 0);
+  for (const { chart, target, picked } of panes) {
+    drawHistory(target, chart, timeline, (column) => {
+      const run = timeline.runs[column];
+      picked.replaceChildren(whenOf(run, column), " ", ...commitOf(run));
+    });
+  }
+}
+
+async function route() {
+  const [key, index] = [location.hash.slice(1), await data("index")];
+  if (!key) return search(index);
+  const page = index.buckets.includes(key.slice(0, 2)) && (await data(key.slice(0, 2)))[key];
+  if (!page) return search(index, "That series has no run on the tracked branch. ");
+  if (page.moved) return location.replace(`#${page.moved}`);
+  const [timeline] = await Promise.all([data(page.runs), script("static/plotly.min.js")]);
+  if (location.hash.slice(1) === key) showCase(key, page, timeline, index);
+}
+
+box.value = new URLSearchParams(location.search).get("q") ?? "";
+box.addEventListener("input", () => {
+  history[location.hash ? "pushState" : "replaceState"](null, "", `?q=${encodeURIComponent(box.value)}`);
+  route();
+});
+addEventListener("popstate", route);
+route();
