@@ -1,13 +1,12 @@
 import os
 import signal
-import socket
 
 import pytest
 from aiosmtpd.controller import Controller
 
 from nightbench.harness.machine import gpu_present
 from nightbench.tasks.container import engine_problem
-from scenes import Project, parse_email, without_docker
+from scenes import Project, free_port, parse_email, without_docker
 
 KEPT = ("NIGHTBENCH_TEST_", "NIGHTBENCH_LOCKS")
 
@@ -48,9 +47,7 @@ class Mailbox:
     def __init__(self):
         self.messages = []
         self.controller = None
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
 
     def settings(self, security="none"):
         return f"""

@@ -5,7 +5,6 @@ import json
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import threading
 from functools import partial
@@ -15,7 +14,7 @@ import fsspec
 import requests
 
 from nightbench.harness.machine import describe
-from scenes import BASE_IMAGE, ROOT, Repository, docker, parse_email, wait_until
+from scenes import BASE_IMAGE, ROOT, Repository, docker, free_port, parse_email, wait_until
 
 AIRFLOW_IMAGE = "nightbench-test-airflow"
 CASES = [f"op{n}" for n in range(16)]
@@ -91,11 +90,6 @@ class GitServer(SimpleHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
-
-
-def free_port(address):
-    with socket.create_server((address, 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def compose_command():

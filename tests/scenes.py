@@ -6,6 +6,7 @@ import email.policy
 import hashlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import textwrap
@@ -171,6 +172,11 @@ def wait_until(condition, seconds=120, pause=0.1):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(pause)
     return value
+
+
+def free_port(address="127.0.0.1"):
+    with socket.create_server((address, 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def alive(process):

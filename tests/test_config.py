@@ -20,6 +20,13 @@ from scenes import CONFIG
         (CONFIG + "[suites.'../x']\nkind = 'nn'\n", "letters, digits, - and _"),
         (CONFIG + "[schedule]\ntimezone = 'Mars'\n", "unknown time zone 'Mars'"),
         (CONFIG + "[schedule]\ncron = 'nightly'\n", "schedule.cron: give five fields"),
+        (CONFIG + "[workers.a]\n[workers.b]\n", "workers a and b are one card"),
+        (CONFIG + "[workers.a]\ngpu = []\n", "a list of cards cannot be empty"),
+        (CONFIG + "[workers.a]\ngpu = [0, 0]\n", "two workers called 'a-0'"),
+        (CONFIG + "[suites.x]\nkind = 'nn'\nshard = true\n", "give workers.local its 'model'"),
+        (CONFIG.replace("[workers", "shard = true\n[workers"), "list its 'cases' by name"),
+        (CONFIG + "[storage]\nurl = 's3://me:hunter2@runs'\n", "keep the login in the env"),
+        (CONFIG + "[report]\nurl = 'javascript:go()'\n", "report.url: is not well formed"),
         (CONFIG + "[build\n", "is not valid TOML"),
         ("", "project: Field required"),
     ],
@@ -51,3 +58,30 @@ def test_another_encoding_is_named(tmp_path):
 def test_commit_links_follow_from_the_url_without_its_login(project, url):
     project.configure(base=CONFIG.replace('url = "lib"', f'url = "{url}"'))
     assert project.config.commit_link("abc") == "https://github.com/org/lib/commit/abc"
+
+
+def test_a_rack_is_a_few_lines(project):
+    project.configure("""
+        [suites.big]
+        kind = "nn"
+        workers = "h100"
+        shard = true
+        [workers.one]
+        model = "h100"
+        host = "rack1"
+        gpu = [0, 1]
+        [workers.two]
+        model = "a100"
+        host = "rack1"
+        gpu = 2
+    """)
+    config = project.config
+    assert {worker: config.queue_of(worker) for worker in config.workers} == {
+        "local": "default",
+        "one-0": "h100-rack1",
+        "one-1": "h100-rack1",
+        "two": "a100-rack1",
+    }
+    assert len(set(map(config.pool_of, config.workers))) == 4
+    assert config.workers_of("big") == list(config.shard_of("one-1", "big").among)
+    assert config.workers_of("big") == ["one-0", "one-1"]

@@ -46,7 +46,7 @@ class SeriesFiles:
             pages[series.case, series.backend].append(row)
         for series, row in history.rows.items():
             if series.case != history.series[row].case:  # an old email links to its former name
-                moved = {"moved": addresses.key_of(project, history.series[row])}
+                moved: Json = {"moved": addresses.key_of(project, history.series[row])}
                 self._put(addresses.key_of(project, series), moved)
         for case, backend in sorted(pages, key=lambda page: (natural(page[0]), page[1])):
             key = addresses.case_key(project, trend.suite, trend.device, case, backend)

@@ -1,0 +1,64 @@
+"""The lock on a card, between real processes."""
+
+import subprocess
+
+import psutil
+import pytest
+
+from nightbench.records import NightbenchError
+from nightbench.tasks.cards import holding
+from scenes import CONFIG, NIGHTBENCH, Project, alive, wait_until
+
+# It fails if another measurement is under way.
+ALONE = "mkdir '{0}'; sleep 1; python3 bench.py; rmdir '{0}'"
+
+
+def start(project, *arguments):
+    command = [NIGHTBENCH, *arguments]
+    return subprocess.Popen(command, cwd=project.path, stderr=subprocess.PIPE, text=True)
+
+
+def test_a_night_builds_and_then_waits_for_a_card_that_is_held(project):
+    project.configure("[build]\ncommand = 'touch built'")
+    with holding("cpu", "0"):
+        night = start(project, "run", "--no-report")
+        assert any("Waiting for cpu" in line for line in night.stderr)
+        assert list(project.home.cache.glob("builds/*/trees/main/built"))
+        assert not project.home.runs.exists()
+    night.communicate(timeout=120)
+    assert (night.returncode, project.sql("SELECT count(*) FROM results")) == (0, [(2,)])
+
+
+def test_two_runs_and_another_project_take_turns_and_tell_once(project, tmp_path):
+    other = Project(tmp_path / "other")
+    for each in (project, other):
+        each.configure(base=CONFIG.replace("python3 bench.py", ALONE.format(tmp_path / "busy")))
+    project.nights(1)
+    guilty = project.commit(mul="incorrect")
+    nights = [start(each, "run") for each in (project, project, other)]
+    for night in nights:
+        night.communicate(timeout=300)
+    assert [night.returncode for night in nights] == [1, 1, 0]
+    assert project.sql("SELECT count(*) FROM results") == [(6,)]
+    assert project.sql("SELECT kind, culprit_commit FROM incidents") == [("incorrect", guilty)]
+    assert len(project.emails()) == 1
+
+
+def test_a_killed_night_leaves_the_card_free_and_nothing_on_it(project):
+    project.configure(base=CONFIG.replace("python3 bench.py", "touch started; sleep 600"))
+    night = start(project, "run")
+    wait_until(lambda: list(project.home.cache.glob("builds/*/trees/main/started")))
+    children = psutil.Process(night.pid).children(recursive=True)
+    assert children
+    night.kill()
+    night.communicate()
+    wait_until(lambda: not any(map(alive, children)))
+    project.configure()
+    assert project.cli("run").exit_code == 0
+
+
+@pytest.mark.parametrize("command", [["run"], ["up"], ["compare", "main", "main"]])
+def test_a_card_on_another_host_is_not_taken_for_this_one(project, command):
+    project.configure("host = 'rack1'")
+    with pytest.raises(NightbenchError, match="rack1"):
+        project.cli(*command)

@@ -1,0 +1,49 @@
+import json
+
+from scenes import CONFIG, shell
+
+
+def examined(project):
+    result = project.cli("doctor", "--format=json")
+    return result.exit_code, {each.pop("check"): each for each in json.loads(result.stdout)}
+
+
+def having(state, checks):
+    return {name for name, each in checks.items() if each["state"] == state}
+
+
+def test_a_sound_machine_passes_and_nothing_is_sent_or_left(project, mailbox):
+    mailbox.start()
+    project.configure("[storage]\nurl = 'bucket'\n" + mailbox.settings())
+    status, checks = examined(project)
+    assert status == 0
+    assert having("ok", checks) >= {"git", "repository main", "worker local", "storage", "mail"}
+    assert mailbox.messages == []
+    assert not [path for path in (project.path / "bucket").rglob("*") if path.is_file()]
+
+
+def test_every_problem_is_found_in_one_pass_with_its_mend(project, mailbox, monkeypatch):
+    (project.path / "bucket").touch()
+    faults = "[storage]\nurl = 'bucket'\n[workers.card]\ngpu = 99\n" + mailbox.settings()
+    project.configure(faults, CONFIG.replace('url = "lib"', 'url = "gone"'))
+    monkeypatch.setenv("AIRFLOW__API__BASE_URL", f"http://127.0.0.1:{mailbox.port}")
+    status, checks = examined(project)
+    assert status == 1
+    problems = {"repository main", "worker card", "storage", "mail", "airflow"}
+    assert having("problem", checks) - {"disk"} == problems
+    for name in problems:
+        assert checks[name]["mend"]
+        assert "Traceback" not in checks[name]["detail"]
+
+
+def test_no_engine_is_a_problem_only_for_containers(project, monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
+    assert examined(project)[1]["engine"]["state"] == "skipped"
+    project.configure("[runtime]\nkind = 'container'")
+    assert examined(project)[1]["engine"]["state"] == "problem"
+
+
+def test_with_no_config_it_still_looks_at_the_machine(tmp_path):
+    printed = shell("doctor", cwd=tmp_path).stdout
+    assert "nightbench init" in printed
+    assert "git version" in printed

@@ -1,0 +1,119 @@
+"""A hub and a GPU host with a home folder each, and a folder as the storage between them."""
+
+import shutil
+
+import pytest
+
+from nightbench.home import Home
+from nightbench.records import NightbenchError
+from nightbench.tasks.handover import receive_night, send_night
+from nightbench.tasks.load import load_night
+from nightbench.tasks.pin import new_night_id, pin
+from nightbench.tasks.run import run_suite
+from nightbench.tasks.storage import Storage
+from scenes import CONFIG
+
+STORAGE = "[storage]\nurl = 'bucket'\n"
+CASES = """
+from nightbench import case
+
+@case(inputs=lambda rng: [rng.standard_normal(8)], reference=abs, backends=["numpy"])
+def size(x):
+    return abs(x)
+"""
+
+
+class Pair:
+    def __init__(self, project):
+        self.project, self.host = project, Home(project.path / "host")
+        self.bucket = project.path / "bucket"
+        project.configure(STORAGE)
+
+    def begin(self):
+        night = pin(self.project.config, self.project.home, new_night_id())
+        send_night(self.project.config, self.project.home, night)
+        return night
+
+    def measure(self, night, suite="ops"):
+        return run_suite(
+            receive_night(self.project.config, self.host, night.night_id, "local"), suite
+        )
+
+    def send(self):
+        Storage(self.project.config, self.host).send_runs()
+
+    def load(self, night):
+        load_night(self.project.config, self.project.home, night)
+        return dict(self.project.sql("SELECT status, count(*) FROM results GROUP BY 1"))
+
+
+@pytest.fixture
+def pair(project):
+    return Pair(project)
+
+
+def test_cases_go_out_and_runs_come_back_once(pair, project):
+    (project.path / "cases.py").write_text(CASES)
+    project.configure(STORAGE + "[suites.own]\nkind = 'python'\npath = 'cases.py'")
+    night = pair.begin()
+    (project.path / "cases.py").unlink()
+    pair.measure(night)
+    pair.measure(night, "own")
+    for _ in range(2):
+        pair.send()
+        assert pair.load(night) == {"ok": 3}
+    assert len(list(pair.bucket.glob("lib/runs/*"))) == 2
+    assert not pair.host.warehouse.exists()
+
+
+def test_a_run_that_an_outage_held_back_comes_with_the_next_night(pair):
+    first = pair.begin()
+    pair.measure(first)
+    shutil.rmtree(pair.bucket)
+    pair.bucket.touch()
+    with pytest.raises(NightbenchError, match="cannot use the storage bucket"):
+        pair.send()
+    pair.bucket.unlink()
+    assert pair.load(first) == {"missing": 1}
+    second = pair.begin()
+    pair.measure(second)
+    pair.send()
+    assert pair.load(second)["ok"] == 4
+
+
+def test_a_damaged_or_half_sent_run_does_not_count_and_is_sent_again(pair, project):
+    night = pair.begin()
+    pair.measure(night)
+    pair.send()
+    [parcel] = pair.bucket.glob("lib/runs/*")
+    shutil.copy(parcel, pair.bucket / "lib/incoming/cut-off")
+    parcel.write_bytes(parcel.read_bytes()[:-1])
+    assert pair.load(night) == {"missing": 1}
+    assert "checksum" in project.sql("SELECT reason FROM results")[0][0]
+    pair.send()
+    assert pair.load(night)["ok"] == 2
+
+
+def test_a_link_that_measured_code_leaves_carries_nothing_out(pair, project):
+    (secret := project.path / "key").write_text("s3cr3t")
+    linking = f"""command = 'python3 bench.py; ln -s "{secret}" "$NIGHTBENCH_RESULTS.log"'"""
+    project.configure(STORAGE, CONFIG.replace('command = "python3 bench.py"', linking))
+    night = pair.begin()
+    run = pair.measure(night)
+    assert (pair.host.runs / run.run_id / "output.log").read_text() == "s3cr3t"
+    pair.send()
+    assert pair.load(night) == {"ok": 2}
+    assert not (project.home.runs / run.run_id / "output.log").exists()
+
+
+def test_a_host_with_another_config_refuses_the_night(pair, project):
+    night = pair.begin()
+    project.configure(STORAGE + "[build]\ncommand = 'true'")
+    with pytest.raises(NightbenchError, match="differs from the one that began the night"):
+        pair.measure(night)
+
+
+def test_a_host_with_no_storage_says_what_it_lacks(pair, project):
+    project.configure()
+    with pytest.raises(NightbenchError, match=r"needs the hub's home folder or \[storage\]"):
+        pair.measure(pair.begin())
