@@ -16,9 +16,6 @@ ENV UV_PROJECT_ENVIRONMENT=/opt/venv UV_NO_CACHE=1 UV_PYTHON_DOWNLOADS=never
 WORKDIR /opt/nightbench
 COPY pyproject.toml uv.lock ./
 RUN /opt/uv/bin/uv sync --locked --no-dev --extra fleet --no-install-project
-COPY . .
-RUN /opt/uv/bin/uv sync --locked --no-dev --extra fleet --no-editable --no-compile-bytecode \
-    && /opt/venv/bin/python -m compileall -q /opt/venv/lib/*/site-packages/nightbench
 
 ENV PATH=/opt/venv/bin:${PATH} \
     NIGHTBENCH_HOME=/var/lib/nightbench \
@@ -27,6 +24,11 @@ ENV PATH=/opt/venv/bin:${PATH} \
     AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION=false \
     AIRFLOW__CORE__EXECUTOR=CeleryExecutor \
     AIRFLOW__CORE__LOAD_EXAMPLES=false
+ENTRYPOINT ["tini", "--"]
+
+COPY . .
+RUN /opt/uv/bin/uv sync --locked --no-dev --extra fleet --no-editable --no-compile-bytecode \
+    && /opt/venv/bin/python -m compileall -q /opt/venv/lib/*/site-packages/nightbench
+
 USER nightbench
 WORKDIR /opt/airflow
-ENTRYPOINT ["tini", "--"]

@@ -6,7 +6,7 @@ from aiosmtpd.controller import Controller
 
 from nightbench.harness.machine import gpu_present
 from nightbench.tasks.container import engine_problem
-from scenes import Project, free_port, parse_email, without_docker
+from scenes import Project, free_port, parse_email, without
 
 KEPT = ("NIGHTBENCH_TEST_", "NIGHTBENCH_LOCKS")
 
@@ -26,7 +26,7 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not gpu_present():
         pytest.skip("there is no NVIDIA GPU")
     if item.get_closest_marker("docker") and (problem := engine_problem()):
-        without_docker(f"there is no Docker engine: {problem}")
+        without("DOCKER", f"there is no Docker engine: {problem}")
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,7 @@ import subprocess
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_network
 
 import fsspec
 import requests
@@ -107,8 +108,9 @@ class Fleet:
         self.project = folder / "project"
         self.secrets = {"GIT_TOKEN": secrets.token_hex(12), "PLANTED_KEY": secrets.token_hex(12)}
         # The hosts are containers on the engine's own bridge, and this is the hub's address there.
-        gateway = "{{(index .IPAM.Config 0).Gateway}}"
-        self.address = docker("network", "inspect", "bridge", "-f", gateway).stdout.strip()
+        [bridge] = json.loads(docker("network", "inspect", "bridge").stdout)
+        subnet = bridge["IPAM"]["Config"][0]
+        self.address = subnet.get("Gateway") or str(ip_network(subnet["Subnet"])[1])
         self.ports = {f"{name}_PORT": free_port(self.address) for name in SERVICES_WITH_PORTS}
         self.repository = Repository(folder / "lib")
         self.times = dict.fromkeys(CASES, 10)

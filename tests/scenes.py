@@ -186,8 +186,10 @@ def alive(process):
         return False
 
 
-def without_docker(reason):
-    (pytest.fail if os.environ.get("NIGHTBENCH_TEST_DOCKER") == "required" else pytest.skip)(reason)
+def without(tool, reason):
+    """Skips the test, unless this machine is meant to have the tool."""
+    required = os.environ.get(f"NIGHTBENCH_TEST_{tool}") == "required"
+    (pytest.fail if required else pytest.skip)(reason)
 
 
 def docker(*arguments):
@@ -196,7 +198,8 @@ def docker(*arguments):
 
 def require_base_image():
     if docker("image", "inspect", BASE_IMAGE).returncode and docker("pull", BASE_IMAGE).returncode:
-        without_docker(
+        without(
+            "DOCKER",
             f"{BASE_IMAGE} cannot be pulled: make one with docker/base-image.sh, "
-            "and name it in NIGHTBENCH_TEST_BASE_IMAGE"
+            "and name it in NIGHTBENCH_TEST_BASE_IMAGE",
         )

@@ -1,5 +1,6 @@
 """nightbench's own result file, as `nightbench measure --out` writes it."""
 
+import json
 import re
 from datetime import datetime
 
@@ -14,7 +15,10 @@ NAME = "nightbench"
 
 def recognises(source: Source) -> bool:
     first = source.head.lstrip().partition("\n")[0]
-    return first.startswith("{") and bool(re.search(r'^\{[^{]*"(nightbench|case)"\s*:', first))
+    try:
+        return first.startswith("{") and not {"nightbench", "case"}.isdisjoint(json.loads(first))
+    except (ValueError, RecursionError):  # cut short, or longer than the head
+        return bool(re.search(r'^\{[^{]*"(nightbench|case)"\s*:', first))
 
 
 def read(source: Source) -> Batch:

@@ -138,8 +138,18 @@ FROM (
 )
 WHERE before IS DISTINCT FROM after;
 
--- As KernelBench defines them: on each problem's first sample, fast_p counts all problems, and the
--- mean only the correct ones.
+CREATE VIEW solutions AS
+SELECT
+    *,
+    json_extract_string(details, 'level') AS level,
+    try_cast(json_extract_string(details, 'problem') AS INTEGER) AS problem
+FROM results
+WHERE problem IS NOT NULL
+    AND coalesce(json_extract_string(details, 'sample'), '0') = '0'
+    AND NOT coalesce(json_type(details, 'problem_file') = 'NULL', false)
+    AND backend <> 'reference' AND NOT starts_with(backend, 'reference-');
+
+-- As KernelBench defines them: fast_p counts all problems, and the mean only the correct ones.
 CREATE MACRO fast_p(p) AS TABLE
 SELECT
     project, backend, device, max(run_id) AS run_id, max(measured_at) AS measured_at, level,
@@ -159,14 +169,9 @@ SELECT
 FROM (
     SELECT
         *,
-        json_extract_string(details, 'level') AS level,
         json_extract_string(details, 'upstream_correct')::BOOLEAN AS passes,
         json_extract_string(details, 'upstream_speedup')::DOUBLE AS upstream
-    FROM results JOIN (SELECT run_no, occasion FROM timeline) USING (run_no)
-    WHERE json_extract_string(details, 'problem') IS NOT NULL
-        AND coalesce(json_extract_string(details, 'sample'), '0') = '0'
-        AND NOT coalesce(json_type(details, 'problem_file') = 'NULL', false)
-        AND backend <> 'reference' AND NOT starts_with(backend, 'reference-')
+    FROM solutions JOIN (SELECT run_no, occasion FROM timeline) USING (run_no)
 )
 GROUP BY project, backend, device, occasion, level
 ORDER BY project, backend, measured_at, level;

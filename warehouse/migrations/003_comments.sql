@@ -143,6 +143,7 @@ COMMENT ON VIEW error_ratios IS 'The worst error ratio of each run and backend.'
 
 COMMENT ON VIEW environment_changes IS 'Each setting that differs from the run before, on the same worker.';
 
+COMMENT ON VIEW solutions IS 'The results of each KernelBench problem''s first sample, with its level and problem.';
 COMMENT ON VIEW dictionary IS 'Every table, view, macro and described column.';
 
 COMMENT ON MACRO TABLE case_history IS 'One case''s results, oldest first.';

@@ -8,7 +8,7 @@ from datetime import datetime
 
 from nightbench.records.findings import Finding, Kind, Series, Verdict
 from nightbench.records.incidents import Incident, Outcome, State
-from nightbench.records.results import WHOLE_SUITE, Status
+from nightbench.records.results import UNKNOWN, WHOLE_SUITE, Result, Status
 from nightbench.records.runs import MAIN
 
 SHORT_SHA = 10
@@ -47,7 +47,7 @@ def quantity(value: float | None, unit: str) -> str:
     if value is None:
         return ""
     steps = {
-        "us": ((1e6, "s"), (1e3, "ms"), (1, "µs")),
+        "us": ((1e6, "s"), (1e3, "ms"), (1, "µs"), (1e-3, "ns")),
         "bytes": ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"), (1, "B")),
     }.get(unit, ((1, unit),))
     size, name = next((step for step in steps if abs(value) >= step[0]), steps[-1])
@@ -67,6 +67,11 @@ def span(interval: tuple[float, float] | None) -> str:
 def cells(status: Status) -> str:
     """What results of a status are called when they are counted."""
     return CELLS.get(status, str(status))
+
+
+def place(*parts: str | None) -> str:
+    """Such as "pytorch-cuda · nn · H100", without the stand-ins for what a source did not say."""
+    return " · ".join(part for part in parts if part and part not in (UNKNOWN, Result.backend))
 
 
 def label(series: Series) -> str:

@@ -1,7 +1,7 @@
 """The whole site, from the warehouse."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -11,14 +11,13 @@ from pathlib import Path
 from nightbench.config import Config
 from nightbench.home import Home
 from nightbench.records import NightbenchError
-from nightbench.records.incidents import Incident
 from nightbench.report import addresses
 from nightbench.report.site.kernels import write_kernels
 from nightbench.report.site.overview import MAX_MOVES, LastNight, write_overview
 from nightbench.report.site.pages import Site
 from nightbench.report.site.runs import RunPage, to_page
 from nightbench.report.site.series import SeriesFiles
-from nightbench.report.site.trends import Move, trends
+from nightbench.report.site.trends import Move, Shift, Trend, trends
 from nightbench.warehouse import browsing
 from nightbench.warehouse.browsing import Listed, Row
 from nightbench.warehouse.state import read_incidents
@@ -35,6 +34,7 @@ def build_site(
     )
     listed: list[Listed] = []
     moves: list[Move] = []
+    shifts: list[Shift] = []
     coverage: list[Row] = []
     with ExitStack() as stack:
         db = stack.enter_context(reading(home)) if home.warehouse.exists() else None
@@ -47,9 +47,13 @@ def build_site(
                 write_kernels(site, browsing.latest_kernels(db), scores)
         series = SeriesFiles(site)
         if db:
-            moves = _write_suites(site, db, listed, incidents, series)
+            for trend in trends(db, listed, config, incidents):
+                series.add(trend)
+                _write_runs(site, db, trend)
+                moves += trend.moves(MAX_MOVES)
+                shifts += trend.shifts()
     series.write()
-    write_overview(site, listed, nights, incidents, moves, coverage)
+    write_overview(site, listed, nights, incidents, moves, shifts, coverage)
     site.page("runs.html", "runs.html", listed=listed)
     site.page("incidents.html", "incidents.html", incidents=incidents[::-1])
     for incident in incidents:
@@ -58,23 +62,11 @@ def build_site(
     shutil.copy(str(files("plotly") / "package_data/plotly.min.js"), folder / "static")
 
 
-def _write_suites(
-    site: Site,
-    db: Connection,
-    listed: Sequence[Listed],
-    incidents: Sequence[Incident],
-    series: SeriesFiles,
-) -> list[Move]:
-    """Their series and their runs. Returns their largest moves."""
-    moves = []
-    for trend in trends(db, listed, site.config):
-        series.add(trend, incidents)
-        moves += trend.moves(MAX_MOVES)
-        paged = [each for each in trend.listed if each.run.run_id in site.paged_runs]
-        contents = browsing.contents(db, [each.run.run_id for each in paged])
-        for each in paged:
-            RunPage.of(trend, each, contents[each.run.run_id]).write(site)
-    return moves
+def _write_runs(site: Site, db: Connection, trend: Trend) -> None:
+    paged = [each for each in trend.listed if each.run.run_id in site.paged_runs]
+    contents = browsing.contents(db, [each.run.run_id for each in paged])
+    for each in paged:
+        RunPage.of(trend, each, contents[each.run.run_id]).write(site)
 
 
 def run_as_markdown(config: Config | None, home: Home, name: str) -> str:

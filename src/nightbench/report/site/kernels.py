@@ -28,7 +28,7 @@ class Model:
         speedups = [p["speedup"] or 0 for p in self.problems.values() if p["status"] == Status.OK]
         curve = (np.array(speedups)[:, None] > THRESHOLDS).sum(axis=0) / len(self.problems)
         return {
-            "name": f"{self.name}, {self.device}",
+            "name": say.place(self.name, self.device),
             "p": THRESHOLDS.tolist(),
             "curve": None if self.scores[-1]["fast_p"] is None else curve.tolist(),
             "runs": [

@@ -10,7 +10,7 @@ from nightbench.records.results import Status
 from nightbench.records.runs import Night, Run
 from nightbench.report import wording as say
 from nightbench.report.site.pages import Site
-from nightbench.report.site.trends import Move
+from nightbench.report.site.trends import Move, Shift
 from nightbench.warehouse.browsing import Listed, Row
 
 MAX_MOVES = 10
@@ -48,14 +48,18 @@ def write_overview(
     nights: Mapping[str, LastNight],
     incidents: Sequence[Incident],
     moves: Iterable[Move],
+    shifts: Iterable[Shift],
     coverage: Sequence[Row],
 ) -> None:
     moves = sorted(moves, key=lambda move: -abs(math.log1p(move.change.size)))
+    age = {each.run.run_id: n for n, each in enumerate(listed)}
+    shifts = sorted(shifts, key=lambda shift: age[shift.listed.run.run_id])
     sections = []
     for project in dict.fromkeys([*nights, *(each.run.project for each in listed)]):
         ours = [each for each in listed if each.run.project == project]
         standing = say.by_urgency(i for i in incidents if i.project == project and i.stands)
         recent = [m for m in moves if m.listed.run.project == project and _is_recent(m, ours[0])]
+        found = [shift for shift in shifts if shift.listed.run.project == project]
         sections.append(
             {
                 "project": project,
@@ -64,6 +68,8 @@ def write_overview(
                 "incidents": standing,
                 "told": {f.series: each for each in standing for f in each.findings},
                 "moves": recent[:MAX_MOVES],
+                # Once nights run, their incidents are the news.
+                "shifts": [] if project in nights else found[:MAX_MOVES],
                 "coverage": [row for row in coverage if row["project"] == project],
                 "workers": _freshness([each.run for each in ours], nights.get(project)),
             }

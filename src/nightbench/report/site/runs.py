@@ -15,7 +15,7 @@ from nightbench.warehouse.browsing import Contents, Listed
 
 # Pages for every run of a large history would take gigabytes. So the newest runs get one, until
 # they hold this many results between them.
-PAGED_RESULTS = 100_000
+PAGED_RESULTS = 50_000
 # A page costs as much as this many results, however few it has.
 LEAST_RESULTS = 200
 
@@ -59,6 +59,10 @@ class RunPage:
     def of_result(self, result: Result) -> tuple[Change | None, str]:
         """Its change and the address of its series, if the tracked branch has that."""
         return self.compared.get(id(result), (None, ""))
+
+    @property
+    def has_baseline(self) -> bool:
+        return any(change for change, _ in self.compared.values())
 
     @property
     def counts(self) -> dict[Status, int]:

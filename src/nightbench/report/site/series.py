@@ -6,26 +6,22 @@ from itertools import pairwise
 
 import numpy as np
 
-from nightbench.checks import latency
 from nightbench.checks.context import environment_changes
 from nightbench.records.findings import Finding, Kind
 from nightbench.records.history import ABSENT, CODE, History, Matrix
-from nightbench.records.incidents import Incident
 from nightbench.records.results import Status
 from nightbench.records.runs import Run
 from nightbench.report import addresses
 from nightbench.report import wording as say
 from nightbench.report.grid import natural
 from nightbench.report.site.pages import Site, as_json
-from nightbench.report.site.trends import Trend
+from nightbench.report.site.trends import Mark, Trend
 
 DIGITS = 5
 MAX_REASON = 2000
 NEW_LEVELS = (Kind.SLOWER, Kind.FASTER, Kind.ENVIRONMENT)
 
 Json = dict[str, object]
-# A finding, and its incident unless history alone has it.
-Mark = tuple[Finding, Incident | None]
 
 
 class SeriesFiles:
@@ -35,13 +31,13 @@ class SeriesFiles:
         self.suites: list[tuple[str, str, str]] = []
         self.index: list[tuple[str, str, str, int]] = []
 
-    def add(self, trend: Trend, incidents: Sequence[Incident]) -> None:
+    def add(self, trend: Trend) -> None:
         history, project = trend.history, trend.project
         if not history.series:
             return
         runs = addresses.runs_key(project, trend.suite, trend.device)
         self.site.data(runs, as_json(_runs(self.site, trend)))
-        marks, pages = _marks(trend, incidents), defaultdict(list)
+        marks, pages = trend.marks, defaultdict(list)
         for row, series in enumerate(history.series):
             pages[series.case, series.backend].append(row)
         for series, row in history.rows.items():
@@ -50,7 +46,7 @@ class SeriesFiles:
                 self._put(addresses.key_of(project, series), moved)
         for case, backend in sorted(pages, key=lambda page: (natural(page[0]), page[1])):
             key = addresses.case_key(project, trend.suite, trend.device, case, backend)
-            lines = [_line(trend, row, marks[row]) for row in pages[case, backend]]
+            lines = [_line(trend, row, marks.get(row, ())) for row in pages[case, backend]]
             self._put(key, {"case": case, "backend": backend, "runs": runs, "lines": lines})
             self.index.append((key, case, backend, len(self.suites)))
         self.suites.append((project, trend.suite, trend.device))
@@ -95,23 +91,6 @@ def _environment(trend: Trend) -> dict[int, list[str]]:
             found[trend.history.columns[run.run_id]].append(named + change)
         last[run.worker] = run
     return found
-
-
-def _marks(trend: Trend, incidents: Sequence[Incident]) -> dict[int, list[Mark]]:
-    """By row. Imported history has no incidents, so the detector looks for its steps here."""
-    history = trend.history
-    told: list[Mark] = [
-        (finding, incident)
-        for incident in incidents
-        if incident.project == trend.project
-        for finding in incident.findings
-        if finding.series in history.rows and finding.first_bad.run_id in history.columns
-    ]
-    found = latency.changes(history, trend.policy, [finding for finding, _ in told])
-    marks = defaultdict(list)
-    for mark in [*told, *((finding, None) for finding in found)]:
-        marks[history.rows[mark[0].series]].append(mark)
-    return marks
 
 
 def _line(trend: Trend, row: int, marks: Sequence[Mark]) -> Json:

@@ -5,14 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
+from nightbench.checks import latency
 from nightbench.checks.noise import LEAST_NOISE, quantile
 from nightbench.config import Config, Detection
-from nightbench.records.findings import Series
+from nightbench.records.findings import Finding, Series
 from nightbench.records.history import History, Matrix
-from nightbench.report.wording import percent
+from nightbench.records.incidents import Incident
+from nightbench.report.wording import percent, worst_first
 from nightbench.warehouse import queries
 from nightbench.warehouse.browsing import Listed
 from nightbench.warehouse.store import Connection
@@ -25,6 +28,9 @@ LEAST_RUNS_FOR_NOISE = 4
 # One run stands out when it lies so many deviations from its baseline.
 NOTABLE = 3
 SPARK_RUNS = 30
+
+# A finding, and its incident unless history alone has it.
+Mark = tuple[Finding, Incident | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +60,14 @@ class Move:
 
 
 @dataclass(frozen=True)
+class Shift:
+    """The series that changed in one way at one imported run, the largest change first."""
+
+    listed: Listed
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
 class Trend:
     project: str
     suite: str
@@ -61,6 +75,7 @@ class Trend:
     listed: Sequence[Listed]  # every run on the device, those off the branch too
     history: History
     policy: Detection
+    incidents: Sequence[Incident]
 
     @cached_property
     def by_column(self) -> list[Listed]:
@@ -84,6 +99,32 @@ class Trend:
             max((1 + self.policy.floor(series)), np.exp(NOTABLE * spread)) if spread else np.inf
             for series, spread in zip(self.history.series, self.spread, strict=True)
         ]
+
+    @cached_property
+    def marks(self) -> dict[int, list[Mark]]:
+        """By row. Imported history has no incidents, so the detector looks for its steps here."""
+        history = self.history
+        if not history.series:
+            return {}
+        told: list[Mark] = [
+            (finding, incident)
+            for incident in self.incidents
+            for finding in incident.findings
+            if finding.series in history.rows and finding.first_bad.run_id in history.columns
+        ]
+        found = latency.changes(history, self.policy, [finding for finding, _ in told])
+        marks: dict[int, list[Mark]] = {}
+        for mark in [*told, *((finding, None) for finding in found)]:
+            marks.setdefault(history.rows[mark[0].series], []).append(mark)
+        return marks
+
+    def shifts(self) -> list[Shift]:
+        found = defaultdict(list)
+        for finding, incident in chain.from_iterable(self.marks.values()):
+            if not (incident or finding.first_bad.night_id):
+                column = self.history.columns[finding.first_bad.run_id]
+                found[column, finding.kind].append(latency.detailed(self.history, finding))
+        return [Shift(self.by_column[key[0]], worst_first(ours)) for key, ours in found.items()]
 
     def baselines(self, listed: Listed) -> Matrix:
         column = self.history.columns.get(listed.run.run_id)
@@ -122,16 +163,22 @@ class Trend:
         ]
 
 
-def trends(db: Connection, listed: Sequence[Listed], config: Config | None) -> Iterator[Trend]:
+def trends(
+    db: Connection,
+    listed: Sequence[Listed],
+    config: Config | None,
+    incidents: Sequence[Incident] = (),
+) -> Iterator[Trend]:
     """One at a time, since each holds a whole history."""
     suites = defaultdict(list)
     for each in sorted(listed, key=lambda each: each.place):
         suites[each.run.project, each.run.suite].append(each)
     for (project, suite), ours in sorted(suites.items()):
         policy = config.detection if config and config.project == project else Detection()
+        told = [each for each in incidents if each.project == project]
         branch = [each.run for each in ours if each.on_branch]
         for device in sorted({each.run.device for each in ours}):
             runs = queries.on_device(branch, device)
             dead_shards = {run.run_id for run in runs if run.device != device}
             here = [e for e in ours if e.run.device == device or e.run.run_id in dead_shards]
-            yield Trend(project, suite, device, here, queries.history(db, runs), policy)
+            yield Trend(project, suite, device, here, queries.history(db, runs), policy, told)

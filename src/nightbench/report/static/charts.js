@@ -2,10 +2,12 @@
 // What all charts share: the page's colours, units, and Plotly's settings.
 
 const darkMode = matchMedia("(prefers-color-scheme: dark)");
+// A finger that is dragged over a chart means to scroll the page.
+const TOUCH = matchMedia("(pointer: coarse)").matches;
 const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "cross", "star"];
 const DASHES = ["solid", "dash", "dot", "dashdot", "longdash"];
 const UNITS = {
-  us: [[1e6, "s"], [1e3, "ms"], [1, "µs"]],
+  us: [[1e6, "s"], [1e3, "ms"], [1, "µs"], [1e-3, "ns"]],
   bytes: [[2 ** 30, "GiB"], [2 ** 20, "MiB"], [2 ** 10, "KiB"], [1, "B"]],
 };
 
@@ -52,8 +54,7 @@ function draw(target, figure) {
       margin: { l: 8, r: 8, t: 22, b: 8 },
       legend: { orientation: "h", yref: "container", y: 0, yanchor: "bottom", x: 0 },
       hoverlabel: { bgcolor: colour("card"), font: { color: colour("text") }, align: "left" },
-      // A finger that is dragged over a chart means to scroll the page.
-      dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+      dragmode: TOUCH ? false : "zoom",
       ...layout,
       xaxis: { ...axis, ...layout.xaxis },
       yaxis: { ...axis, ...layout.yaxis },

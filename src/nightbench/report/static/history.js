@@ -5,7 +5,7 @@ const STATUSES = JSON.parse(document.getElementById("case").dataset.statuses);
 const FAILURES = ["incorrect", "error", "missing", "unsupported"];
 // About 19 runs of 20 lie within so many deviations of their level.
 const BAND = 2;
-const MAX_LABELS = 6;
+const LABEL_PIXELS = 140;
 
 /** Undefined where the series has no result. */
 function statusOf(line, column) {
@@ -53,19 +53,28 @@ function band(lines, size) {
   };
 }
 
-/** Events have an axis of their own, which keeps them at the chart's edge. */
-function rail(name, events, height, symbol, color) {
+/** Events lie in strips above and below the figures. */
+function rail(name, events, [yaxis, height], symbol, color) {
   return {
     name,
     x: events.map(([column]) => column),
     y: events.map(() => height),
     text: events.map(([, text]) => text),
-    yaxis: "y2",
+    yaxis,
     mode: "markers",
     hoverinfo: "text",
     cliponaxis: false,
     marker: { symbol, color, size: 9 },
   };
+}
+
+/** From the latest back, the marks that lie far enough apart for their labels. */
+function labelled(marks, apart) {
+  const kept = [];
+  for (const mark of marks.toSorted((a, b) => b.column - a.column)) {
+    if (!kept.length || kept.at(-1).column - mark.column >= apart) kept.push(mark);
+  }
+  return kept;
 }
 
 function historyFigure({ lines, field, unit, kinds }, timeline, width) {
@@ -100,28 +109,31 @@ function historyFigure({ lines, field, unit, kinds }, timeline, width) {
   const all = [
     ...(timed ? [band(lines, size)] : []),
     ...traces,
-    rail("change", changes, 0.98, "triangle-down", colour("text")),
-    rail("environment changed", environment, 0.9, "diamond-open", colour("warn")),
-    rail("failed", timed ? failures : [], 0.04, "x", colour("bad")),
+    rail("change", changes, ["y2", 0.8], "triangle-down", colour("text")),
+    rail("environment changed", environment, ["y2", 0.25], "diamond-open", colour("warn")),
+    rail("failed", timed ? failures : [], ["y3", 0.5], "x", colour("bad")),
   ];
   const range = [-0.7, columns.length - 0.3];
   const dotted = { color: colour("quiet"), width: 1, dash: "dot" };
+  const strip = { range: [0, 1], visible: false, fixedrange: true };
   const layout = {
     showlegend: true,
     hovermode: "closest",
-    xaxis: { range, showgrid: false, anchor: "y2", ...ticks(timeline.runs, range, width) },
+    xaxis: { range, showgrid: false, anchor: "free", position: 0, ...ticks(timeline.runs, range, width) },
     yaxis: {
       title: { text: asText(unitName) },
       domain: [0.1, 0.86],
       // An error ratio of zero has no place on a logarithmic axis.
       type: figures[0] > 0 && figures.at(-1) / figures[0] > 30 ? "log" : "linear",
       exponentformat: "e",
+      rangemode: timed ? "normal" : "tozero",
     },
-    yaxis2: { range: [0, 1], visible: false, fixedrange: true },
+    yaxis2: { ...strip, domain: [0.87, 1] },
+    yaxis3: { ...strip, domain: [0, 0.09] },
     shapes: marks.map(({ column }) => (
       { type: "line", layer: "below", yref: "paper", x0: column, x1: column, y0: 0, y1: 1, line: dotted }
     )),
-    annotations: (marks.length > Math.min(MAX_LABELS, width / 130) ? [] : marks).map(({ column, text }) => (
+    annotations: labelled(marks, (LABEL_PIXELS / width) * columns.length).map(({ column, text }) => (
       { x: column, yref: "paper", y: 1, yanchor: "bottom", showarrow: false, text: asText(text),
         xanchor: column > 0.85 * columns.length ? "right" : "center", font: { color: colour("text") } }
     )),

@@ -28,6 +28,7 @@ async function data(name) {
 
 const link = (href, ...children) => (href ? element("a", { href }, ...children) : children[0]);
 const card = (title, ...rest) => element("section", { className: "card" }, element("h2", {}, title), ...rest);
+const placeOf = (parts) => parts.filter((part) => part !== "unknown" && part !== "default").join(" · ");
 const lead = (...children) => element("p", { className: "lead" }, ...children);
 
 function table(head, rows) {
@@ -44,7 +45,7 @@ function search({ suites, cases }, apology = "") {
     return words.every((word) => text.includes(word));
   });
   const items = found.slice(0, MAX_FOUND).map(([key, name, backend, suite]) => {
-    const place = element("small", {}, [backend, ...suites[suite]].join(" · "));
+    const place = element("small", {}, placeOf([backend, ...suites[suite]]));
     return element("li", {}, element("div", {}, link(`#${key}`, name), place));
   });
   searchPane.querySelector("ul").replaceChildren(...items);
@@ -147,12 +148,12 @@ function showCase(key, page, timeline, { cases }) {
   const [charts, happened] = [chartsOf(page), events(page, timeline)];
   const panes = charts.map((chart) => ({
     chart,
-    target: element("div", { className: "chart" }),
-    picked: element("p", { className: "quiet" }, "Drag to zoom. Click a point for its commit and its run."),
+    target: element("div", { className: chart.field === "values" ? "chart" : "chart low" }),
+    picked: element("p", { className: "quiet" }, `${TOUCH ? "Tap" : "Drag to zoom. Click"} a point for its commit and its run.`),
   }));
   const parts = [
     element("h1", {}, page.case),
-    lead([page.backend, timeline.project, timeline.suite, timeline.device].join(" · ")),
+    lead(placeOf([page.backend, timeline.project, timeline.suite, timeline.device])),
     siblings.length && element("p", { className: "chips" }, siblings.map(([each, , backend]) => link(`#${each}`, backend))),
     reason && card("The latest reason given", element("pre", {}, reason)),
     ...panes.map(({ chart, target, picked }) => card(chart.title, lead(summary(chart)), target, picked)),

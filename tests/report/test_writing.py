@@ -1,0 +1,56 @@
+"""Where the report goes, and a run as Markdown."""
+
+import pytest
+
+from nightbench.records import NightbenchError
+from nightbench.report.site import runs
+from scenes import body, history_csv
+
+
+def test_a_run_as_markdown(project, tmp_path):
+    series = {"n=1024": [10] * 5 + [12], "n=256": [4] * 6, "a|b": [1] * 5 + [0]}
+    project.cli("import", history_csv(tmp_path / "h.csv", series, backend="torch"))
+    printed = project.cli("report", "--run", "latest").stdout
+    assert [line for line in printed.splitlines() if line.startswith("| ")] == [
+        "| Case | torch |",
+        "| a\\|b | error [1] |",
+        "| n=256 | 4 +0.0% |",
+        "| n=1024 | 12 +20.0% worse |",
+    ]
+    assert "2 measured, 0 verified only, 0 unsupported, 1 error" in printed
+    project.cli("report")
+    pages = [path.read_text().rstrip() for path in project.home.report.glob("runs/*.md")]
+    assert printed.rstrip() in pages
+    with pytest.raises(NightbenchError, match="there is no run 'nope'"):
+        project.cli("report", "--run", "nope")
+
+
+def test_it_replaces_only_its_own_files(project, tmp_path):
+    (out := tmp_path / "pages").mkdir()
+    (out / "index.html").write_text("mine")
+    with pytest.raises(NightbenchError, match="holds files that are no report"):
+        project.cli("report", "--out", out)
+    (out / "index.html").rename(out / ".nojekyll")
+    project.nights(1)
+    project.cli("report", "--out", out)
+    (out / "CNAME").touch()
+    project.cli("report", "--out", out, "--home", tmp_path / "empty")
+    assert {"CNAME", ".nojekyll"} < {path.name for path in out.iterdir()}
+    assert not (out / "runs").exists()
+
+
+def test_only_the_newest_runs_of_a_large_history_get_pages(project, tmp_path, monkeypatch):
+    monkeypatch.setattr(runs, "PAGED_RESULTS", 3 * runs.LEAST_RESULTS)
+    project.cli("import", history_csv(tmp_path / "h.csv", {"add": [10] * 9}))
+    project.cli("report")
+    assert len(list(project.home.report.glob("runs/*.html"))) == 3
+    assert "6 older ones" in (project.home.report / "runs.html").read_text()
+
+
+def test_emails_link_to_where_the_report_is_served(project):
+    project.configure("[report]\nurl = 'https://bench.example/lib/index.html'")
+    project.commit(mul="incorrect")
+    project.cli("run")
+    [(incident,)] = project.sql("SELECT id FROM incidents")
+    assert f"https://bench.example/lib/incidents/{incident}.html" in body(project.emails()[0])
+    assert (project.home.report / f"incidents/{incident}.html").exists()
