@@ -17,7 +17,8 @@ from nightbench.config import load_config
 from nightbench.home import Home
 from nightbench.records.results import Result
 from nightbench.records.runs import Run
-from nightbench.tasks.pin import pin, read_night
+from nightbench.tasks.papers import read_night
+from nightbench.tasks.pin import pin
 
 SAMPLE = 200
 CONFIG = 'project = "big"\n[suites.history]\nkind = "nn"\n[workers.card]\n'

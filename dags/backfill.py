@@ -56,5 +56,5 @@ def backfill_dag(config: Config, home: Home) -> DAG:
                 each.partial(worker=worker).expand(night_id=nights) for each in (builds, measures)
             )
             measured.append(built >> each_commit)
-        verdict(config, home, measured) >> completion(home)
+        verdict(config, home, measured) >> completion(config, home)
     return dag

@@ -37,7 +37,7 @@ def nightly_dag(config: Config, home: Home) -> DAG:
     def notify() -> None:
         from nightbench.tasks.notify import notify
 
-        gather_problems(home)
+        gather_problems(config, home)
         notify(config, home, current_night_id(), channels(config))
 
     with DAG(
@@ -59,5 +59,5 @@ def nightly_dag(config: Config, home: Home) -> DAG:
             measured.append(
                 pinned >> built >> each_suite.partial(worker=worker).expand(suite=suites)
             )
-        verdict(config, home, measured) >> notify() >> completion(home)
+        verdict(config, home, measured) >> notify() >> completion(config, home)
     return dag

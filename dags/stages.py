@@ -4,6 +4,7 @@ Stages that need DuckDB, SciPy or Great Expectations are imported inside their t
 parses these files again and again.
 """
 
+from contextlib import nullcontext, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -11,11 +12,11 @@ from airflow.sdk import TriggerRule, task
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from nightbench.config import Config
-from nightbench.dags.wiring import SLACK_S, current_night_id, gather_problems, step
+from nightbench.dags.wiring import SLACK_S, current_night_id, gather_problems, is_last_try, step
 from nightbench.home import Home
+from nightbench.records import NightbenchError
 from nightbench.tasks.handover import receive_reruns, rerunning, send_judgement
-from nightbench.tasks.papers import judgement_path, read_outcome
-from nightbench.tasks.pin import read_night
+from nightbench.tasks.papers import judgement_path, read_night, read_outcome
 
 
 def on_host(config: Config, worker: str, name: str, seconds: float) -> dict[str, Any]:
@@ -39,7 +40,7 @@ def verdict(config: Config, home: Home, measured: list[Any]) -> Any:
     def load() -> None:
         from nightbench.tasks.load import load_night
 
-        gather_problems(home)
+        gather_problems(config, home)
         load_night(config, home, read_night(home, current_night_id()))
 
     # Only a worker with something to rerun is waited for.
@@ -72,14 +73,16 @@ def verdict(config: Config, home: Home, measured: list[Any]) -> Any:
 
         if not judgement_path(home, current_night_id()).exists():
             raise AirflowSkipException("nothing was judged")
-        receive_reruns(config, home, current_night_id())
+        # In the end the news goes out without the reruns that the storage has lost.
+        with suppress(NightbenchError) if is_last_try() else nullcontext():
+            receive_reruns(config, home, current_night_id())
         conclude(config, home, read_night(home, current_night_id()))
 
     @step(trigger_rule=TriggerRule.ALL_DONE)
     def report() -> None:
         from nightbench.tasks.report import write_report
 
-        gather_problems(home)
+        gather_problems(config, home)
         write_report(config, home)
 
     judged, concluded, budgets = judge(), conclude(), config.detection
@@ -91,12 +94,15 @@ def verdict(config: Config, home: Home, measured: list[Any]) -> Any:
     return concluded >> report()
 
 
-def completion(home: Home) -> Any:
+def completion(config: Config, home: Home) -> Any:
     # A DAG run takes the state of its last tasks. Without this one, a failed night would be green.
     @step(trigger_rule=TriggerRule.ALL_DONE)
     def complete() -> None:
         outcome = read_outcome(home, current_night_id())
-        failed = [*(outcome.failed_suites if outcome else ["the night"]), *gather_problems(home)]
+        failed = [
+            *(outcome.failed_suites if outcome else ["the night"]),
+            *gather_problems(config, home),
+        ]
         if failed:
             raise AirflowFailException(f"{', '.join(failed)} did not finish")
 

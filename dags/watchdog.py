@@ -15,8 +15,8 @@ def watchdog_dag(config: Config, home: Home) -> DAG:
     def watch() -> None:
         from nightbench.tasks.watchdog import watch
 
-        watch(config, home, channels(config), datetime.now(UTC))
         prune(config.retention, home)
+        watch(config, home, channels(config), datetime.now(UTC))
 
     with DAG(
         dag_id=f"nightbench_{config.project}_watchdog",

@@ -12,9 +12,9 @@ from airflow.sdk import Connection, Context, get_current_context, task
 from airflow.sdk.exceptions import AirflowNotFoundException, AirflowTaskTimeout
 
 from nightbench.config import HUB_QUEUE, Config
-from nightbench.home import Home
+from nightbench.home import Home, save
 from nightbench.tasks.outbox import Channels, MailServer
-from nightbench.tasks.problems import write_problems
+from nightbench.tasks.papers import Problems, problems_path
 
 # Stages enforce their own time limits, and store the reason. Airflow's limit is this much later,
 # which also covers fetching a repository and building the image.
@@ -63,20 +63,24 @@ def step(kind: Any = task, **options: Any) -> Callable[[Callable[..., Any]], Any
     return define
 
 
-def gather_problems(home: Home) -> dict[str, str]:
+def is_last_try() -> bool:
+    instance = get_current_context()["ti"]
+    return instance.try_number > instance.max_tries
+
+
+def gather_problems(config: Config, home: Home) -> dict[str, str]:
     """From Airflow's own states: a task that was killed, or never started, could leave no note."""
     context = get_current_context()
     instance, run = context["ti"], context["dag_run"]
     causes: dict[str, str] = {}
-    for key, state in instance.get_task_states(run.dag_id, run_ids=[run.run_id])[
-        run.run_id
-    ].items():
+    states = instance.get_task_states(run.dag_id, run_ids=[run.run_id])[run.run_id]
+    for key, state in states.items():
         if state == "failed":
             name, _, index = key.rpartition("_") if re.search(r"_\d+$", key) else (key, "", "-1")
             cause = instance.xcom_pull(task_ids=name, key=CAUSE, map_indexes=int(index))
             causes[name] = causes.get(name) or cause or SILENT
     causes.pop("complete", None)
-    write_problems(home, night_id(context), causes)
+    save(problems_path(home, night_id(context)), Problems(config.project, causes))
     return causes
 
 

@@ -7,7 +7,8 @@ from nightbench.home import Home, load, save
 from nightbench.records import NightbenchError
 from nightbench.records.runs import MAIN, Night, Run
 from nightbench.tasks.checkout import Mirror
-from nightbench.tasks.pin import pin, plan_path, read_night
+from nightbench.tasks.papers import plan_path, read_night
+from nightbench.tasks.pin import pin
 from nightbench.warehouse.result_file import MANIFEST_NAME
 
 
@@ -18,9 +19,8 @@ def plan_backfill(
     start, dots, end = span.partition("..")
     if not dots or not start or end.startswith("."):
         raise NightbenchError(f"{span!r} is no range: write it as A..B, such as v1.0..main")
-    last = pin(
-        config, home, night_id, end or (config.repository.ref if config.repository else span)
-    )
+    end = end or (config.repository.ref if config.repository else span)
+    last = pin(config, home, night_id, end, "backfill")
     if last.backfill is None:
         mirror = Mirror.of(config, home)
         shas = list(mirror.between(mirror.resolve(start), last.pins[MAIN], first_parent=True))

@@ -20,7 +20,8 @@ from nightbench.tasks.cards import holding
 from nightbench.tasks.checkout import Mirror
 from nightbench.tasks.collect import collect
 from nightbench.tasks.container import Container
-from nightbench.tasks.pin import copy_cases, local_cases
+from nightbench.tasks.papers import cases_path
+from nightbench.tasks.pin import copy_cases
 from nightbench.tasks.process import ending, tail
 from nightbench.tasks.runtime import Host, Runtime, Step, digest
 from nightbench.warehouse.result_file import RESULTS_NAME, read_results
@@ -208,7 +209,7 @@ class Bench:
         assert suite.path
         sha = self.night.case_pins.get(suite_name)
         if sha is None:
-            return local_cases(self.home, self.night.cases_of, suite_name) / Path(suite.path).name
+            return cases_path(self.home, self.night.cases_of) / suite_name / Path(suite.path).name
         folder = self.home.cache / "cases" / digest(sha, suite.path)
         with self.home.lock("cases"):
             if not folder.exists():

@@ -9,13 +9,12 @@ from dataclasses import replace
 
 from nightbench.checks.bisection import Search
 from nightbench.checks.paired import side
-from nightbench.home import save
 from nightbench.records.findings import FIGURES, Bisection, Finding, Point, Probe, Verdict
 from nightbench.records.runs import MAIN, Pins
 from nightbench.tasks.bench import Bench
 from nightbench.tasks.checkout import Mirror
 from nightbench.tasks.confirm import by_commits, confirm_by, rerun
-from nightbench.tasks.papers import findings_path, read_findings
+from nightbench.tasks.papers import findings_path, read_findings, write_findings
 from nightbench.tasks.sampling import OutOfTime, Sample, Sampler
 
 log = logging.getLogger(__name__)
@@ -31,7 +30,7 @@ def bisect_night(bench: Bench) -> None:
     home, night_id = bench.home, bench.night.night_id
     if not (path := findings_path(home, night_id, "bisect", bench.worker)).exists():
         findings = read_findings(home, night_id, bench.worker)
-        save(path, bisect(bench, findings, bench.config.detection.bisect_budget_s), list[Finding])
+        write_findings(path, bisect(bench, findings, bench.config.detection.bisect_budget_s))
 
 
 def bisect(bench: Bench, findings: Sequence[Finding], budget_s: float) -> list[Finding]:
@@ -44,7 +43,9 @@ def bisect(bench: Bench, findings: Sequence[Finding], budget_s: float) -> list[F
 
 def _bisect_by(bench: Bench, findings: Sequence[Finding], deadline: float) -> list[Finding]:
     done, rests = list(findings), []
-    guilty = [n for n, each in enumerate(findings) if _confirmed(each) and not each.drift]
+    guilty = [
+        n for n, each in enumerate(findings) if each.verdict == Verdict.CONFIRMED and not each.drift
+    ]
     for (suite, good, bad), places in by_commits(bench, [findings[n] for n in guilty]).items():
         if good != bad:
             group = [findings[guilty[n]] for n in places]
@@ -53,12 +54,8 @@ def _bisect_by(bench: Bench, findings: Sequence[Finding], deadline: float) -> li
             for n, finding in zip(places, hunt.bisected(), strict=True):
                 done[guilty[n]] = finding
             rests += hunt.rests
-    rests = list(filter(_confirmed, confirm_by(bench, rests, deadline)))
+    rests = [f for f in confirm_by(bench, rests, deadline) if f.verdict == Verdict.CONFIRMED]
     return done + (_bisect_by(bench, rests, deadline) if rests else [])
-
-
-def _confirmed(finding: Finding) -> bool:
-    return finding.rerun is not None and finding.rerun.verdict == Verdict.CONFIRMED
 
 
 def _point(pins: Pins) -> Point:

@@ -33,7 +33,7 @@ def conclude(config: Config, home: Home, night: Night) -> Outcome:
             for each in before
         ]
         after = incidents.add(aged, findings, night, commits)
-        if night.backfill is not None:  # whoever asked for it reads the answer: it is no news
+        if night.purpose == "backfill":  # whoever asked for it reads the answer: it is no news
             after = [each if each.id in known else replace(each, told=State.OPEN) for each in after]
         state.write_incidents(db, home, after)
     ours = [each for each in after if each.project == night.project]

@@ -8,13 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from nightbench.checks.paired import LOOKS
-from nightbench.home import save
 from nightbench.records import NightbenchError
 from nightbench.records.findings import FIGURES, RERUN, Finding, Kind, Point, Rerun, Verdict
 from nightbench.records.runs import MAIN, Pins
 from nightbench.tasks.bench import Bench
 from nightbench.tasks.checkout import Mirror
-from nightbench.tasks.papers import findings_path, read_findings
+from nightbench.tasks.papers import findings_path, read_findings, write_findings
 from nightbench.tasks.sampling import OutOfTime, Pairs, Sample, Sampler, weigh
 
 log = logging.getLogger(__name__)
@@ -26,7 +25,7 @@ def confirm_night(bench: Bench) -> None:
     home, night_id = bench.home, bench.night.night_id
     if not (path := findings_path(home, night_id, "confirm", bench.worker)).exists():
         findings = read_findings(home, night_id, bench.worker)
-        save(path, confirm(bench, findings, bench.config.detection.confirm_budget_s), list[Finding])
+        write_findings(path, confirm(bench, findings, bench.config.detection.confirm_budget_s))
 
 
 def confirm(bench: Bench, findings: Sequence[Finding], budget_s: float) -> list[Finding]:
@@ -35,17 +34,13 @@ def confirm(bench: Bench, findings: Sequence[Finding], budget_s: float) -> list[
     done = confirm_by(bench, findings, deadline)
     # A spike just before a step, or a lucky run just after, puts its start at an innocent commit.
     cleared = [
-        n for n, each in enumerate(done) if each.bracket and _is(each, Verdict.NOT_REPRODUCED)
+        n for n, each in enumerate(done) if each.bracket and each.verdict == Verdict.NOT_REPRODUCED
     ]
     wider = confirm_by(bench, [replace(done[n], tested=done[n].bracket) for n in cleared], deadline)
     for n, finding in zip(cleared, wider, strict=True):
-        if _is(finding, Verdict.CONFIRMED):
+        if finding.verdict == Verdict.CONFIRMED:
             done[n] = finding
     return done
-
-
-def _is(finding: Finding, verdict: Verdict) -> bool:
-    return finding.rerun is not None and finding.rerun.verdict == verdict
 
 
 def confirm_by(bench: Bench, findings: Sequence[Finding], deadline: float) -> list[Finding]:

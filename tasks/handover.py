@@ -9,8 +9,15 @@ from nightbench.home import Home
 from nightbench.records import NightbenchError
 from nightbench.records.runs import Night
 from nightbench.tasks.bench import Bench
-from nightbench.tasks.papers import findings_path, judgement_path, read_judgement
-from nightbench.tasks.pin import plan_path, read_night, recipe
+from nightbench.tasks.papers import (
+    cases_path,
+    findings_path,
+    judgement_path,
+    plan_path,
+    read_judgement,
+    read_night,
+)
+from nightbench.tasks.pin import recipe
 from nightbench.tasks.storage import Storage
 
 RERUNS = ("confirm", "bisect")
@@ -18,7 +25,7 @@ RERUNS = ("confirm", "bisect")
 
 def send_night(config: Config, home: Home, night: Night) -> None:
     """The plan goes last: a worker that has it needs nothing else."""
-    Storage(config, home).send(_cases(home, night.night_id), plan_path(home, night.night_id))
+    Storage(config, home).send(cases_path(home, night.night_id), plan_path(home, night.night_id))
 
 
 def receive_night(config: Config, home: Home, night_id: str, worker: str) -> Bench:
@@ -36,7 +43,7 @@ def receive_night(config: Config, home: Home, night_id: str, worker: str) -> Ben
             "began the night: give it the hub's"
         )
     if any(suite.path for suite in config.suites.values()):
-        storage.fetch(_cases(home, night.cases_of))
+        storage.fetch(cases_path(home, night.cases_of))
     return Bench(config, home, night, worker)
 
 
@@ -55,13 +62,16 @@ def rerunning(config: Config, home: Home, night_id: str, worker: str) -> Iterato
 
 
 def receive_reruns(config: Config, home: Home, night_id: str) -> None:
-    findings = read_judgement(home, night_id).findings
+    """Every one that can be had, even if it then raises for one that cannot."""
+    findings, faults = read_judgement(home, night_id).findings, []
     for worker in {each.worker for each in findings if each.worker and each.worth_a_rerun}:
-        Storage(config, home).fetch(*_papers(home, night_id, worker))
-
-
-def _cases(home: Home, night_id: str) -> Path:
-    return home.night(night_id) / "cases"
+        for path in _papers(home, night_id, worker):
+            try:
+                Storage(config, home).fetch(path)
+            except NightbenchError as error:
+                faults.append(error)
+    if faults:
+        raise faults[0]
 
 
 def _papers(home: Home, night_id: str, worker: str) -> list[Path]:

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 import requests
 
+from nightbench.records import FORMAT_VERSION
+
 TIMEOUT_S = (10, 30)  # to connect, and to answer
 TRIES = 4
 FIRST_WAIT_S = 1
@@ -22,6 +24,7 @@ class Post:
     to: Literal["webhook", "github"]
     body: Mapping[str, Any]
     url: str = ""
+    format_version: int = FORMAT_VERSION
 
 
 class Undelivered(Exception):

@@ -10,8 +10,8 @@ from nightbench.records.aliases import Alias
 from nightbench.records.results import WHOLE_SUITE, Result, Status
 from nightbench.records.runs import Night, Run
 from nightbench.tasks.checkout import Mirror
+from nightbench.tasks.papers import problems
 from nightbench.tasks.pin import with_config_aliases
-from nightbench.tasks.problems import problems
 from nightbench.tasks.run import record_absence
 from nightbench.tasks.storage import Storage
 from nightbench.warehouse import queries, state

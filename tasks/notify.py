@@ -14,9 +14,7 @@ from nightbench.report.email import INCIDENTS_HEADER, alert
 from nightbench.tasks import outbox
 from nightbench.tasks.hooks import Post
 from nightbench.tasks.outbox import Channels
-from nightbench.tasks.papers import read_outcome
-from nightbench.tasks.pin import read_night
-from nightbench.tasks.problems import problems
+from nightbench.tasks.papers import problems, read_night, read_outcome
 from nightbench.warehouse import state
 from nightbench.warehouse.store import writing
 

@@ -1,10 +1,47 @@
 """The files in which a night's stages hand their work on. Each is written whole, or not at all."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
-from nightbench.home import Home, load
+from nightbench.home import Home, load, save
+from nightbench.records import FORMAT_VERSION
 from nightbench.records.findings import Finding
 from nightbench.records.incidents import Judgement, Outcome
+from nightbench.records.runs import Night
+
+
+@dataclass(frozen=True)
+class _Findings:
+    findings: Sequence[Finding]
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class Problems:
+    """Why each failed step of a night failed. A night that was never pinned has only this."""
+
+    project: str
+    causes: Mapping[str, str]
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Since when a watchdog has been watching a project."""
+
+    since: datetime
+    format_version: int = FORMAT_VERSION
+
+
+def plan_path(home: Home, night_id: str) -> Path:
+    return home.night(night_id) / "night.json"
+
+
+def cases_path(home: Home, night_id: str) -> Path:
+    """Holds, by suite, the night's copy of cases that live beside the config."""
+    return home.night(night_id) / "cases"
 
 
 def judgement_path(home: Home, night_id: str) -> Path:
@@ -20,23 +57,45 @@ def outcome_path(home: Home, night_id: str) -> Path:
     return home.night(night_id) / "outcome.json"
 
 
+def problems_path(home: Home, night_id: str) -> Path:
+    return home.night(night_id) / "problems.json"
+
+
 def watch_path(home: Home, project: str) -> Path:
-    """Says since when a watchdog has been watching."""
     return home.state / f"watching-{project}.json"
+
+
+def read_night(home: Home, night_id: str) -> Night:
+    return load(plan_path(home, night_id), Night)
+
+
+def read_nights(home: Home) -> list[Night]:
+    """Oldest first."""
+    nights = (load(path, Night) for path in home.root.glob("nights/*/night.json"))
+    return sorted(nights, key=lambda night: night.started_at)
 
 
 def read_judgement(home: Home, night_id: str) -> Judgement:
     return load(judgement_path(home, night_id), Judgement)
 
 
+def write_findings(path: Path, findings: Sequence[Finding]) -> None:
+    save(path, _Findings(list(findings)))
+
+
 def read_findings(home: Home, night_id: str, worker: str | None) -> list[Finding]:
     """As far as the worker got with them."""
     for stage in ("bisect", "confirm"):
         if worker and (path := findings_path(home, night_id, stage, worker)).exists():
-            return load(path, list[Finding])
+            return list(load(path, _Findings).findings)
     return [f for f in read_judgement(home, night_id).findings if f.worker == worker]
 
 
 def read_outcome(home: Home, night_id: str) -> Outcome | None:
     path = outcome_path(home, night_id)
     return load(path, Outcome) if path.exists() else None
+
+
+def problems(home: Home, night_id: str) -> dict[str, str]:
+    path = problems_path(home, night_id)
+    return dict(sorted(load(path, Problems).causes.items())) if path.exists() else {}

@@ -9,12 +9,14 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
+from nightbench import __version__
 from nightbench.config import Config
-from nightbench.home import Home, load, save
+from nightbench.home import Home, save
 from nightbench.records import NightbenchError
 from nightbench.records.aliases import Alias
-from nightbench.records.runs import MAIN, Night
+from nightbench.records.runs import MAIN, Night, Purpose
 from nightbench.tasks.checkout import Mirror
+from nightbench.tasks.papers import cases_path, plan_path, read_night
 
 log = logging.getLogger(__name__)
 
@@ -23,20 +25,9 @@ def new_night_id() -> str:
     return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(3)}"
 
 
-def plan_path(home: Home, night_id: str) -> Path:
-    return home.night(night_id) / "night.json"
-
-
-def read_night(home: Home, night_id: str) -> Night:
-    return load(plan_path(home, night_id), Night)
-
-
-def local_cases(home: Home, night_id: str, suite: str) -> Path:
-    """Holds the night's copy of cases that live beside the config."""
-    return home.night(night_id) / "cases" / suite
-
-
-def pin(config: Config, home: Home, night_id: str, ref: str | None = None) -> Night:
+def pin(
+    config: Config, home: Home, night_id: str, ref: str | None = None, purpose: Purpose = "night"
+) -> Night:
     """Resolve every ref. A night that is already pinned stays as it is."""
     if plan_path(home, night_id).exists():
         return read_night(home, night_id)
@@ -57,11 +48,12 @@ def pin(config: Config, home: Home, night_id: str, ref: str | None = None) -> Ni
             source = suite.repository or MAIN
             case_pins[name] = mirrors[source].resolve(suite.ref) if suite.ref else tips[source]
         else:
-            copy_cases(config.folder / suite.path, local_cases(home, night_id, name), name)
+            copy_cases(config.folder / suite.path, cases_path(home, night_id) / name, name)
 
     night = Night(
         night_id=night_id,
         project=config.project,
+        purpose=purpose,
         ref=ref or refs.get(MAIN),
         started_at=datetime.now(UTC),
         pins=pins,
@@ -79,8 +71,8 @@ def pin(config: Config, home: Home, night_id: str, ref: str | None = None) -> Ni
 
 
 def recipe(config: Config) -> str:
-    parts = config.model_dump_json(include={"build", "runtime", "suites", "workers"})
-    return hashlib.sha256(parts.encode()).hexdigest()[:16]
+    parts = config.model_dump_json(include={"build", "runtime", "suites", "workers", "detection"})
+    return hashlib.sha256(f"{__version__} {parts}".encode()).hexdigest()[:16]
 
 
 @contextmanager
@@ -88,7 +80,7 @@ def passing_night(config: Config, home: Home) -> Iterator[Night]:
     """Pins and cases for measurements that do not enter the history."""
     night_id = new_night_id()
     try:
-        yield pin(config, home, night_id)
+        yield pin(config, home, night_id, purpose="passing")
     finally:
         shutil.rmtree(home.night(night_id), ignore_errors=True)
 

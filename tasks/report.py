@@ -9,14 +9,20 @@ from zoneinfo import ZoneInfo
 from croniter import croniter
 
 from nightbench.config import Config
-from nightbench.home import Home
+from nightbench.home import Home, load
 from nightbench.records import NightbenchError
 from nightbench.records.runs import Night
 from nightbench.report.site.build import build_site
 from nightbench.report.site.overview import LastNight
-from nightbench.tasks.papers import read_outcome, watch_path
-from nightbench.tasks.pin import plan_path, read_night
-from nightbench.tasks.problems import problems
+from nightbench.tasks.papers import (
+    Problems,
+    outcome_path,
+    plan_path,
+    problems,
+    read_nights,
+    read_outcome,
+    watch_path,
+)
 
 MARKER = ".nightbench-report"
 # The folders and pages that a report may or may not have.
@@ -26,6 +32,8 @@ SOMETIMES = ("incidents", "runs", "kernelbench.html")
 def write_report(config: Config | None, home: Home, folder: Path | None = None) -> Path:
     """Returns its first page. What else is in the folder, such as .git, stays."""
     folder = folder.resolve() if folder else home.report
+    if home.root.is_relative_to(folder):
+        raise NightbenchError(f"{folder} holds the history: give the report a folder of its own")
     if not (folder / MARKER).exists() and any(folder.glob("[!.]*")):
         raise NightbenchError(f"{folder} holds files that are no report: choose an empty folder")
     with home.lock("report"):
@@ -44,26 +52,29 @@ def write_report(config: Config | None, home: Home, folder: Path | None = None) 
 
 
 def _last_nights(config: Config | None, home: Home) -> dict[str, LastNight]:
-    """By project, the latest first."""
-    found: dict[str, LastNight] = {}
-    # Ids tell the time only to the second.
-    plans = {path.parent.name: path for path in home.night("").glob("*/problems.json")}
-    plans |= {path.parent.name: path for path in home.night("").glob("*/night.json")}
-    for night_id in sorted(plans, key=lambda n: (n[:15], plans[n].stat().st_mtime), reverse=True):
-        night = read_night(home, night_id) if plan_path(home, night_id).exists() else None
-        project = night.project if night else config and config.project
-        if not project or project in found:
-            continue
-        outcome = read_outcome(home, night_id)
-        if outcome or not night or night.backfill is None:
-            found[project] = LastNight(
-                night_id=night_id,
-                night=night,
-                outcome=outcome,
-                problems=problems(home, night_id),
-                overdue_at=_overdue_at(config, home, night),
-            )
-    return found
+    """By project. A backfill stands in only where there has been no night."""
+    nights = read_nights(home)
+    ended = (
+        n for n in nights if n.purpose == "backfill" and outcome_path(home, n.night_id).exists()
+    )
+    latest = {n.project: n for n in (*ended, *(n for n in nights if n.purpose == "night"))}
+    ids = {project: night.night_id for project, night in latest.items()}
+    for path in sorted(home.root.glob("nights/*/problems.json")):
+        if not plan_path(home, night_id := path.parent.name).exists():
+            project = load(path, Problems).project
+            if night_id > ids.get(project, ""):  # an id starts with its time
+                ids[project] = night_id
+                latest.pop(project, None)
+    return {
+        project: LastNight(
+            night_id=night_id,
+            night=latest.get(project),
+            outcome=read_outcome(home, night_id),
+            problems=problems(home, night_id),
+            overdue_at=_overdue_at(config, home, latest.get(project)),
+        )
+        for project, night_id in ids.items()
+    }
 
 
 def _overdue_at(config: Config | None, home: Home, night: Night | None) -> datetime | None:

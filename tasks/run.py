@@ -1,7 +1,6 @@
 """Running one suite on one worker, into an immutable run folder."""
 
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -89,10 +88,8 @@ def _blank(config: Config, night: Night, worker: str, suite: str) -> Run:
 @contextmanager
 def draft_folder(home: Home) -> Iterator[Path]:
     """A run's folder while it is written. It vanishes unless it is published."""
-    drafts = home.cache / "drafts"
-    drafts.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=drafts) as scratch:
-        folder = Path(scratch, "run")
+    with home.scratch() as scratch:
+        folder = scratch / "run"
         folder.mkdir()
         (folder / RESULTS_NAME).touch()
         yield folder

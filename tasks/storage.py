@@ -8,7 +8,7 @@ import hashlib
 import logging
 import re
 import secrets
-import tempfile
+import stat
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -88,7 +88,7 @@ class Storage:
 
     def try_out(self) -> None:
         """Write, read and delete a file."""
-        with self._reached(), self._scratch() as scratch:
+        with self._reached(), self.home.scratch() as scratch:
             probe = scratch / "probe"
             probe.write_bytes(secrets.token_bytes(16))
             self._files.rm_file(self._upload(probe, self.home.root / "probe"))
@@ -124,12 +124,6 @@ class Storage:
                 f"cannot use the storage {self.config.storage.url}: {cause}"
             ) from None
 
-    @contextmanager
-    def _scratch(self) -> Iterator[Path]:
-        (drafts := self.home.cache / "drafts").mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=drafts) as scratch:
-            yield Path(scratch)
-
     def _parcels(self, folder: Path) -> dict[str, list[str]]:
         """By name, the keys of what was sent from a folder."""
         try:
@@ -143,7 +137,7 @@ class Storage:
         return parcels
 
     def _upload(self, path: Path, place: Path | None = None) -> str:
-        with self._scratch() as scratch:
+        with self.home.scratch() as scratch:
             parcel, echo = scratch / "parcel", scratch / "echo"
             with zipfile.ZipFile(
                 parcel, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
@@ -168,13 +162,16 @@ class Storage:
         self._files.mv(key, to)
 
     def _download(self, key: str, path: Path) -> None:
-        with self._scratch() as scratch:
+        with self.home.scratch() as scratch:
             parcel = scratch / "parcel"
             self._files.get_file(key, str(parcel))
             if not key.endswith(f".{_sum(parcel)}.zip"):
                 raise Damaged(f"{key} in the storage fails its checksum")
             with zipfile.ZipFile(parcel) as zipped:
-                zipped.extractall(scratch)
+                for member in zipped.infolist():
+                    unpacked = Path(zipped.extract(member, scratch))
+                    if member.external_attr >> 16 & stat.S_IXUSR:  # which zipfile drops
+                        unpacked.chmod(0o755)
             with self.home.lock("runs"):
                 if not path.is_dir():
                     publish(scratch / CONTENT, path)

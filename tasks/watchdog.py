@@ -15,12 +15,11 @@ from nightbench.records import NightbenchError
 from nightbench.records.findings import Finding, Kind, Point
 from nightbench.records.incidents import Incident, State
 from nightbench.records.results import WHOLE_SUITE
-from nightbench.records.runs import Night
 from nightbench.report.email import alert
 from nightbench.tasks import outbox
 from nightbench.tasks.notify import post_news
 from nightbench.tasks.outbox import Channels
-from nightbench.tasks.papers import outcome_path, watch_path
+from nightbench.tasks.papers import Watch, outcome_path, read_nights, watch_path
 from nightbench.tasks.report import write_report
 from nightbench.tasks.storage import Storage
 from nightbench.tasks.triage import change
@@ -43,9 +42,11 @@ def watch(config: Config, home: Home, channels: Channels, now: datetime) -> Inci
             message = alert(config, home, name, [incident], None, {})
             post_news(config, home, name, channels, [incident], message)
             told = True
-    outbox.deliver(home, channels)
-    if told:  # the email links to the incident's page
-        write_report(config, home)
+    try:
+        if told:
+            write_report(config, home)
+    finally:  # the email links to the report, but goes without it too
+        outbox.deliver(home, channels)
     return incident
 
 
@@ -67,8 +68,7 @@ def _open(config: Config, home: Home, now: datetime) -> Incident | None:
         ZoneInfo(schedule.timezone)
     )
     due: datetime = croniter(schedule.cron, latest).get_prev(datetime)
-    nights = [load(path, Night) for path in sorted(home.night("").glob("*/night.json"))]
-    nights = [n for n in nights if n.project == config.project and n.backfill is None]
+    nights = [n for n in read_nights(home) if n.project == config.project and n.purpose == "night"]
     if due < min([_watching_since(home, config.project, now), *(n.started_at for n in nights)]):
         return None
     since = [night for night in nights if night.started_at >= due - CLOCK_SKEW]
@@ -115,8 +115,8 @@ def _watching_since(home: Home, project: str, now: datetime) -> datetime:
     """No night is overdue that was due before anything was set up."""
     path = watch_path(home, project)
     if not path.exists():
-        save(path, now)
-    return load(path, datetime)
+        save(path, Watch(now))
+    return load(path, Watch).since
 
 
 def _wrote(config: Config, home: Home, due: datetime) -> bool:

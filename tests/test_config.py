@@ -1,7 +1,10 @@
+import math
+
 import pytest
 
 from nightbench.config import load_config
 from nightbench.records import NightbenchError
+from nightbench.records.findings import Series
 from scenes import CONFIG
 
 
@@ -85,3 +88,18 @@ def test_a_rack_is_a_few_lines(project):
     assert len(set(map(config.pool_of, config.workers))) == 4
     assert config.workers_of("big") == list(config.shard_of("one-1", "big").among)
     assert config.workers_of("big") == ["one-0", "one-1"]
+
+
+def test_a_later_override_undoes_an_earlier_one(project):
+    project.configure("""
+        [[detection.overrides]]
+        ignore = true
+        [[detection.overrides]]
+        cases = "add"
+        ignore = false
+    """)
+    floors = [
+        project.config.detection.floor(Series(case=c, suite="s", device="d"))
+        for c in ("add", "mul")
+    ]
+    assert floors == [0.015, math.inf]

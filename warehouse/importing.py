@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nightbench.home import Home, adapter, copy_whole, load, save
-from nightbench.records.results import FORMAT_VERSION, UNKNOWN, Cell
+from nightbench.records import FORMAT_VERSION
+from nightbench.records.results import UNKNOWN, Cell
 from nightbench.records.runs import Run
 from nightbench.warehouse import state
 from nightbench.warehouse.batch import Batch, naive_utc

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from nightbench.config import describe
 from nightbench.home import adapter
-from nightbench.records.results import FORMAT_VERSION, Cell, Header, Result, Status
+from nightbench.records.results import RESULT_FILE_VERSION, Cell, Header, Result, Status
 from nightbench.records.runs import Rejection
 from nightbench.warehouse.importers.units import measured, parse_unit
 
@@ -55,7 +55,7 @@ def _record(content: Any) -> Header | Result:
         raise ValueError("a line must be a JSON object")
     if "nightbench" in content:
         header: Header = adapter(Header).validate_python(content)
-        if header.nightbench > FORMAT_VERSION:
+        if header.nightbench > RESULT_FILE_VERSION:
             raise ValueError(f"format version {header.nightbench} needs a newer nightbench")
         return header
     if unknown := content.keys() - RESULT_KEYS:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nightbench.home import Home, adapter, load, save
+from nightbench.records import FORMAT_VERSION
 from nightbench.records.aliases import Alias
 from nightbench.records.incidents import Incident
-from nightbench.records.results import FORMAT_VERSION
 from nightbench.records.runs import Placement
 from nightbench.warehouse.aliases import follow_aliases
 from nightbench.warehouse.loader import insert

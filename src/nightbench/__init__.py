@@ -1,6 +1,15 @@
 """A nightly regression tracker for GPU code."""
 
+from typing import Any
+
 from nightbench.harness.case import case
 
-__all__ = ["case"]
+__all__ = ["case", "cast"]
 __version__ = "0.1.0"
+
+
+def cast(values: Any, dtype: str) -> Any:
+    """A NumPy array as `dtype`, which may also be "bfloat16", for a case's inputs."""
+    from nightbench.harness import dtypes  # NumPy is too slow to import for `--help`
+
+    return dtypes.cast(values, dtype)

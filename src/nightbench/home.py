@@ -14,8 +14,7 @@ from typing import Any, TypeVar, cast
 from filelock import FileLock
 from pydantic import TypeAdapter, ValidationError
 
-from nightbench.records import NightbenchError
-from nightbench.records.results import FORMAT_VERSION
+from nightbench.records import FORMAT_VERSION, NightbenchError
 
 T = TypeVar("T")
 
@@ -58,7 +57,7 @@ class Home:
 
     @property
     def cache(self) -> Path:
-        """Mirrors, work trees and builds. Safe to delete between nights."""
+        """Mirrors, work trees and builds."""
         return self.root / "cache"
 
     @property
@@ -68,6 +67,13 @@ class Home:
 
     def night(self, night_id: str) -> Path:
         return self.root / "nights" / night_id
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A temporary folder on the home folder's disk, so that its content can be published."""
+        (drafts := self.cache / "drafts").mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=drafts) as scratch:
+            yield Path(scratch)
 
     def lock(self, name: str) -> FileLock:
         """Waits its turn. The system releases it if its holder dies."""
@@ -116,8 +122,8 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def save(path: Path, record: object, kind: Any = None) -> None:
-    write_whole(path, adapter(kind or cast(Any, type(record))).dump_json(record, indent=1))
+def save(path: Path, record: object) -> None:
+    write_whole(path, adapter(cast(Any, type(record))).dump_json(record, indent=1))
 
 
 def load(path: Path, kind: type[T]) -> T:

@@ -64,3 +64,32 @@ def test_help_imports_nothing_heavy():
     code = "import sys, nightbench.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split()
     assert not {"numpy", "duckdb", "pydantic", "pandas", "torch", "jinja2"} & set(loaded)
+
+
+def test_a_watchdog_in_the_wrong_folder_does_not_start_a_second_history(project, tmp_path):
+    project.nights(1)
+    result = shell("watchdog", "--config", project.config_path, cwd=tmp_path)
+    assert (result.returncode, "name it with --home" in result.stderr) == (2, True)
+
+
+def test_a_mute_ends_at_the_same_moment_in_sql(project):
+    project.commit(mul="incorrect")
+    project.cli("run", "--no-report")
+    [(incident,)] = project.sql("SELECT id FROM incidents")
+    project.cli("incidents", "mute", incident, "--until=2999-03-01T00:00+05:00", "--reason=later")
+    assert project.sql("SELECT muted_until::VARCHAR FROM incidents") == [("2999-02-28 19:00:00",)]
+
+
+def test_an_export_with_a_time_and_a_throughput_for_one_case_can_be_imported(project):
+    lines = [
+        {"details": {"problem": 4096}, "case": "gemm", "median_us": 2},
+        {"case": "gemm", "value": 900, "unit": "GB/s", "bigger_is_better": True},
+    ]
+    (project.path / "run").write_text("\n".join(map(json.dumps, lines)))
+    project.cli("import", project.path / "run")
+    assert project.sql("FROM solutions") == []
+    project.cli("export", project.path / "all.csv")
+    project.cli("import", project.path / "all.csv", "--home", project.path / "other")
+    query = "SELECT unit, value, run_no FROM results ORDER BY 1"
+    assert rows(Home(project.path / "other"), query) == project.sql(query)
+    assert len(project.sql(query)) == 2

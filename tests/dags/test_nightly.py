@@ -102,3 +102,19 @@ def test_a_night_that_cannot_start_still_writes(project, airflow):
     [message] = project.emails()
     assert "the night did not finish" in message["Subject"]
     assert "cannot reach the repository" in body(message)
+
+
+def test_a_storage_that_breaks_during_the_reruns_does_not_cost_the_alert(project, airflow):
+    # Only the bisection builds the commit with this file.
+    spoil = f"test ! -e spoil || (cd '{project.path}'; rm -r bucket; touch bucket)"
+    project.configure(f'[storage]\nurl = "bucket"\n[build]\ncommand = "{spoil}"\n{QUICK_RETRY}')
+    project.nights(1)
+    (project.repository.path / "spoil").touch()
+    project.commit(mul="incorrect")
+    (project.repository.path / "spoil").unlink()
+    project.commit()
+    assert not airflow.run_dag("nightbench_lib")
+    assert airflow.states()["local.bisect"] == "failed"
+    [message] = project.emails()
+    assert message["Subject"].startswith("[lib] mul incorrect")
+    assert "cannot use the storage" in body(message)

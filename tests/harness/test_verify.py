@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from nightbench import cast
 from nightbench.harness import nn
 from nightbench.harness.backends.base import Backend
 from nightbench.harness.case import STRESSES, Case
-from nightbench.harness.dtypes import cast
 from nightbench.harness.health import Health
 from nightbench.harness.measurement import Meter
 from nightbench.records.results import Cell

@@ -1,9 +1,16 @@
 """Where the report goes, and a run as Markdown."""
 
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
 import pytest
 
+from nightbench.home import save
 from nightbench.records import NightbenchError
 from nightbench.report.site import runs
+from nightbench.tasks.outbox import Channels
+from nightbench.tasks.papers import Problems, problems_path
+from nightbench.tasks.watchdog import watch
 from scenes import body, history_csv
 
 
@@ -54,3 +61,41 @@ def test_emails_link_to_where_the_report_is_served(project):
     [(incident,)] = project.sql("SELECT id FROM incidents")
     assert f"https://bench.example/lib/incidents/{incident}.html" in body(project.emails()[0])
     assert (project.home.report / f"incidents/{incident}.html").exists()
+
+
+def test_the_home_folder_is_never_taken_for_a_report(project):
+    with pytest.raises(NightbenchError, match="holds the history"):
+        project.cli("report", "--out", project.home.root)
+
+
+def overview(project):
+    return Path(project.cli("report").stdout.strip()).read_text()
+
+
+def test_a_backfill_neither_hides_a_failed_night_nor_passes_for_one(project):
+    project.commit()
+    project.cli("backfill", "main~1..main")
+    assert "✓ Complete" in overview(project)
+    project.configure("[suites.bad]\nkind = 'command'\ncommand = 'exit 1'")
+    project.cli("run")
+    project.configure()
+    project.cli("backfill", "main~1..main")
+    with pytest.raises(NightbenchError):
+        project.cli("backfill", "nosuch..main")
+    assert "✕ Incomplete" in overview(project)
+
+
+def test_a_night_that_broke_off_is_shown_under_its_own_project(project):
+    project.nights(1)
+    save(problems_path(project.home, "29990101T000000-a"), Problems("other", {"pin": "no way"}))
+    ours, theirs = overview(project).split(">other</h1>")
+    assert ("✓ Complete" in ours, "✕ Broke off" in theirs, "no way" in theirs) == (True,) * 3
+
+
+def test_the_watchdogs_page_is_written_though_its_email_must_wait(project, mailbox):
+    project.configure(mailbox.settings())
+    channels, now = Channels.of(project.config.alerts), datetime.now(UTC)
+    watch(project.config, project.home, channels, now - timedelta(days=3))
+    with pytest.raises(NightbenchError, match="could not send mail"):
+        watch(project.config, project.home, channels, now)
+    assert len(list(project.home.report.glob("incidents/*.html"))) == 1

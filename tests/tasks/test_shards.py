@@ -106,4 +106,4 @@ def test_python_cases_and_kernels_are_shared_out(project):
     assert [worker for _, worker in places] == [owner(case) for case, _ in places]
     assert len({case for case, _ in places}) == 4 + 3
     scores = json.loads(project.cli("scores", "--format=json").stdout)
-    assert [(score["level"], score["problems"]) for score in scores] == [("1", 2), ("2", 1)]
+    assert [(score["level"], score["problems"]) for score in scores] == [(1, 2), (2, 1)]

@@ -117,3 +117,12 @@ def test_a_host_with_no_storage_says_what_it_lacks(pair, project):
     project.configure()
     with pytest.raises(NightbenchError, match=r"needs the hub's home folder or \[storage\]"):
         pair.measure(pair.begin())
+
+
+def test_a_program_among_the_cases_can_still_be_run(pair, project):
+    (project.path / "cases").mkdir()
+    (project.path / "cases/helper").touch(0o755)
+    project.configure(STORAGE + "[suites.own]\nkind = 'python'\npath = 'cases'")
+    receive_night(project.config, pair.host, pair.begin().night_id, "local")
+    [helper] = pair.host.root.rglob("helper")
+    assert helper.stat().st_mode & 0o111

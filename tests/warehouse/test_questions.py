@@ -61,7 +61,7 @@ def test_the_answers_are_right(home, query, answer):
 
 
 def test_everything_is_described(home):
-    assert rows(home, "SELECT name FROM dictionary WHERE comment IS NULL") == []
+    assert rows(home, "FROM dictionary WHERE comment IS NULL AND column_name IS NULL") == []
     undescribed = """SELECT table_name, column_name FROM duckdb_columns() WHERE comment IS NULL
         AND table_name IN (SELECT name FROM dictionary WHERE type = 'table' OR name = 'results')"""
     assert rows(home, undescribed) == []

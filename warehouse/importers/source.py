@@ -1,7 +1,6 @@
 """A file that is being imported, and what the user said about it."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -89,11 +88,6 @@ class Source:
         except RecursionError:
             raise self.bad("is nested too deeply", f"line {line}" if line else "") from None
         return self.validated(kind, content, f"line {line}" if line else "")
-
-    def json_lines(self, kind: type[T]) -> Iterator[T]:
-        for number, line in enumerate(self.text.split("\n"), 1):
-            if line.strip():
-                yield self.json(kind, line, number)
 
     def validated(self, kind: type[T], content: Any, place: str = "") -> T:
         try:

@@ -45,7 +45,7 @@ def read(source: Source) -> Batch:
     times = read_dates(sheet)
     # Arrow would keep the memory of the texts for itself, where numpy cannot use it.
     pa.default_memory_pool().release_unused()
-    grouping = _group(labels, series, times, values)
+    grouping = _group(labels, rank(series, values.unit.codes), times, values)
     return Batch(_runs(labels, grouping), _rows(labels, times, values, grouping))
 
 

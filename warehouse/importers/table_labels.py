@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import get_args
 
+from nightbench.records import FORMULA
 from nightbench.records.results import UNKNOWN, Cache, Cell, Clock, Status
 from nightbench.warehouse.importers.table_columns import Column, Sheet, first, heading
 
@@ -24,7 +25,7 @@ CHOICES: Mapping[str, Mapping[str, str]] = {
     "tainted": {"": "false"} | TRUTH,
 }
 # A CSV export puts an apostrophe before text that a spreadsheet would run as a formula.
-GUARD = re.compile(r"^'(?='*[=+\-@\t\r])")
+GUARD = re.compile(f"^'(?={FORMULA.removeprefix('^')})")
 
 
 def read_labels(sheet: Sheet) -> dict[str, Column]:

@@ -30,7 +30,8 @@ def read_values(sheet: Sheet, labels: Mapping[str, Column], series: Array) -> Va
     unit = Column.of([each.name for each in units], written.codes)
     is_time = unit.where(lambda name: name == "us")
     _refuse_cut_unit(sheet, written)
-    _refuse_mixed(sheet, labels["case"], written, series, is_time)
+    # A row that states its direction, as an export's does, is meant as a metric of its own.
+    _refuse_mixed(sheet, labels["case"], written, series, is_time, direction.where(bool))
 
     value = np.array([each.factor for each in units], float)[written.codes]
     inverse = np.array([each.inverse for each in units])[written.codes]
@@ -82,10 +83,12 @@ def _refuse_cut_unit(sheet: Sheet, unit: Column) -> None:
         raise sheet.bad(f"the unit {unit[row]!r} is cut short", row)
 
 
-def _refuse_mixed(sheet: Sheet, case: Column, unit: Column, series: Array, is_time: Array) -> None:
+def _refuse_mixed(
+    sheet: Sheet, case: Column, unit: Column, series: Array, is_time: Array, meant: Array
+) -> None:
     timed = np.zeros(series.max() + 1, bool)
     timed[series[is_time]] = True
-    mixed = timed[series] & ~is_time
+    mixed = timed[series] & ~is_time & ~meant
     if mixed.any():
         row = first(mixed)
         other = unit[first(is_time & (series == series[row]))]

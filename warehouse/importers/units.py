@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from nightbench.records.results import Result, Status
+from nightbench.records.results import MIN_SAMPLES, Result, Status
 
 MICROSECONDS = {
     spelling: size
@@ -23,8 +23,6 @@ MICROSECONDS = {
     for spelling in spellings.split()
 }
 ONE_CALL = {"iter", "iteration", "it", "op", "operation", "call", "run"}
-# Validation rejects a result that has samples, but fewer than these.
-MIN_SAMPLES = 3
 
 
 @dataclass(frozen=True)

@@ -156,6 +156,9 @@ SELECT
     finding ->> '$.first_bad.commit_sha' AS first_bad_commit,
     (finding ->> 'before')::DOUBLE AS before,
     (finding ->> 'after')::DOUBLE AS after,
+    after / nullif(before, 0) - 1 AS change,
+    CASE kind WHEN 'memory' THEN 'bytes' WHEN 'precision' THEN 'error_ratio'
+        ELSE finding ->> '$.series.unit' END AS unit,
     finding ->> '$.rerun.verdict' AS rerun,
     nullif(finding ->> 'detail', '') AS detail
 FROM (

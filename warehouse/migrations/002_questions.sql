@@ -57,9 +57,9 @@ SELECT
     project, suite, case_name, clock, cache, device,
     max(status) FILTER (backend = a) AS status_a,
     max(status) FILTER (backend = b) AS status_b,
-    max(median_us) FILTER (backend = a) AS a_us,
-    max(median_us) FILTER (backend = b) AS b_us,
-    b_us / a_us AS ratio
+    max(median_us) FILTER (backend = a) AS median_us_a,
+    max(median_us) FILTER (backend = b) AS median_us_b,
+    median_us_b / median_us_a AS ratio
 FROM latest WHERE backend IN (a, b) AND unit = 'us'
 GROUP BY project, suite, case_name, clock, cache, device
 ORDER BY ratio DESC NULLS LAST, case_name, clock;
@@ -141,10 +141,10 @@ WHERE before IS DISTINCT FROM after;
 CREATE VIEW solutions AS
 SELECT
     *,
-    json_extract_string(details, 'level') AS level,
+    try_cast(json_extract_string(details, 'level') AS INTEGER) AS level,
     try_cast(json_extract_string(details, 'problem') AS INTEGER) AS problem
 FROM results
-WHERE problem IS NOT NULL
+WHERE problem IS NOT NULL AND regexp_matches(recorded_name, '^(L\d+_)?P\d+')
     AND coalesce(json_extract_string(details, 'sample'), '0') = '0'
     AND NOT coalesce(json_type(details, 'problem_file') = 'NULL', false)
     AND backend <> 'reference' AND NOT starts_with(backend, 'reference-');
@@ -152,7 +152,7 @@ WHERE problem IS NOT NULL
 -- As KernelBench defines them: fast_p counts all problems, and the mean only the correct ones.
 CREATE MACRO fast_p(p) AS TABLE
 SELECT
-    project, backend, device, max(run_id) AS run_id, max(measured_at) AS measured_at, level,
+    project, suite, backend, device, max(run_id) AS run_id, max(measured_at) AS measured_at, level,
     count(*) AS problems,
     count(*) FILTER (status = 'ok') AS correct,
     count(*) FILTER (json_array_length(details, 'flags') > 0) AS flagged,
@@ -173,17 +173,21 @@ FROM (
         json_extract_string(details, 'upstream_speedup')::DOUBLE AS upstream
     FROM solutions JOIN (SELECT run_no, occasion FROM timeline) USING (run_no)
 )
-GROUP BY project, backend, device, occasion, level
+GROUP BY project, suite, backend, device, occasion, level
 ORDER BY project, backend, measured_at, level;
 
+-- What is not listed here is internal, and may change with a migration.
 CREATE VIEW dictionary AS
-SELECT table_name AS name, NULL AS column_name, 'table' AS type, comment
-FROM duckdb_tables() WHERE NOT internal AND NOT temporary
-UNION ALL
-SELECT view_name, NULL, 'view', comment FROM duckdb_views() WHERE NOT internal AND NOT temporary
-UNION ALL
-SELECT function_name || '(' || array_to_string(parameters, ', ') || ')', NULL, 'macro', comment
-FROM duckdb_functions() WHERE NOT internal AND function_type = 'table_macro'
-UNION ALL
-SELECT table_name, column_name, data_type, comment
-FROM duckdb_columns() WHERE NOT internal AND comment IS NOT NULL;
+FROM (
+    SELECT table_name AS name, NULL AS column_name, 'table' AS type, comment
+    FROM duckdb_tables() WHERE NOT internal AND NOT temporary
+    UNION ALL
+    SELECT view_name, NULL, 'view', comment FROM duckdb_views() WHERE NOT internal AND NOT temporary
+    UNION ALL
+    SELECT function_name || '(' || array_to_string(parameters, ', ') || ')', NULL, 'macro', comment
+    FROM duckdb_functions() WHERE NOT internal AND function_type = 'table_macro'
+    UNION ALL
+    SELECT table_name, column_name, data_type, comment FROM duckdb_columns() WHERE NOT internal
+)
+WHERE name NOT IN ('measurements', 'series', 'incident_records', 'schema_version')
+    AND column_name IS DISTINCT FROM 'line_no';

@@ -1,7 +1,7 @@
 -- What `FROM dictionary` and duckdb_columns() show.
 
 COMMENT ON TABLE runs IS 'One suite, at one commit, on one device.';
-COMMENT ON COLUMN runs.run_no IS 'Joins runs and measurements. May change in a rebuild.';
+COMMENT ON COLUMN runs.run_no IS 'Joins runs, timeline and results. May change in a rebuild.';
 COMMENT ON COLUMN runs.run_id IS 'The run. For nightbench''s own, the name of its folder under runs/.';
 COMMENT ON COLUMN runs.project IS 'The project, from the config or the import.';
 COMMENT ON COLUMN runs.suite IS 'The suite within the project.';
@@ -116,7 +116,7 @@ COMMENT ON COLUMN results.run_id IS 'The run. For nightbench''s own, the name of
 COMMENT ON COLUMN results.source IS 'pipeline, or the format that the run was imported from.';
 COMMENT ON COLUMN results.samples_us IS 'Every sample, in microseconds per call, where the source kept them.';
 COMMENT ON COLUMN results.details IS 'Further facts, as JSON: the timing method, for one.';
-COMMENT ON COLUMN results.run_no IS 'Joins runs and measurements. May change in a rebuild.';
+COMMENT ON COLUMN results.run_no IS 'Joins runs, timeline and results. May change in a rebuild.';
 COMMENT ON COLUMN results.line_no IS 'The series_no that stands for this series and its aliases together.';
 
 COMMENT ON VIEW timeline IS 'Runs, in the order in which they are judged.';
@@ -144,7 +144,7 @@ COMMENT ON VIEW error_ratios IS 'The worst error ratio of each run and backend.'
 COMMENT ON VIEW environment_changes IS 'Each setting that differs from the run before, on the same worker.';
 
 COMMENT ON VIEW solutions IS 'The results of each KernelBench problem''s first sample, with its level and problem.';
-COMMENT ON VIEW dictionary IS 'Every table, view, macro and described column.';
+COMMENT ON VIEW dictionary IS 'The tables, views, macros and columns that later releases keep.';
 
 COMMENT ON MACRO TABLE case_history IS 'One case''s results, oldest first.';
 

@@ -6,5 +6,7 @@ SELECT
     coalesce(json_extract_string(details, '$.flags[*]'), []) AS flags
 FROM solutions AS s JOIN timeline USING (run_no)
 WHERE on_branch
-QUALIFY occasion = arg_max(occasion, place) OVER (PARTITION BY s.project, backend, s.device, level)
+QUALIFY occasion = arg_max(occasion, place) OVER (
+    PARTITION BY s.project, s.suite, backend, s.device, level
+)
 ORDER BY s.project, level, backend, s.device, problem

@@ -1,3 +1,3 @@
-SELECT scores.*, commit_sha FROM fast_p(1) AS scores JOIN timeline USING (run_id)
+SELECT scores.* FROM fast_p(1) AS scores JOIN timeline USING (run_id)
 WHERE on_branch
 ORDER BY place

@@ -43,7 +43,7 @@ def demo(
     from nightbench.tasks import outbox
     from nightbench.tasks.embedded import EmbeddedAirflow, require_airflow
     from nightbench.tasks.night import measure_night
-    from nightbench.tasks.papers import read_outcome
+    from nightbench.tasks.papers import read_nights, read_outcome
 
     require_airflow()
     history = Home(home or folder / ".nightbench")
@@ -59,7 +59,7 @@ def demo(
     airflow = EmbeddedAirflow(folder / "nightbench.toml", history)
     airflow.prepare()
     succeeded = airflow.run_dag("nightbench_demo")
-    tonight = max((history.root / "nights").iterdir()).name
+    tonight = read_nights(history)[-1].night_id
     outcome = read_outcome(history, tonight)
     if not succeeded or not outcome:
         raise NightbenchError(f"the DAG run failed: see {airflow.log}")

@@ -67,18 +67,14 @@ def kernelbench(
             r for r in records(job, machine.describe(job.device), env) if isinstance(r, Result)
         )
     details = result.details
+    low, high = details["speedup_interval"] if result.speedup else (None, None)
     row = {
         "status": str(result.status),
         "speedup": result.speedup,
         "flags": "; ".join(details.get("flags", ())),
         "reason": result.reason,
-        **dict(
-            zip(
-                ("low", "high"),
-                details["speedup_interval"] if result.speedup else (None, None),
-                strict=True,
-            )
-        ),
+        "speedup_low": low,
+        "speedup_high": high,
         "median_us": statistics.median(result.samples_us) if result.samples_us else None,
         "upstream_correct": details["upstream_correct"],
     }

@@ -110,7 +110,7 @@ def bisect(
     seconds = policy.detection.bisect_budget_s if budget is None else budget
     found = investigate(policy, Home(home), incident, seconds)
     print(printable(as_text(policy, found)))
-    cleared = all(f.rerun and f.rerun.verdict == Verdict.NOT_REPRODUCED for f in found.findings)
+    cleared = all(f.verdict == Verdict.NOT_REPRODUCED for f in found.findings)
     raise typer.Exit(0 if cleared else FINDINGS)
 
 

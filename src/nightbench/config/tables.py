@@ -201,6 +201,7 @@ class Detection(Section):
                     return math.inf
                 if override.min_change and not memory:
                     return override.min_change
+                break
         return self.min_memory_change if memory else self.min_change
 
 

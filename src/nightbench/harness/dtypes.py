@@ -19,7 +19,6 @@ def cast(values: NDArray[Any], dtype: str) -> NDArray[Any]:
     if dtype != "bfloat16":
         return np.asarray(values).astype(dtype)
     bits = np.asarray(values).astype(np.float32).view(np.uint32)
-    rounded = (bits + np.uint32(0x7FFF) + ((bits >> 16) & 1)) & np.uint32(
-        0xFFFF0000
-    )  # ties to even
+    # Ties go to even.
+    rounded = (bits + np.uint32(0x7FFF) + ((bits >> 16) & 1)) & np.uint32(0xFFFF0000)
     return np.asarray(rounded).view(np.float32).view(BFloat16)

@@ -1,5 +1,8 @@
 """Frozen records that cross stage boundaries. Standard library only: the harness imports them."""
 
+# Of the JSON files in a home folder. The result file has a version of its own.
+FORMAT_VERSION = 1
+
 # A spreadsheet runs a cell that starts so, unless it has one more apostrophe in front.
 FORMULA = r"^'*[=+\-@\t\r]"
 

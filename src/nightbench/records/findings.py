@@ -149,6 +149,10 @@ class Finding:
         return self.bisection.culprit if self.bisection else None
 
     @property
+    def verdict(self) -> Verdict | None:
+        return self.rerun.verdict if self.rerun else None
+
+    @property
     def worth_a_rerun(self) -> bool:
         """Of a whole suite's failures, only a build's is cheap enough to repeat."""
         cheap = not self.series.whole_suite or self.detail.startswith("build")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
+from nightbench.records import FORMAT_VERSION
 from nightbench.records.findings import Finding, Kind
-from nightbench.records.results import FORMAT_VERSION
 from nightbench.records.runs import Commit
 
 

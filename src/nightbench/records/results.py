@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
-FORMAT_VERSION = 1
+RESULT_FILE_VERSION = 1
 
 # With fewer, a median says little and an interquartile range nothing.
 MIN_SAMPLES = 3
@@ -79,7 +79,7 @@ class Header:
     driver, CUDA, library versions, CPU, the card's UUID and the timing policy.
     """
 
-    nightbench: int = FORMAT_VERSION
+    nightbench: int = RESULT_FILE_VERSION
     suite: str | None = None
     device: str | None = None
     measured_at: str | None = None

@@ -3,16 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Literal
 
 from nightbench import __version__
+from nightbench.records import FORMAT_VERSION
 from nightbench.records.aliases import Alias
-from nightbench.records.results import FORMAT_VERSION, UNKNOWN
+from nightbench.records.results import UNKNOWN
 
 # The name under which the tracked repository is pinned, beside any further ones.
 MAIN = "main"
 # The `source` of a run that nightbench measured itself. An imported run has its format's name.
 PIPELINE = "pipeline"
 
+# "passing" measures nothing into the history.
+Purpose = Literal["night", "backfill", "passing"]
 Pins = Mapping[str, str]  # repository name -> full SHA
 
 
@@ -22,6 +26,7 @@ class Night:
 
     night_id: str
     project: str
+    purpose: Purpose = "night"
     ref: str | None
     started_at: datetime
     pins: Pins
@@ -33,7 +38,7 @@ class Night:
     # A digest of how the config builds and measures, which every host must agree on.
     recipe: str = ""
     aliases: tuple[Alias, ...] = ()
-    # None but in a backfill, whose last night lists those of the commits before it.
+    # The last night of a backfill, once planned, lists those of the commits before it.
     backfill: tuple[str, ...] | None = None
     format_version: int = FORMAT_VERSION
 

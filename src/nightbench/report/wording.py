@@ -219,6 +219,6 @@ def totals(outcome: Outcome) -> str:
     if outcome.too_little_history:
         parts.append(f"{plural(outcome.too_little_history, 'series')} with too little history")
     for verdict in (Verdict.NOT_REPRODUCED, Verdict.INCONCLUSIVE):
-        ours = [f for f in outcome.dismissed if f.rerun and f.rerun.verdict == verdict]
+        ours = [f for f in outcome.dismissed if f.verdict == verdict]
         parts += [f"{plural(len(ours), 'suspect')} {verdict}"] if ours else []
     return "; ".join(parts)

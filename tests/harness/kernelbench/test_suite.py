@@ -31,8 +31,8 @@ def test_the_example_is_scored_both_ways_and_exports_what_import_reads(project, 
     assert "L1_P2 incorrect" in project.cli("run").stdout
     scores = json.loads(project.cli("scores", "--p", 0, "--format", "json").stdout)
     assert [(s["level"], s["fast_p"], s["upstream_fast_p"], s["incorrect"]) for s in scores] == [
-        ("1", 0.5, 1, 1),
-        ("2", 1, 1, 0),
+        (1, 0.5, 1, 1),
+        (2, 1, 1, 0),
     ]
     project.cli("export-evals", tmp_path / "out", "--level", 1)
     project.cli("import", tmp_path / "out", "--level", 1, "--home", tmp_path / "other")

@@ -19,6 +19,7 @@ THRESHOLDS = np.linspace(0, 3, 61).round(2)
 @dataclass(frozen=True)
 class Model:
     name: str
+    suite: str
     device: str
     problems: dict[int, Row]  # of its latest run
     scores: list[Row]  # oldest first
@@ -42,15 +43,20 @@ class Model:
         }
 
 
+def _in_order(item: tuple[tuple[str, int | None], object]) -> tuple[str, float]:
+    (project, level), _ = item
+    return project, level or np.inf
+
+
 def write_kernels(site: Site, problems: Sequence[Row], scores: Sequence[Row]) -> None:
-    levels: dict[tuple[str, str | None], dict[tuple[str, str], Model]] = defaultdict(dict)
+    levels: dict[tuple[str, int | None], dict[tuple[str, ...], Model]] = defaultdict(dict)
     for row in scores:
-        name = row["backend"], row["device"]
+        name = row["backend"], row["suite"], row["device"]
         models = levels[row["project"], row["level"]]
         models.setdefault(name, Model(*name, {}, [])).scores.append(row)
     for row in problems:
         key = case_key(*(row[part] for part in ("project", "suite", "device", "case", "backend")))
-        model = levels[row["project"], row["level"]][row["backend"], row["device"]]
+        model = levels[row["project"], row["level"]][row["backend"], row["suite"], row["device"]]
         model.problems[row["problem"]] = row | {"page": f"series.html#{key}"}
     several = len({project for project, _ in levels}) > 1
     sections = [
@@ -59,6 +65,6 @@ def write_kernels(site: Site, problems: Sequence[Row], scores: Sequence[Row]) ->
             "models": sorted(models.values(), key=lambda m: -(m.scores[-1]["fast_p"] or 0)),
             "numbers": sorted({number for model in models.values() for number in model.problems}),
         }
-        for (project, level), models in sorted(levels.items(), key=lambda item: repr(item[0]))
+        for (project, level), models in sorted(levels.items(), key=_in_order)
     ]
     site.page("kernelbench.html", "kernelbench.html", sections=sections)

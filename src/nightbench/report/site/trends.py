@@ -9,8 +9,7 @@ from itertools import chain
 
 import numpy as np
 
-from nightbench.checks import latency
-from nightbench.checks.noise import LEAST_NOISE, quantile
+from nightbench.checks import baselines, latency
 from nightbench.config import Config, Detection
 from nightbench.records.findings import Finding, Series
 from nightbench.records.history import History, Matrix
@@ -20,13 +19,6 @@ from nightbench.warehouse import queries
 from nightbench.warehouse.browsing import Listed
 from nightbench.warehouse.store import Connection
 
-# A baseline is the median of a series' last trusted figures, sought among the runs just before.
-BASELINE_RUNS, BASELINE_REACH = 7, 30
-# Turns the median distance between neighbouring runs into a normal standard deviation.
-TO_DEVIATION = 1.0484
-LEAST_RUNS_FOR_NOISE = 4
-# One run stands out when it lies so many deviations from its baseline.
-NOTABLE = 3
 SPARK_RUNS = 30
 
 # A finding, and its incident unless history alone has it.
@@ -84,19 +76,12 @@ class Trend:
 
     @cached_property
     def spread(self) -> list[float | None]:
-        """Each series' noise, as the deviation of its logarithm. A step does not count as noise."""
-        logs = (np.log(row[row > 0]) for row in self.history.value)
-        return [
-            max(TO_DEVIATION * float(np.median(np.abs(np.diff(each)))), LEAST_NOISE)
-            if len(each) >= LEAST_RUNS_FOR_NOISE
-            else None
-            for each in logs
-        ]
+        return list(map(baselines.spread, self.history.value))
 
     @cached_property
     def _notable(self) -> list[float]:
         return [
-            max((1 + self.policy.floor(series)), np.exp(NOTABLE * spread)) if spread else np.inf
+            baselines.notable_ratio(spread, self.policy.floor(series))
             for series, spread in zip(self.history.series, self.spread, strict=True)
         ]
 
@@ -130,11 +115,7 @@ class Trend:
         column = self.history.columns.get(listed.run.run_id)
         if column is None:
             column = bisect.bisect(self.by_column, listed.place, key=lambda each: each.place)
-        past = self.history.value[:, max(column - BASELINE_REACH, 0) : column]
-        if not past.size:
-            return np.full(len(self.history.series), np.nan)
-        from_end = np.isfinite(past)[:, ::-1].cumsum(axis=1)[:, ::-1]
-        return quantile(np.where(from_end <= BASELINE_RUNS, past, np.nan), 0.5).astype(float)
+        return baselines.before(self.history.value, column)
 
     def change(self, row: int, baseline: float, value: float) -> Change | None:
         if not (baseline > 0 and value > 0):

@@ -1,0 +1,35 @@
+"""The plain noise and baseline that the report draws. No verdict rests on them."""
+
+import numpy as np
+
+from nightbench.checks.noise import LEAST_NOISE, quantile
+from nightbench.records.history import Matrix
+
+# A baseline is the median of a series' last trusted figures, sought among the runs just before.
+BASELINE_RUNS, BASELINE_REACH = 7, 30
+# Turns the median distance between neighbouring runs into a normal standard deviation.
+TO_DEVIATION = 1.0484
+LEAST_RUNS_FOR_NOISE = 4
+# One run stands out when it lies so many deviations from its baseline.
+NOTABLE = 3
+
+
+def spread(values: Matrix) -> float | None:
+    """One series' noise, as the deviation of its logarithm. A step does not count as noise."""
+    logs = np.log(values[values > 0])
+    if len(logs) < LEAST_RUNS_FOR_NOISE:
+        return None
+    return max(TO_DEVIATION * float(np.median(np.abs(np.diff(logs)))), LEAST_NOISE)
+
+
+def notable_ratio(noise: float | None, floor: float) -> float:
+    return max(1 + floor, float(np.exp(NOTABLE * noise))) if noise else np.inf
+
+
+def before(values: Matrix, column: int) -> Matrix:
+    """Each series' baseline for the run in `column`, or NaN."""
+    past = values[:, max(column - BASELINE_REACH, 0) : column]
+    if not past.size:
+        return np.full(len(values), np.nan)
+    from_end = np.isfinite(past)[:, ::-1].cumsum(axis=1)[:, ::-1]
+    return quantile(np.where(from_end <= BASELINE_RUNS, past, np.nan), 0.5).astype(float)
