@@ -1,5 +1,7 @@
 """The plain noise and baseline that the report draws. No verdict rests on them."""
 
+import math
+
 import numpy as np
 
 from nightbench.checks.noise import LEAST_NOISE, quantile
@@ -24,6 +26,11 @@ def spread(values: Matrix) -> float | None:
 
 def notable_ratio(noise: float | None, floor: float) -> float:
     return max(1 + floor, float(np.exp(NOTABLE * noise))) if noise else np.inf
+
+
+def stands_out(ratio: float, notable: float, drift: float) -> bool:
+    """`drift` is the control's own ratio, or NaN. A move that is mostly the host's is no news."""
+    return max(ratio, 1 / ratio) >= notable and not math.log(drift) / math.log(ratio) > 0.5
 
 
 def before(values: Matrix, column: int) -> Matrix:

@@ -50,6 +50,13 @@ def paired(
     )
 
 
+def rules_out(rerun: Rerun, change: float | None) -> bool:
+    """Whether a rerun that cannot settle a small change still contradicts the claimed one."""
+    if rerun.verdict != Verdict.INCONCLUSIVE or not rerun.interval or not change or change <= -1:
+        return False
+    return bool((np.log(rerun.interval) / np.log1p(change)).max() < 0.5)
+
+
 def controlled(
     good: Sequence[float],
     bad: Sequence[float],

@@ -14,7 +14,7 @@ from nightbench.config import load_config
 from nightbench.dags.backfill import backfill_dag
 from nightbench.dags.nightly import nightly_dag
 from nightbench.dags.watchdog import watchdog_dag
-from nightbench.home import Home
+from nightbench.home import USUAL_NAME, Home
 
 
 def project_dags(
@@ -22,5 +22,5 @@ def project_dags(
 ) -> list[DAG]:
     """Define a project's DAGs. `home` defaults to NIGHTBENCH_HOME, else to beside the config."""
     policy = load_config(config)
-    folder = Home(Path(home or os.environ.get("NIGHTBENCH_HOME") or policy.folder / ".nightbench"))
+    folder = Home(Path(home or os.environ.get("NIGHTBENCH_HOME") or policy.folder / USUAL_NAME))
     return [define(policy, folder) for define in (nightly_dag, backfill_dag, watchdog_dag)]

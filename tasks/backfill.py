@@ -1,5 +1,8 @@
 """Measuring many past commits. Each is a night of its own, and the last is judged for them all."""
 
+import functools
+import logging
+import re
 from dataclasses import replace
 
 from nightbench.config import Config
@@ -7,9 +10,12 @@ from nightbench.home import Home, load, save
 from nightbench.records import NightbenchError
 from nightbench.records.runs import MAIN, Night, Run
 from nightbench.tasks.checkout import Mirror
-from nightbench.tasks.papers import plan_path, read_night
+from nightbench.tasks.papers import cases_path, plan_path, read_night, read_nights
 from nightbench.tasks.pin import pin
+from nightbench.tasks.runtime import digest
 from nightbench.warehouse.result_file import MANIFEST_NAME
+
+log = logging.getLogger(__name__)
 
 
 def plan_backfill(
@@ -22,29 +28,53 @@ def plan_backfill(
     end = end or (config.repository.ref if config.repository else span)
     last = pin(config, home, night_id, end, "backfill")
     if last.backfill is None:
-        mirror = Mirror.of(config, home)
-        shas = list(mirror.between(mirror.resolve(start), last.pins[MAIN], first_parent=True))
+        shas = _commits(Mirror.of(config, home), start, last.pins[MAIN])
         if not shas:
             raise NightbenchError(f"there are no commits in {span}: put the older one first")
-        measured = _measured(home, config.project)
-        earlier = []
-        for n, sha in enumerate(shas[::-every][:0:-1]):
+        measured, wanted, earlier = _measured(home, last), shas[::-every][:0:-1], []
+        for n, sha in enumerate(wanted):
             if lacking := tuple(each for each in last.assignments if (sha, *each) not in measured):
                 pins = {**last.pins, MAIN: sha}
                 night = replace(last, night_id=f"{night_id}-{n:04}", ref=sha, pins=pins)
-                save(
-                    plan_path(home, night.night_id),
-                    replace(night, assignments=lacking, backfill=()),
-                )
+                night = replace(night, assignments=lacking, backfill=())
+                save(plan_path(home, night.night_id), night)
                 earlier.append(night.night_id)
+        if skipped := len(wanted) - len(earlier):
+            log.info("%d of the commits are measured already, with these cases", skipped)
         last = replace(last, backfill=tuple(earlier))
         save(plan_path(home, night_id), last)
     return [*(read_night(home, each) for each in last.backfill or ()), last]
 
 
-def _measured(home: Home, project: str) -> set[tuple[str | None, str | None, str]]:
+def _commits(mirror: Mirror, start: str, end: str) -> list[str]:
+    """In a repository of three commits, HEAD~10..HEAD is all three."""
+    try:
+        first = mirror.resolve(start)
+    except NightbenchError:
+        if not (back := re.fullmatch(r"(.+)~\d+", start)):
+            raise
+        mirror.resolve(back[1])
+        log.info("%s lies before the first commit, so that is where this starts", start)
+        return mirror.git("rev-list", "--first-parent", "--reverse", end).split()
+    return list(mirror.between(first, end, first_parent=True))
+
+
+def _measured(home: Home, last: Night) -> set[tuple[str | None, str | None, str]]:
     """From the stored runs, since a backfill that was interrupted has loaded none of its own."""
-    runs = (load(path, Run) for path in home.runs.glob(f"*/{MANIFEST_NAME}"))
+    nights = {night.night_id: night for night in read_nights(home) if night.project == last.project}
+
+    @functools.cache
+    def copied(night_id: str, suite: str) -> str:
+        files = sorted((cases_path(home, night_id) / suite).rglob("*.py"))
+        return digest([(file.name, file.read_bytes()) for file in files])
+
+    def cases(night: Night, suite: str) -> str:
+        return night.case_pins.get(suite) or copied(night.cases_of, suite)
+
     return {
-        (r.commit_sha, r.worker, r.suite) for r in runs if r.project == project and not r.failure
+        (run.commit_sha, run.worker, run.suite)
+        for run in (load(path, Run) for path in home.runs.glob(f"*/{MANIFEST_NAME}"))
+        if not run.failure
+        and (night := nights.get(run.night_id or ""))
+        and cases(night, run.suite) == cases(last, run.suite)
     }

@@ -23,6 +23,7 @@ from nightbench.tasks.container import Container
 from nightbench.tasks.papers import cases_path
 from nightbench.tasks.pin import copy_cases
 from nightbench.tasks.process import ending, tail
+from nightbench.tasks.reach import out_of_reach
 from nightbench.tasks.runtime import Host, Runtime, Step, digest
 from nightbench.warehouse.result_file import RESULTS_NAME, read_results
 
@@ -78,6 +79,10 @@ class Bench:
         step = replace(self._step(suite, built, folder), tick=tick)
         step = replace(step, timeout_s=min(timeout_s, step.timeout_s))
         cases = tuple(cases or suite.cases)
+        if suite.kind == "python":
+            search = step.env["PYTHONPATH"].split(os.pathsep)
+            if missed := out_of_reach(self._cases(suite_name), built.tree(), search):
+                return missed
         with self.card():
             if suite.command:
                 return self._run_command(step, suite.command, cases, shard)

@@ -107,7 +107,9 @@ class _Hunt:
             return Bisection(suspects=(), note=note), pins, mirror
         while sha := search.next():
             bad, values, why = self._judge(finding, pins | {name: sha})
-            note = why or note
+            note = (
+                f"{sha[:10]} was skipped, as {why}" if why and why != OUT_OF_TIME else why or note
+            )
             if why == OUT_OF_TIME:
                 break
             search.tell(sha, bad)

@@ -121,6 +121,13 @@ class Mirror:
         except GitError as error:
             raise NightbenchError(f"cannot reach the repository {self.url}: {error}") from None
 
+    def has_uncommitted_changes(self) -> bool:
+        status = ("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+        try:
+            return Path(self.url).is_absolute() and bool(git(Path(self.url), *status))
+        except GitError:
+            return False  # a bare repository has no work tree
+
     def resolve(self, ref: str) -> str:
         """The full SHA of a branch, tag, SHA or expression such as HEAD~3, after `update`."""
         try:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from nightbench.checks.paired import LOOKS
+from nightbench.checks.paired import LOOKS, rules_out
 from nightbench.records import NightbenchError
 from nightbench.records.findings import FIGURES, RERUN, Finding, Kind, Point, Rerun, Verdict
 from nightbench.records.runs import MAIN, Pins
@@ -137,9 +137,12 @@ def _figure_verdict(sampler: Sampler, finding: Finding, pairs: Pairs, tested: in
         # A change that history saw only in the plain time has moved the control as well.
         control=bool(finding.control_us),
     )
-    return (
-        found if found.good else replace(found, note="no undisturbed figure came from both commits")
-    )
+    if not found.good:
+        return replace(found, note="no undisturbed figure came from both commits")
+    if len(pairs) >= LOOKS[-1] and rules_out(found, finding.change):
+        note = "it rules out a change of even half that size"
+        return replace(found, verdict=Verdict.NOT_REPRODUCED, note=note)
+    return found
 
 
 def _status_verdict(finding: Finding, pairs: Pairs) -> Rerun:

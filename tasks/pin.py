@@ -65,8 +65,10 @@ def pin(
         assignments=tuple((w, suite) for w in config.workers for suite in config.suites_of(w)),
     )
     save(plan_path(home, night_id), night)
-    for name, sha in pins.items():
+    for name, sha in pins.items() if purpose != "passing" else ():
         log.info("Pinned %s at %s", config.project if name == MAIN else name, sha)
+        if mirrors[name].has_uncommitted_changes():
+            log.warning("%s has uncommitted changes, which are not measured", mirrors[name].url)
     return night
 
 

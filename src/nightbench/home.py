@@ -18,6 +18,8 @@ from nightbench.records import FORMAT_VERSION, NightbenchError
 
 T = TypeVar("T")
 
+USUAL_NAME = ".nightbench"
+
 
 @dataclass(frozen=True)
 class Home:
@@ -77,6 +79,9 @@ class Home:
 
     def lock(self, name: str) -> FileLock:
         """Waits its turn. The system releases it if its holder dies."""
+        # Every writer comes by here. A home folder in a checkout must not be committed.
+        if self.root.name == USUAL_NAME and not (ignore := self.root / ".gitignore").exists():
+            write_whole(ignore, b"*\n")
         return FileLock(self.root / "locks" / f"{name}.lock", is_singleton=True)
 
 

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nightbench.checks.bisection import Search
-from nightbench.checks.paired import ERROR_RATE, LOOKS, controlled, paired
-from nightbench.records.findings import Verdict
+from nightbench.checks.paired import ERROR_RATE, LOOKS, controlled, paired, rules_out
+from nightbench.records.findings import Rerun, Verdict
 
 
 def sequential(rng, ratio, spread):
@@ -58,3 +58,11 @@ def test_a_search_through_merges_and_skips_never_loses_the_culprit(data):
         search.tell(sha, None if sha in skipped else sha in bad)
     assert culprit in search.suspects
     assert set(search.suspects[:-1]) <= skipped
+
+
+@pytest.mark.parametrize(
+    ("interval", "change", "ruled_out"),
+    [((0.71, 1.02), 0.27, True), ((0.9, 1.2), 0.27, False), ((0.97, 1.3), -0.4, True)],
+)
+def test_a_noisy_rerun_can_still_contradict_a_large_change(interval, change, ruled_out):
+    assert rules_out(Rerun(verdict=Verdict.INCONCLUSIVE, interval=interval), change) == ruled_out

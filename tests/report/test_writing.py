@@ -1,5 +1,6 @@
 """Where the report goes, and a run as Markdown."""
 
+import json
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -99,3 +100,13 @@ def test_the_watchdogs_page_is_written_though_its_email_must_wait(project, mailb
     with pytest.raises(NightbenchError, match="could not send mail"):
         watch(project.config, project.home, channels, now)
     assert len(list(project.home.report.glob("incidents/*.html"))) == 1
+
+
+@pytest.mark.parametrize(("control", "cell"), [(1, "| 20 2.0× worse |"), (2, "| 20 2.0× |")])
+def test_a_slow_host_is_not_called_worse(project, control, cell):
+    for night, (time, pace) in enumerate([(10, 1)] * 5 + [(20, control)], 1):
+        header = {"nightbench": 1, "measured_at": f"2026-01-0{night}"}
+        lines = [header, {"case": "add", "median_us": time, "control_us": pace}]
+        (project.path / "run").write_text("\n".join(map(json.dumps, lines)))
+        project.cli("import", project.path / "run")
+    assert cell in project.cli("report", "--run=latest").stdout

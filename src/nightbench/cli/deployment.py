@@ -34,10 +34,14 @@ def up(
     from nightbench.tasks.embedded import EmbeddedAirflow
     from nightbench.tasks.serving import serve
 
-    schedule = load_config(config).schedule
+    policy = load_config(config)
+    schedule = policy.schedule
 
     def ready(address: str, passwords: Path) -> None:
         print(f"Airflow is up at {address}. The user is admin, and the password is in {passwords}")
+        print(f"Each night writes {Home(home).report / 'index.html'}")
+        if not policy.alerts.smtp_host:
+            print(f"No smtp_host is set, so emails stay in {Home(home).outbox}")
         print(f"Nights run at `{schedule.cron}`, {schedule.timezone}. Ctrl-C stops.", flush=True)
 
     typer.echo("Starting Airflow", err=True)

@@ -39,6 +39,8 @@ def incidents(
             opened = each.opened_at.replace(microsecond=0)
             rest = [headline(each), each.project, opened, each.muted_until, each.reason]
             rows.append([each.id, str(each.kind), str(each.state), *commits, *rest])
+    if not rows and not Home(home).warehouse.exists():
+        typer.echo(f"There is no history in {Home(home).root}.", err=True)
     print_rows(columns, rows, style)
 
 
@@ -93,3 +95,5 @@ def _set(home: Path, incident: str, state: str, reason: str, until: datetime | N
 
     changed = set_state(Home(home), incident, State(state), reason, until)
     print(f"Incident {changed.id} is {state}.")
+    if Home(home).report.exists():
+        typer.echo("The report shows that after the next night, or `nightbench report`.", err=True)

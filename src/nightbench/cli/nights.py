@@ -103,13 +103,19 @@ def _report(config: "Config", home: "Home") -> None:
 
 
 def print_outcome(config: "Config", outcome: "Outcome") -> None:
+    from nightbench.records.findings import Verdict
     from nightbench.report import wording as say
-    from nightbench.report.email import as_text
+    from nightbench.report.email import MAX_FINDINGS, as_text
 
     print(f"Results: {say.totals(outcome)}")
     for incident in say.by_urgency(outcome.incidents):
         print("\n" + printable(as_text(config, incident)))
     for incident in outcome.good_news:
         print(printable(f"Good news: {say.headline(incident)}  [{incident.id}]"))
+    unsettled = [each for each in outcome.dismissed if each.verdict == Verdict.INCONCLUSIVE]
+    for finding in say.worst_first(unsettled)[:MAX_FINDINGS]:
+        ends = " to ".join(say.short(end.commit_sha) for end in finding.ends)
+        seen = f"{say.label(finding.series)} seemed {say.happening(finding)} from {ends}"
+        print(printable(f"Unsettled: {seen}, but a rerun was too noisy to tell."))
     if not outcome.incidents:
         print("No findings.")

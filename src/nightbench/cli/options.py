@@ -34,11 +34,27 @@ def moment(text: str) -> datetime:
     return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
 
 
+def _upwards(path: Path) -> Path:
+    """In a project's subfolder, a default means the project's, as it does for git."""
+    if path not in (DEFAULT_HOME, DEFAULT_CONFIG) or path.exists() or DEFAULT_CONFIG.exists():
+        return path
+    return next((up / path for up in Path.cwd().parents if (up / DEFAULT_CONFIG).exists()), path)
+
+
 HomeOption = Annotated[
-    Path, typer.Option(envvar="NIGHTBENCH_HOME", metavar="DIR", help="Where the history is kept.")
+    Path,
+    typer.Option(
+        envvar="NIGHTBENCH_HOME",
+        metavar="DIR",
+        help="Where the history is kept.",
+        callback=_upwards,
+    ),
 ]
 ConfigOption = Annotated[
-    Path, typer.Option(envvar="NIGHTBENCH_CONFIG", metavar="FILE", help="The config file.")
+    Path,
+    typer.Option(
+        envvar="NIGHTBENCH_CONFIG", metavar="FILE", help="The config file.", callback=_upwards
+    ),
 ]
 FormatOption = Annotated[
     Format, typer.Option("--format", case_sensitive=False, help="How to print the rows.")

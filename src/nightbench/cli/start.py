@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from nightbench.cli.options import DEFAULT_CONFIG, ConfigOption
+from nightbench.cli.options import DEFAULT_CONFIG
 from nightbench.records import NightbenchError
 
 
@@ -30,7 +30,9 @@ def init(
         str | None,
         typer.Option("--repo", metavar="URL", help="Default: the repository you are in, if any."),
     ] = None,
-    config: ConfigOption = DEFAULT_CONFIG,
+    config: Annotated[
+        Path, typer.Option(envvar="NIGHTBENCH_CONFIG", metavar="FILE", help="Where to write it.")
+    ] = DEFAULT_CONFIG,
 ) -> None:
     """Write a starter config and suite that run as they are."""
     import os
@@ -41,14 +43,13 @@ def init(
 
     folder = config.parent.resolve()
     cases = config.with_name("nightbench_cases.py")
-    for path in (config, cases):
-        if path.exists():
-            raise NightbenchError(f"{path} already exists, and is left as it is")
+    if config.exists():
+        raise NightbenchError(f"{config} already exists, and is left as it is")
     folder.mkdir(parents=True, exist_ok=True)
     name, ref = repository or folder.name, "HEAD"
     if repository is None:
         try:
-            ref = git(folder, "rev-parse", "--abbrev-ref", "HEAD")
+            ref = git(folder, "branch", "--show-current") or ref
             name = git(folder, "rev-parse", "--show-toplevel")
             repository = os.path.relpath(name, folder)
         except GitError:
@@ -62,9 +63,18 @@ def init(
         "project": project[:64] or "project",
         "url": repository,
         "ref": ref,
+        "python_path": _package_folders(folder / repository) if repository else [],
         "backend": backend,
         "on_gpu": backend == "pytorch" and gpu_present(),
     }
     config.write_text(template("nightbench.toml", **values), encoding="utf-8")
-    cases.write_text(template("nightbench_cases.py", **values), encoding="utf-8")
-    print(f"Wrote {config} and {cases}. Next: nightbench run")
+    if not (kept := cases.exists()):
+        cases.write_text(template("nightbench_cases.py", **values), encoding="utf-8")
+    print(f"Wrote {config}" + (f", and kept {cases}." if kept else f" and {cases}."))
+    following = "backfill HEAD~10..HEAD" if repository else "run"
+    print(f"Make the cases call your library, and then: nightbench {following}")
+
+
+def _package_folders(tree: Path) -> list[str]:
+    """The other usual places of a repository's Python packages, beside its root and src."""
+    return [name for name in ("python", "lib") if any((tree / name).glob("*/__init__.py"))]

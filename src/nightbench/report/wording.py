@@ -98,7 +98,9 @@ def unit_of(finding: Finding) -> str:
 
 def movement(finding: Finding) -> str:
     """Such as "4.1 µs → 4.3 µs"."""
-    return " → ".join(quantity(each, unit_of(finding)) for each in figures(finding)[:2])
+    source = finding.rerun if finding.rerun and finding.verdict == Verdict.CONFIRMED else finding
+    text = " → ".join(quantity(each, unit_of(finding)) for each in figures(finding)[:2])
+    return f"{text} at equal host speed" if source.control_us else text
 
 
 def happening(finding: Finding) -> str:
@@ -151,6 +153,10 @@ def headline(incident: Incident) -> str:
         text += f" ({'up to ' if len(names) > 1 else ''}{percent(change)})"
     if incident.culprit:
         return f"{text}, caused by {short(incident.culprit.sha)}"
+    if worst.bisection and len(suspects := worst.bisection.suspects) > 1:
+        return f"{text}, caused by one of {len(suspects)} commits"
+    if not worst.last_good and incident.kind in (Kind.ERROR, Kind.INCORRECT):
+        return f"{text} from its first run"
     if incident.first_bad and incident.kind not in (Kind.ENVIRONMENT, Kind.FLAKY):
         return f"{text} since {short(incident.first_bad.sha)}"
     return text
@@ -175,6 +181,8 @@ def evidence(incident: Incident) -> list[str]:
             lines.append(f"The cause is one of {len(suspects)} commits, {ends}.")
         if bisection.note:
             lines.append(f"Bisection: {bisection.note}.")
+    if incident.kind in (Kind.ERROR, Kind.INCORRECT) and not any(f.last_good for f in findings):
+        lines.append("It has never passed, so the fault may lie in the suite and not in a commit.")
     if changed := list(dict.fromkeys(line for f in findings for line in f.environment)):
         lines.append(f"The environment changed too: {_some(changed)}.")
     if moved := list(dict.fromkeys(line for f in findings[:1] for line in f.controls)):

@@ -50,7 +50,8 @@ def open_backend(framework: str, device: Device) -> "Backend":
 
             return Jax(framework, device)
     except ModuleNotFoundError as error:
-        raise NightbenchError(f"{error.name} is not installed") from None
+        cause = f"{error.name} is not installed: install it, or give the case other `backends`"
+        raise NightbenchError(cause) from None
     from nightbench.harness.backends.base import Backend
 
     return Backend(framework, device)

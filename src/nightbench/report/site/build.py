@@ -74,7 +74,8 @@ def run_as_markdown(config: Config | None, home: Home, name: str) -> str:
     with reading(home) as db:
         listed = browsing.listed_runs(db)
         if name == "latest" and listed:
-            name = listed[0].run.night_id or listed[0].run.run_id
+            newest = listed[0].run
+            name = f"{newest.night_id}." if newest.night_id else newest.run_id
         wanted = {each.run.run_id: each.run for each in listed if each.run.run_id.startswith(name)}
         if not wanted:
             raise NightbenchError(f"there is no run {name!r}: the table `runs` lists their ids")

@@ -43,12 +43,12 @@ class RunPage:
 
     @classmethod
     def of(cls, trend: Trend, listed: Listed, contents: Contents) -> "RunPage":
-        baselines = trend.baselines(listed).tolist()
+        baselines, drifts = trend.baselines(listed).tolist(), trend.host_drifts(listed)
         compared = {}
         for result in contents.results:
             series = _series(trend, result)
             if (row := trend.history.rows.get(series)) is not None:
-                change = trend.change(row, baselines[row], result.value or 0)
+                change = trend.change(row, baselines[row], result.value or 0, drifts[row])
                 compared[id(result)] = change, addresses.series_page(trend.project, series)
         tables = [
             replace(grid, rows={case: grid.rows[case] for case in sorted(grid.rows, key=natural)})

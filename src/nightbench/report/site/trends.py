@@ -117,10 +117,18 @@ class Trend:
             column = bisect.bisect(self.by_column, listed.place, key=lambda each: each.place)
         return baselines.before(self.history.value, column)
 
-    def change(self, row: int, baseline: float, value: float) -> Change | None:
+    def host_drifts(self, listed: Listed) -> list[float]:
+        """By row, how much slower than usual the run's control was. NaN where it has none."""
+        control, column = self.history.control, self.history.columns.get(listed.run.run_id)
+        if column is None or np.isnan(control[:, column]).all():
+            return [np.nan] * len(control)
+        drifts: list[float] = (control[:, column] / baselines.before(control, column)).tolist()
+        return drifts
+
+    def change(self, row: int, baseline: float, value: float, drift: float) -> Change | None:
         if not (baseline > 0 and value > 0):
             return None
-        if max(value / baseline, baseline / value) < self._notable[row]:
+        if not baselines.stands_out(value / baseline, self._notable[row], drift):
             return Change(baseline, value, "")
         worse = (value > baseline) != self.history.bigger_is_better[row]
         return Change(baseline, value, "worse" if worse else "better")
@@ -130,7 +138,8 @@ class Trend:
         if not self.history.series:
             return []
         latest, values = self.by_column[-1], self.history.value
-        pairs = enumerate(zip(self.baselines(latest).tolist(), values[:, -1].tolist(), strict=True))
+        usual = self.baselines(latest).tolist()
+        pairs = enumerate(zip(usual, values[:, -1].tolist(), self.host_drifts(latest), strict=True))
         changes = {row: c for row, pair in pairs if (c := self.change(row, *pair)) and c.way}
         largest = sorted(changes, key=lambda row: -abs(np.log1p(changes[row].size)))[:most]
         return [

@@ -1,0 +1,54 @@
+"""What newcomers do in their own checkout."""
+
+import pytest
+
+from nightbench.home import Home
+from scenes import Repository, rows, shell
+
+CASES = """
+import mylib
+from nightbench import case
+
+@case(inputs=lambda rng: [rng.standard_normal(8)], reference=abs, backends=["numpy"])
+def size(x):
+    return mylib.{}(x)
+"""
+STATUSES = "SELECT status, count(DISTINCT commit_sha) FROM results GROUP BY 1 ORDER BY 1"
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    checkout = Repository(tmp_path / "mylib")
+    checkout.commit({"python/mylib/__init__.py": "size = abs"})
+    checkout.commit()
+    (checkout.path / "nightbench_cases.py").write_text(CASES.format("size"))
+    assert "kept nightbench_cases.py" in shell("init", cwd=checkout.path).stdout
+    checkout.home = Home(checkout.path / ".nightbench")
+    return checkout
+
+
+def test_a_short_history_is_measured_whole_and_again_once_a_typo_is_mended(checkout):
+    def backfill(function):
+        (checkout.path / "nightbench_cases.py").write_text(CASES.format(function))
+        return shell("backfill", "HEAD~10..HEAD", cwd=checkout.path)
+
+    assert "size failing from its first run" in backfill("sise").stdout
+    assert backfill("size").returncode == 0
+    assert rows(checkout.home, STATUSES) == [("error", 2), ("ok", 2)]
+    assert "1 of the commits are measured already" in backfill("size").stderr
+    assert shell("report", "--run=latest", cwd=checkout.path).stdout.count("## Provenance") == 1
+
+
+def test_a_subfolder_shares_the_history_which_git_does_not_see(checkout):
+    (checkout.path / "python/mylib/__init__.py").write_text("size = None")
+    night = shell("run", cwd=checkout.path / "python")
+    assert "uncommitted changes, which are not measured" in night.stderr
+    assert rows(checkout.home, STATUSES) == [("ok", 1)]
+    assert ".nightbench" not in checkout.git("status", "--porcelain")
+
+
+def test_a_library_off_the_path_is_not_left_to_an_installed_copy(checkout):
+    config = checkout.path / "nightbench.toml"
+    config.write_text(config.read_text().replace("python_path", "# python_path"))
+    night = shell("run", cwd=checkout.path)
+    assert (night.returncode, "add 'python' to build.python_path" in night.stdout) == (1, True)
