@@ -31,7 +31,7 @@ def plan_backfill(
         shas = _commits(Mirror.of(config, home), start, last.pins[MAIN])
         if not shas:
             raise NightbenchError(f"there are no commits in {span}: put the older one first")
-        measured, wanted, earlier = _measured(home, last), shas[::-every][:0:-1], []
+        measured, wanted, earlier = _measured(config, home, last), shas[::-every][:0:-1], []
         for n, sha in enumerate(wanted):
             if lacking := tuple(each for each in last.assignments if (sha, *each) not in measured):
                 pins = {**last.pins, MAIN: sha}
@@ -59,7 +59,7 @@ def _commits(mirror: Mirror, start: str, end: str) -> list[str]:
     return list(mirror.between(first, end, first_parent=True))
 
 
-def _measured(home: Home, last: Night) -> set[tuple[str | None, str | None, str]]:
+def _measured(config: Config, home: Home, last: Night) -> set[tuple[str | None, str | None, str]]:
     """From the stored runs, since a backfill that was interrupted has loaded none of its own."""
     nights = {night.night_id: night for night in read_nights(home) if night.project == last.project}
 
@@ -68,13 +68,21 @@ def _measured(home: Home, last: Night) -> set[tuple[str | None, str | None, str]
         files = sorted((cases_path(home, night_id) / suite).rglob("*.py"))
         return digest([(file.name, file.read_bytes()) for file in files])
 
+    @functools.cache
+    def pinned(sha: str, suite: str) -> str:
+        mirror = Mirror.of(config, home, config.suites[suite].repository or MAIN)
+        path = config.suites[suite].path or "."
+        return mirror.git("ls-tree", sha, "--", path) if mirror.known([sha]) else sha
+
     def cases(night: Night, suite: str) -> str:
-        return night.case_pins.get(suite) or copied(night.cases_of, suite)
+        sha = night.case_pins.get(suite)
+        return pinned(sha, suite) if sha else copied(night.cases_of, suite)
 
     return {
         (run.commit_sha, run.worker, run.suite)
         for run in (load(path, Run) for path in home.runs.glob(f"*/{MANIFEST_NAME}"))
         if not run.failure
+        and run.suite in config.suites
         and (night := nights.get(run.night_id or ""))
         and cases(night, run.suite) == cases(last, run.suite)
     }

@@ -60,7 +60,8 @@ def test_a_missing_framework_gives_error_cells(write_cases, run_job):
         @case(params={"n": [1, 2]}, backends=["pytorch", "numpy"])
         def f(): pass
     """)
-    missing = ("error", "crash: pytorch-cpu could not start: torch is not installed")
+    cause = "torch is not installed: install it, or give the case other `backends`"
+    missing = ("error", f"crash: pytorch-cpu could not start: {cause}")
     assert [(r.status, r.reason) for r in run_job(source)] == [missing] * 2 + [("ok", "")] * 2
 
 

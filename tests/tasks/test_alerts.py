@@ -370,7 +370,7 @@ def test_a_mute_does_not_swallow_a_further_regression(project):
 def test_one_failure_after_another_is_neither_a_fix_nor_the_first_commits_fault(project):
     assert nights_at(project, "error", "incorrect") == [1, 1]
     assert [row[:2] for row in project.sql(INCIDENTS)] == [("error", "open"), ("incorrect", "open")]
-    assert "caused by" not in project.emails()[1]["Subject"]
+    assert project.emails()[1]["Subject"] == "[lib] mul incorrect after one of 2 commits"
 
 
 def test_a_rerun_follows_a_rename(project):

@@ -153,3 +153,14 @@ def test_an_interrupted_night_leaves_nothing_behind(project, tmp_path, how):
     assert not any(map(alive, children))
     assert not project.home.runs.exists()
     assert not project.home.warehouse.exists()
+
+
+def test_a_backfill_keeps_what_it_measured_while_the_cases_at_a_ref_stay_the_same(project):
+    cases = "from nightbench import case\n@case(backends=['numpy'])\ndef f(): return {}\n"
+    project.configure("[suites.own]\nkind = 'python'\npath = 'cases.py'\nref = 'main'")
+    first = project.repository.commit({"cases.py": cases.format(1)})
+    runs = f"SELECT count(*) FROM runs WHERE suite = 'own' AND commit_sha = '{first}'"
+    for answer, count in ((1, 1), (1, 1), (2, 2)):
+        project.repository.commit({"cases.py": cases.format(answer)})
+        project.cli("backfill", f"{project.first}..main", "--no-report")
+        assert project.sql(runs) == [(count,)]

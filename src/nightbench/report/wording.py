@@ -154,7 +154,7 @@ def headline(incident: Incident) -> str:
     if incident.culprit:
         return f"{text}, caused by {short(incident.culprit.sha)}"
     if worst.bisection and len(suspects := worst.bisection.suspects) > 1:
-        return f"{text}, caused by one of {len(suspects)} commits"
+        return f"{text} after one of {len(suspects)} commits"
     if not worst.last_good and incident.kind in (Kind.ERROR, Kind.INCORRECT):
         return f"{text} from its first run"
     if incident.first_bad and incident.kind not in (Kind.ENVIRONMENT, Kind.FLAKY):
