@@ -6,11 +6,10 @@ import shutil
 import tomllib
 
 import pytest
-import typer.main
 from pydantic import BaseModel
 
-from nightbench.cli import app
 from nightbench.config import Config, tables
+from releasing import commands
 from scenes import CONFIG, ROOT, history_csv
 
 PAGES = {
@@ -28,20 +27,11 @@ def blocks(text, language):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-def commands(group, words=()):
-    for name, command in getattr(group, "commands", {}).items():
-        yield " ".join([*words, name]), command
-        yield from commands(command, [*words, name])
-
-
 def test_every_command_and_option_is_listed_and_no_other():
     rows = re.findall(r"^\| `([a-z][a-z -]*)[^`]*` \|([^|]*)\|", page("commands"), re.MULTILINE)
     listed = {name.strip(): set(re.findall(r"--[\w-]+", options)) for name, options in rows}
-    assert listed == {
-        name: {o for p in command.params for o in p.opts + p.secondary_opts if o.startswith("--")}
-        - {"--home", "--config", "--format"}
-        for name, command in commands(typer.main.get_command(app))
-    }
+    shared = {"--home", "--config", "--format"}
+    assert listed == {name: options - shared for name, options in commands().items()}
 
 
 def test_every_setting_is_described_under_its_table():

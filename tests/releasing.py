@@ -1,0 +1,92 @@
+"""Record this release for tests/test_releases.py: python tests/releasing.py"""
+
+import json
+import shutil
+import tempfile
+from datetime import UTC, datetime
+from pathlib import Path
+
+import typer.main
+
+from nightbench import __version__
+from nightbench.cli import app
+from nightbench.config import Config
+from nightbench.tasks.outbox import Channels
+from nightbench.tasks.watchdog import watch
+from scenes import CONFIG, Project, history_csv
+
+RELEASES = Path(__file__).parent / "releases"
+SETTINGS = '[report]\nurl = "https://bench.example/lib"\n[aliases]\nplus = "add"\n'
+# It names its device, so that the series go on whatever machine runs the tests.
+COMMAND = """'''
+python3 bench.py
+echo '{"nightbench": 1, "device": "Sample Card"}' >> "$NIGHTBENCH_RESULTS"
+'''"""
+MACROS = ["case_history('mul')", "compare_backends('default', 'other')", "fast_p(1)"]
+
+
+def commands(group=None, words=()):
+    """Each command by name, with its options."""
+    found = {}
+    for name, command in getattr(group or typer.main.get_command(app), "commands", {}).items():
+        options = (option for each in command.params for option in each.opts + each.secondary_opts)
+        found[" ".join([*words, name])] = {each for each in options if each.startswith("--")}
+        found |= commands(command, [*words, name])
+    return found
+
+
+def ask(project, query):
+    return json.loads(project.cli("sql", query, "--format=json").stdout)
+
+
+def surface(project):
+    """Every option, setting, and table or column."""
+    schema = Config.model_json_schema()
+    tables = {"Config": schema, **schema["$defs"]}
+    listed = ask(project, "FROM dictionary")
+    return {
+        *(f"{name} {option}" for name, options in commands().items() for option in options),
+        *(f"{name}.{key}" for name, table in tables.items() for key in table.get("properties", ())),
+        *(f"{row['name']} {row['column_name'] or ''} {row['type']}" for row in listed),
+    }
+
+
+def live_a_little(project):
+    """Leave something of every kind in the home folder."""
+    project.configure(SETTINGS, CONFIG.replace('"python3 bench.py"', COMMAND))
+    (files := project.path / "earlier/results").mkdir(parents=True)
+    history_csv(files / "old.csv", {"plus": [10, 11, None, 0]}, backend="other")
+    solution = {"case": "L1_P1", "speedup": 2, "details": {"level": 1, "problem": 1}}
+    (files / "kernels.jsonl").write_text(json.dumps(solution))
+    project.cli("import", files)
+    project.commit(div=5, pow="unsupported")
+    for _ in range(5):
+        project.commit()
+    project.cli("backfill", f"{project.first}..main")
+    project.commit("Unroll less", mul=25)
+    project.commit("Round early", div="incorrect")
+    project.cli("run")
+    [(wrong,)] = project.sql("SELECT id FROM incidents WHERE kind = 'incorrect'")
+    project.cli("incidents", "mute", wrong, "--until=2999-01-01", "--reason=a fix is on its way")
+    watch(project.config, project.home, Channels(), datetime.now(UTC))
+
+
+def record(project, folder):
+    for derived in ("cache", "locks", "report"):
+        shutil.rmtree(project.home.root / derived)
+    folder.mkdir(parents=True)
+    shutil.make_archive(str(folder / "home"), "zip", project.home.root)
+    shutil.copy(project.config_path, folder)
+    project.repository.git("bundle", "create", "--quiet", str(folder / "lib.bundle"), "main")
+    listed = "SELECT name FROM dictionary WHERE type IN ('table', 'view') AND name <> 'dictionary'"
+    sources = [name for (name,) in project.sql(listed)] + MACROS
+    answers = {source: ask(project, f"FROM {source}") for source in sources}
+    (folder / "answers.json").write_text(json.dumps(answers) + "\n")
+    (folder / "surface.txt").write_text("\n".join(sorted(surface(project))) + "\n")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        sample = Project(Path(scratch))
+        live_a_little(sample)
+        record(sample, RELEASES / __version__)
