@@ -202,6 +202,17 @@ def test_a_series_has_both_clocks_its_errors_and_its_environment(page, project):
     expect(page.get_by_role("row").filter(has_text="Environment")).to_contain_text("581")
 
 
+def test_a_series_says_when_its_last_figure_is_not_the_latest_run(page, project):
+    results = [("a", 5, False), ("b", 10, False), ("a", 6, False), ("a", 25, True)]
+    for night, (version, time, tainted) in enumerate(results):
+        result = {"case": "gelu", "version": version, "median_us": time, "tainted": tainted}
+        imported(project, night, [result])
+    page.goto(report_of(project).replace("index", "series"))
+    page.get_by_role("link", name="gelu").click()
+    assert traces(page)["no figure"]["x"] == [3]
+    expect(page.locator(".card .lead").first).to_contain_text(f"{sha(2)[:10]}: 6 µs")
+
+
 def test_kernelbench_models_side_by_side_and_over_time(page, project):
     def solution(model, problem, flags=(), **result):
         details = {"level": 1, "problem": problem, "flags": flags}

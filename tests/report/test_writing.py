@@ -1,6 +1,7 @@
 """Where the report goes, and a run as Markdown."""
 
 import json
+import math
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from nightbench.report.site import runs
 from nightbench.tasks.outbox import Channels
 from nightbench.tasks.papers import Problems, problems_path
 from nightbench.tasks.watchdog import watch
-from scenes import body, history_csv
+from scenes import body, history_csv, sha
 
 
 def test_a_run_as_markdown(project, tmp_path):
@@ -110,3 +111,44 @@ def test_a_slow_host_is_not_called_worse(project, control, cell):
         (project.path / "run").write_text("\n".join(map(json.dumps, lines)))
         project.cli("import", project.path / "run")
     assert cell in project.cli("report", "--run=latest").stdout
+
+
+@pytest.mark.parametrize("commits", [False, True])
+def test_a_history_with_no_dates_keeps_the_order_of_its_rows(project, commits):
+    times = [10.0] * 10 + [5.0] * 10
+    lines = (f"add,{sha(n) * commits},{time},us" for n, time in enumerate(times))
+    (project.path / "h.csv").write_text("\n".join(["case,commit,value,unit", *lines]))
+    project.cli("import", project.path / "h.csv")
+    assert [time for (time,) in project.sql("SELECT value FROM case_history('add')")] == times
+    assert "<small>faster" in overview(project)
+
+
+def test_figures_that_mean_nothing_are_left_out_and_wild_ones_are_shown(project):
+    for night in range(1, 8):
+        last = night == 7
+        odd = {"control_us": 0, "iqr_us": math.nan, "speedup": math.inf} if last else {}
+        lines = [
+            {"nightbench": 1, "measured_at": f"2026-01-0{night}"},
+            {"case": "add", "median_us": 10 + 10 * last, "control_us": 5} | odd,
+            {"case": "mul", "median_us": 5 + 20 * last, "tainted": last},
+            {"case": "rest", "value": 1e-20 if last else 1e-3, "unit": "residual"},
+            {"case": "rate", "value": 10_030 if last else 5000, "unit": "tokens/s"},
+        ]
+        (project.path / "run").write_text("\n".join(map(json.dumps, lines)))
+        project.cli("import", project.path / "run")
+    assert "5,000 tokens/s → 10,030 tokens/s" in overview(project)
+    printed = project.cli("report", "--run=latest").stdout
+    for row in ("add | 20 2.0× worse |", "mul | 25 tainted |", "rest | 1e-20 -100.0% better |"):
+        assert row in printed
+    assert project.sql("SELECT count(speedup) FROM results") == [(0,)]
+
+
+def test_coverage_has_each_imported_backend_and_says_when_a_night_fell_short(project, tmp_path):
+    for night, backend in enumerate(["eager", "compiled"]):
+        project.cli("import", history_csv(tmp_path / "h.csv", {"a": [1]}, night, backend=backend))
+    project.nights(1)
+    assert "incomplete last night" not in overview(project)
+    project.configure("[build]\ncommand = 'false'")
+    project.cli("run")
+    coverage = overview(project).partition("<h2>Coverage")[2]
+    assert all(word in coverage for word in ("eager", "compiled", "incomplete last night"))

@@ -54,6 +54,9 @@ def _group(labels: Mapping[str, Column], series: Array, times: Array, values: Va
         *(labels[name].codes for name in (*RUN_KEY, "commit")),
         np.where(labels["commit"].where(bool), 0, times.view(np.int64)),
     )
+    if np.isnat(times).all():  # then only the order of the rows tells the time
+        first_rows = np.unique(batch, return_index=True)[1]
+        return group(rank(first_rows[batch]), series, times, [np.arange(len(batch))])
     columns = (values.unit, values.status, values.reason, labels["tainted"])
     # As bits, so that one nan equals another.
     contents = [values.value.view(np.int64), values.bigger_is_better, *(c.codes for c in columns)]

@@ -111,7 +111,7 @@ SELECT
     row_number() OVER (
         PARTITION BY project
         ORDER BY ordered_at NULLS FIRST, position, on_branch DESC, measured_at NULLS FIRST,
-            commit_sha, run_id
+            CASE WHEN measured_at IS NOT NULL THEN commit_sha END, run_id
     ) AS place,
     coalesce(night_id || '.' || shard || '.' || suite, run_id) AS occasion
 FROM placed;

@@ -8,7 +8,11 @@ FROM batch_runs ANTI JOIN runs USING (run_id);
 
 CREATE OR REPLACE TEMP VIEW keyed_rows AS
 SELECT
-    batch_rows.* EXCLUDE (case_name, case_version),
+    batch_rows.* EXCLUDE (case_name, case_version) REPLACE (
+        CASE WHEN isfinite(iqr_us::DOUBLE) THEN iqr_us END AS iqr_us,
+        CASE WHEN isfinite(speedup::DOUBLE) THEN speedup END AS speedup,
+        CASE WHEN isfinite(control_us::DOUBLE) AND control_us > 0 THEN control_us END AS control_us
+    ),
     case_name AS recorded_name,
     case_version AS recorded_version,
     coalesce(value, list_median(samples_us::DOUBLE[])) AS figure,

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from nightbench.records.results import Result, Status
+from nightbench.report.wording import number
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,18 +53,14 @@ def grids(results: Sequence[Result]) -> list[Grid]:
     ]
 
 
-def _number(value: float, digits: int) -> str:
-    return f"{value:,.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:.{digits}g}"
-
-
 def _grid(title: str, results: Sequence[Result]) -> Grid:
     backends = list(dict.fromkeys(result.backend for result in results))
     reasons: dict[str, int] = {}
     rows: dict[str, list[Entry | None]] = defaultdict(lambda: [None] * len(backends))
     for result in results:
         median, iqr = median_and_iqr(result)
-        text = result.status.replace("_", " ") if median is None else _number(median, 4)
-        text += "" if iqr is None else f" ({_number(iqr, 2)})"
+        text = result.status.replace("_", " ") if median is None else number(median, 4)
+        text += "" if iqr is None else f" ({number(iqr, 2)})"
         text += " tainted" * result.tainted
         if result.reason:
             text += f" [{reasons.setdefault(result.reason, len(reasons) + 1)}]"

@@ -43,6 +43,10 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 or noun.endswith('series') else 's'}"
 
 
+def number(value: float, digits: int = 4) -> str:
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
 def quantity(value: float | None, unit: str) -> str:
     if value is None:
         return ""
@@ -51,17 +55,17 @@ def quantity(value: float | None, unit: str) -> str:
         "bytes": ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"), (1, "B")),
     }.get(unit, ((1, unit),))
     size, name = next((step for step in steps if abs(value) >= step[0]), steps[-1])
-    return f"{value / size:.4g} {name}".strip()
+    return f"{number(value / size)} {name}".strip()
 
 
 def percent(change: float | None) -> str:
     if change is None:
         return ""
-    return f"{1 + change:.1f}×" if change >= 0.5 else f"{change:+.1%}"
+    return f"{1 + change:.1f}×" if change >= 0.5 else f"{change:+z.1%}"
 
 
 def span(interval: tuple[float, float] | None) -> str:
-    return " to ".join(percent(end - 1) for end in interval or ())
+    return " to ".join(dict.fromkeys(percent(end - 1) for end in interval or ()))
 
 
 def cells(status: Status) -> str:
@@ -145,14 +149,15 @@ def headline(incident: Incident) -> str:
     else:
         subject = f"suite {worst.series.suite}" if whole else worst.series.case
     if incident.state == State.RESOLVED:
-        return (
-            f"{subject} {'retired' if worst.retired else 'fixed'} (was {PREDICATES[incident.kind]})"
-        )
+        end = "no longer tracked" if worst.retired else "fixed"
+        return f"{subject} {end} (was {PREDICATES[incident.kind]})"
     text = f"{subject} {'drifted ' * worst.drift}{PREDICATES[incident.kind]}"
     if (change := figures(worst)[2]) is not None:
         text += f" ({'up to ' if len(names) > 1 else ''}{percent(change)})"
     if incident.culprit:
         return f"{text}, caused by {short(incident.culprit.sha)}"
+    if whole and incident.kind == Kind.MISSING:  # a worker's doing, and no commit's
+        return f"{text} on {_some(sorted({f.series.backend for f in incident.findings}), 3)}"
     if worst.bisection and len(suspects := worst.bisection.suspects) > 1:
         return f"{text} after one of {len(suspects)} commits"
     if not worst.last_good and incident.kind in (Kind.ERROR, Kind.INCORRECT):

@@ -246,8 +246,8 @@ histories = st.lists(
 
 
 @quick
-@given(histories, st.data())
-def test_order_and_copies_do_not_matter(read, history, data):
+@given(histories.filter(lambda rows: any(row[2] for row in rows)), st.data())
+def test_order_and_copies_do_not_matter_in_a_file_with_dates(read, history, data):
     rows = read(HEADER + written(history))
     assert read(HEADER + written(data.draw(st.permutations(history + history[:3])))) == rows
     assert len(set(pick(rows, "run_index", "case_name"))) == len(rows) == len(set(history))

@@ -1,6 +1,5 @@
 """The first page: for each project, whether last night was whole, and what needs a look."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -51,7 +50,7 @@ def write_overview(
     shifts: Iterable[Shift],
     coverage: Sequence[Row],
 ) -> None:
-    moves = sorted(moves, key=lambda move: -abs(math.log1p(move.change.size)))
+    moves = sorted(moves, key=lambda move: -move.change.extent)
     age = {each.run.run_id: n for n, each in enumerate(listed)}
     shifts = sorted(shifts, key=lambda shift: age[shift.listed.run.run_id])
     sections = []

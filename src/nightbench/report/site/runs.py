@@ -48,7 +48,8 @@ class RunPage:
         for result in contents.results:
             series = _series(trend, result)
             if (row := trend.history.rows.get(series)) is not None:
-                change = trend.change(row, baselines[row], result.value or 0, drifts[row])
+                value = 0 if result.tainted else result.value or 0
+                change = trend.change(row, baselines[row], value, drifts[row])
                 compared[id(result)] = change, addresses.series_page(trend.project, series)
         tables = [
             replace(grid, rows={case: grid.rows[case] for case in sorted(grid.rows, key=natural)})

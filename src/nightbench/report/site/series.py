@@ -136,6 +136,6 @@ def _levels(history: History, row: int, findings: Sequence[Finding]) -> list[lis
 def _rounded(values: Matrix) -> list[float]:
     """Fewer digits make the site a third of the size. A script may spell NaN, as JSON may not."""
     least = np.min(np.abs(values), where=np.isfinite(values) & (values != 0), initial=1e300)
-    decimals = int(np.clip(DIGITS - 1 - np.floor(np.log10(least)), 0, 20))
-    rounded: list[float] = values.round(decimals).tolist()
+    decimals = max(int(DIGITS - 1 - np.floor(np.log10(least))), 0)
+    rounded: list[float] = (values.round(decimals) if decimals < 20 else values).tolist()
     return rounded

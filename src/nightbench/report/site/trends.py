@@ -1,6 +1,7 @@
 """What the pages say of one suite on one device: its noise, its baselines and its largest moves."""
 
 import bisect
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,11 @@ class Change:
     @property
     def size(self) -> float:
         return self.value / self.baseline - 1
+
+    @property
+    def extent(self) -> float:
+        """The same for a halving as for a doubling."""
+        return abs(math.log(self.value) - math.log(self.baseline))
 
     @property
     def text(self) -> str:
@@ -141,7 +147,7 @@ class Trend:
         usual = self.baselines(latest).tolist()
         pairs = enumerate(zip(usual, values[:, -1].tolist(), self.host_drifts(latest), strict=True))
         changes = {row: c for row, pair in pairs if (c := self.change(row, *pair)) and c.way}
-        largest = sorted(changes, key=lambda row: -abs(np.log1p(changes[row].size)))[:most]
+        largest = sorted(changes, key=lambda row: -changes[row].extent)[:most]
         return [
             Move(
                 self.history.series[row],

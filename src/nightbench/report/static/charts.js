@@ -38,7 +38,8 @@ function scaleOf(value, unit) {
 
 function quantity(value, unit) {
   const [size, name] = scaleOf(value, unit);
-  return `${(value / size).toLocaleString("en", { maximumSignificantDigits: 4 })} ${name}`;
+  const notation = value && Math.abs(Math.log10(Math.abs(value / size)) - 3) > 9 ? "scientific" : "standard";
+  return `${(value / size).toLocaleString("en", { maximumSignificantDigits: 4, notation })} ${name}`;
 }
 
 /** `figure` returns traces and a layout. It is called again when the colours change. */

@@ -2,14 +2,15 @@
 // One chart of a series page. `lines` are the versions of one series, and `timeline` has its runs.
 
 const STATUSES = JSON.parse(document.getElementById("case").dataset.statuses);
-const FAILURES = ["incorrect", "error", "missing", "unsupported"];
+const FAILURES = ["incorrect", "error", "missing"];
 // About 19 runs of 20 lie within so many deviations of their level.
 const BAND = 2;
 const LABEL_PIXELS = 140;
 
 /** Undefined where the series has no result. */
 function statusOf(line, column) {
-  return line.status ? STATUSES[line.status[column]] : "ok";
+  const status = line.status ? STATUSES[line.status[column]] : "ok";
+  return status === "ok" && !Number.isFinite(line.values[column]) ? "without a trusted figure" : status;
 }
 
 function runName(run, column) {
@@ -100,18 +101,21 @@ function historyFigure({ lines, field, unit, kinds }, timeline, width) {
     +column,
     hover(timeline, column, changed.slice(0, 8)),
   ]);
-  const failures = lines.flatMap((line) =>
-    columns
-      .filter((column) => FAILURES.includes(statusOf(line, column)))
-      .map((column) => [column, hover(timeline, column, [statusOf(line, column)])]),
-  );
   const timed = field === "values";
+  const gaps = (failed) =>
+    (timed ? lines : []).flatMap((line) =>
+      columns
+        .map((column) => [column, statusOf(line, column) ?? "ok"])
+        .filter(([, status]) => status !== "ok" && FAILURES.includes(status) === failed)
+        .map(([column, status]) => [column, hover(timeline, column, [status.replace("_", " ")])]),
+    );
   const all = [
     ...(timed ? [band(lines, size)] : []),
     ...traces,
     rail("change", changes, ["y2", 0.8], "triangle-down", colour("text")),
     rail("environment changed", environment, ["y2", 0.25], "diamond-open", colour("warn")),
-    rail("failed", timed ? failures : [], ["y3", 0.5], "x", colour("bad")),
+    rail("failed", gaps(true), ["y3", 0.5], "x", colour("bad")),
+    rail("no figure", gaps(false), ["y3", 0.5], "circle-open", colour("quiet")),
   ];
   const range = [-0.7, columns.length - 0.3];
   const dotted = { color: colour("quiet"), width: 1, dash: "dot" };
@@ -123,9 +127,11 @@ function historyFigure({ lines, field, unit, kinds }, timeline, width) {
     yaxis: {
       title: { text: asText(unitName) },
       domain: [0.1, 0.86],
+      visible: figures.length > 0,
       // An error ratio of zero has no place on a logarithmic axis.
       type: figures[0] > 0 && figures.at(-1) / figures[0] > 30 ? "log" : "linear",
       exponentformat: "e",
+      minorloglabels: "complete",
       rangemode: timed ? "normal" : "tozero",
     },
     yaxis2: { ...strip, domain: [0.87, 1] },

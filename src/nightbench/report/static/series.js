@@ -92,12 +92,14 @@ function chartsOf(page) {
   return charts;
 }
 
-function summary({ lines, field, unit, note }) {
-  const line = lines.at(-1);
-  const latest = line[field].findLast(Number.isFinite);
-  if (latest === undefined) return "It has never been timed.";
+function summary({ lines, field, unit, note }, { runs }) {
+  const last = (line) => line[field].findLastIndex(Number.isFinite);
+  const line = lines.reduce((a, b) => (last(b) > last(a) ? b : a));
+  const column = last(line);
+  if (column < 0) return "No run has given a figure that can be trusted.";
+  const when = column < runs.length - 1 ? `Last figure, at ${runName(runs[column], column)}` : "Latest";
   const noise = line.spread ? `Noise: ${(100 * line.spread).toPrecision(2)}% from run to run.` : "";
-  return `Latest: ${quantity(latest, unit)}. ${note ?? noise}${line.biggerIsBetter ? " Bigger is better." : ""}`;
+  return `${when}: ${quantity(line[field][column], unit)}. ${note ?? noise}${line.biggerIsBetter ? " Bigger is better." : ""}`;
 }
 
 /** Changes, failures and their ends, and changes of the environment. The latest come first. */
@@ -107,9 +109,9 @@ function events(page, timeline) {
     `Environment: ${changed.join("; ")}`,
   ]);
   for (const line of page.lines) {
-    for (const { column, text, incident, culprit } of line.marks) {
+    for (const { column, kind, text, incident, culprit } of line.marks) {
       const told = link(incident, culprit ? `${text}, caused by ${culprit}` : text);
-      found.push([column, [`${titleOf(line)}: `, told, incident ? "" : " (from history alone)"]]);
+      found.push([column, [["memory", "precision"].includes(kind) ? "" : `${titleOf(line)}: `, told, incident ? "" : " (from history alone)"]]);
     }
     let before = "ok";
     timeline.runs.forEach((_, column) => {
@@ -131,7 +133,7 @@ function figuresTable(charts, timeline) {
     const value = lines.map((line) => line[field][column]).find(Number.isFinite);
     const status = lines.map((line) => statusOf(line, column)).find(Boolean) ?? "";
     if (value !== undefined) return element("span", { className: "tight" }, quantity(value, unit));
-    return field !== "values" ? "" : status === "ok" ? "tainted" : status;
+    return field === "values" ? status.replace("_", " ") : "";
   };
   const rows = timeline.runs.map((run, column) => [
     whenOf(run, column),
@@ -156,7 +158,7 @@ function showCase(key, page, timeline, { cases }) {
     lead(placeOf([page.backend, timeline.project, timeline.suite, timeline.device])),
     siblings.length && element("p", { className: "chips" }, siblings.map(([each, , backend]) => link(`#${each}`, backend))),
     reason && card("The latest reason given", element("pre", {}, reason)),
-    ...panes.map(({ chart, target, picked }) => card(chart.title, lead(summary(chart)), target, picked)),
+    ...panes.map(({ chart, target, picked }) => card(chart.title, lead(summary(chart, timeline)), target, picked)),
     happened.length && card("What happened", table(["Run", "Event", "Commit"], happened)),
     element("details", { className: "card" }, element("summary", {}, "The figures"), figuresTable(charts, timeline)),
   ];
