@@ -18,12 +18,11 @@ INNOCENT = {Kind.SLOWER: Kind.ENVIRONMENT, Kind.INCORRECT: Kind.FLAKY, Kind.ERRO
 
 def settle(finding: Finding) -> Finding | None:
     """What a finding comes to after its rerun. None for a suspect that was not confirmed."""
-    verdict = finding.rerun.verdict if finding.rerun else Verdict.INCONCLUSIVE
-    if verdict == Verdict.CONFIRMED:
+    if finding.verdict == Verdict.CONFIRMED:
         return finding
     if finding.raised is None:
         return None
-    if verdict == Verdict.NOT_REPRODUCED and not finding.series.whole_suite:
+    if finding.verdict == Verdict.NOT_REPRODUCED and not finding.series.whole_suite:
         return replace(finding, kind=INNOCENT.get(finding.kind, finding.kind))
     return finding
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from nightbench.checks import verdict
 from nightbench.checks.latency import too_little_history
-from nightbench.config import Config, Detection
+from nightbench.config import Config, detection_of
 from nightbench.home import Home
 from nightbench.records.findings import Finding
 from nightbench.warehouse import queries
@@ -19,7 +19,7 @@ def replay(config: Config | None, home: Home) -> Iterator[tuple[str, Finding]]:
     unjudged = 0
     with reading(home) as db:
         for project, suite in queries.suites(db):
-            policy = config.detection if config and config.project == project else Detection()
+            policy = detection_of(config, project)
             runs = queries.suite_runs(db, project, suite, None)
             for device in sorted({run.device for run in runs}):
                 history = queries.history(db, queries.on_device(runs, device))

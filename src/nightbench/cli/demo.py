@@ -39,14 +39,14 @@ def demo(
 ) -> None:
     """Run the nightly DAG on a sample repository, under an embedded Airflow."""
     from nightbench.config import load_config
-    from nightbench.home import Home
+    from nightbench.home import USUAL_NAME, Home
     from nightbench.tasks import outbox
     from nightbench.tasks.embedded import EmbeddedAirflow, require_airflow
     from nightbench.tasks.night import measure_night
     from nightbench.tasks.papers import read_nights, read_outcome
 
     require_airflow()
-    history = Home(home or folder / ".nightbench")
+    history = Home(home or folder / USUAL_NAME)
     for each in (folder, history.root):
         _claim(each)
     shas = write_project(folder)

@@ -1,6 +1,6 @@
 """nightbench.toml, the whole policy. docs/config.md describes every key."""
 
-from nightbench.config.project import HUB_QUEUE, Config, load_config, optional_config
+from nightbench.config.project import HUB_QUEUE, Config, detection_of, load_config, optional_config
 from nightbench.config.tables import Alerts, Detection, Retention, Suite, Worker
 from nightbench.config.values import describe
 
@@ -13,6 +13,7 @@ __all__ = [
     "Suite",
     "Worker",
     "describe",
+    "detection_of",
     "load_config",
     "optional_config",
 ]

@@ -158,3 +158,8 @@ def load_config(path: str | os.PathLike[str]) -> Config:
 def optional_config(path: Path, default: Path) -> Config | None:
     """For commands that work without one. A file that the user named must exist."""
     return load_config(path) if path.exists() or path != default else None
+
+
+def detection_of(config: Config | None, project: str) -> Detection:
+    """A history may hold other projects than the config's. They get the defaults."""
+    return config.detection if config and config.project == project else Detection()

@@ -18,8 +18,12 @@ def key_of(project: str, series: Series) -> str:
     return case_key(project, series.suite, series.device, series.case, series.backend)
 
 
+def case_page(key: str) -> str:
+    return f"series.html#{key}"
+
+
 def series_page(project: str, series: Series) -> str:
-    return f"series.html#{key_of(project, series)}"
+    return case_page(key_of(project, series))
 
 
 def incident_page(incident_id: str) -> str:

@@ -2,8 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import replace
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
@@ -19,7 +18,6 @@ from nightbench.report.site.runs import RunPage, to_page
 from nightbench.report.site.series import SeriesFiles
 from nightbench.report.site.trends import Move, Shift, Trend, trends
 from nightbench.warehouse import browsing
-from nightbench.warehouse.browsing import Listed, Row
 from nightbench.warehouse.state import read_incidents
 from nightbench.warehouse.store import Connection, reading
 
@@ -29,29 +27,30 @@ def build_site(
 ) -> None:
     """Into an empty folder."""
     incidents = read_incidents(home)
-    site = Site(
-        folder=folder, config=config, written_at=datetime.now(UTC), paged_runs=(), has_kernels=False
-    )
-    listed: list[Listed] = []
     moves: list[Move] = []
     shifts: list[Shift] = []
-    coverage: list[Row] = []
-    with ExitStack() as stack:
-        db = stack.enter_context(reading(home)) if home.warehouse.exists() else None
-        if db:
-            listed, coverage = browsing.listed_runs(db), browsing.latest_coverage(db)
-            cited = {each.findings[0].first_bad.run_id for each in incidents if each.stands}
-            site = replace(site, paged_runs=to_page(listed, cited))
-            if scores := browsing.kernel_scores(db):
-                site = replace(site, has_kernels=True)
-                write_kernels(site, browsing.latest_kernels(db), scores)
+    with reading(home) if home.warehouse.exists() else nullcontext() as db:
+        listed = browsing.listed_runs(db) if db else []
+        coverage = browsing.latest_coverage(db) if db else []
+        scores = browsing.kernel_scores(db) if db else []
+        cited = {each.findings[0].first_bad.run_id for each in incidents if each.stands}
+        site = Site(
+            folder=folder,
+            config=config,
+            written_at=datetime.now(UTC),
+            paged_runs=to_page(listed, cited),
+            has_kernels=bool(scores),
+        )
         series = SeriesFiles(site)
         if db:
+            if scores:
+                write_kernels(site, browsing.latest_kernels(db), scores)
             for trend in trends(db, listed, config, incidents):
                 series.add(trend)
                 _write_runs(site, db, trend)
                 moves += trend.moves(MAX_MOVES)
-                shifts += trend.shifts()
+                if trend.project not in nights:  # once nights run, their incidents are the news
+                    shifts += trend.shifts()
     series.write()
     write_overview(site, listed, nights, incidents, moves, shifts, coverage)
     site.page("runs.html", "runs.html", listed=listed)

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from nightbench.records.results import Status
 from nightbench.report import wording as say
-from nightbench.report.addresses import case_key
+from nightbench.report.addresses import case_key, case_page
 from nightbench.report.site.pages import Site
 from nightbench.warehouse.browsing import Row
 
@@ -24,7 +25,7 @@ class Model:
     problems: dict[int, Row]  # of its latest run
     scores: list[Row]  # oldest first
 
-    @property
+    @cached_property
     def chart(self) -> dict[str, object]:
         speedups = [p["speedup"] or 0 for p in self.problems.values() if p["status"] == Status.OK]
         curve = (np.array(speedups)[:, None] > THRESHOLDS).sum(axis=0) / len(self.problems)
@@ -57,7 +58,7 @@ def write_kernels(site: Site, problems: Sequence[Row], scores: Sequence[Row]) ->
     for row in problems:
         key = case_key(*(row[part] for part in ("project", "suite", "device", "case", "backend")))
         model = levels[row["project"], row["level"]][row["backend"], row["suite"], row["device"]]
-        model.problems[row["problem"]] = row | {"page": f"series.html#{key}"}
+        model.problems[row["problem"]] = row | {"page": case_page(key)}
     several = len({project for project, _ in levels}) > 1
     sections = [
         {

@@ -31,7 +31,7 @@ class LastNight:
     def state(self) -> str:
         if not self.outcome:
             return "broke off" if self.problems else "has not ended"
-        return "is incomplete" if self.outcome.failed_suites or self.problems else "is complete"
+        return "incomplete" if self.outcome.failed_suites or self.problems else "complete"
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,7 @@ def write_overview(
                 "incidents": standing,
                 "told": {f.series: each for each in standing for f in each.findings},
                 "moves": recent[:MAX_MOVES],
-                # Once nights run, their incidents are the news.
-                "shifts": [] if project in nights else found[:MAX_MOVES],
+                "shifts": found[:MAX_MOVES],
                 "coverage": [row for row in coverage if row["project"] == project],
                 "workers": _freshness([each.run for each in ours], nights.get(project)),
             }

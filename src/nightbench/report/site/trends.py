@@ -11,7 +11,7 @@ from itertools import chain
 import numpy as np
 
 from nightbench.checks import baselines, latency
-from nightbench.config import Config, Detection
+from nightbench.config import Config, Detection, detection_of
 from nightbench.records.findings import Finding, Series
 from nightbench.records.history import History, Matrix
 from nightbench.records.incidents import Incident
@@ -170,7 +170,7 @@ def trends(
     for each in sorted(listed, key=lambda each: each.place):
         suites[each.run.project, each.run.suite].append(each)
     for (project, suite), ours in sorted(suites.items()):
-        policy = config.detection if config and config.project == project else Detection()
+        policy = detection_of(config, project)
         told = [each for each in incidents if each.project == project]
         branch = [each.run for each in ours if each.on_branch]
         for device in sorted({each.run.device for each in ours}):
