@@ -16,6 +16,8 @@ WIDE_SHARE = 0.4
 # A step is weighed at these multiples of its apparent size, since that is itself uncertain.
 SIZES = np.array([0.7, 0.85, 1, 1.15, 1.3])
 COMPANIONS = 5
+# A move from 3 to 4 may be rounding. A larger one counts as a change, whatever the source.
+COARSEST = np.log(1.4)
 
 
 def quantile(values: Array, q: float) -> Array:
@@ -62,6 +64,17 @@ def evidence(recent: Array, size: Array, noise: Array, doubt: Array) -> Array:
     stayed = np.maximum(log_likelihood(recent), log_likelihood(recent - doubt[:, None]))
     ratio: Array = np.logaddexp.reduce(moved) - np.log(len(SIZES)) - stayed
     return ratio
+
+
+def is_rounding(size: Array, noise: Array) -> NDArray[np.bool_]:
+    """Whether a move is about as large as the smallest that the series has ever shown.
+
+    Then it is one step of the source's rounding, which makes the series look steadier than it is.
+    """
+    finest = np.where(np.abs(noise) > LEAST_NOISE, np.abs(noise), np.inf).min(axis=1)
+    steps = np.abs(size) / finest
+    rounding: NDArray[np.bool_] = (np.round(steps) == 1) & (np.abs(size) < COARSEST)
+    return rounding
 
 
 def _kernel(distance: Array, scale: Array) -> Array:

@@ -154,6 +154,8 @@ class _Detector:
             doubt = np.clip(size[part], -error, error)
             recent = self.levels.recent(rows[part], window)
             evidence[part] = stats.evidence(recent, size[part], noise, doubt)
+            if window < LONGER[-1]:
+                evidence[part][stats.is_rounding(size[part], noise)] = -np.inf
         return evidence
 
     def _shared_part(self, tested: Rows, rows: Rows) -> Array:

@@ -146,3 +146,10 @@ def test_a_night_sees_only_its_past():
     assert len(whole) >= 15
     for nights in (33, 50, 58):
         assert found(cost[:, :nights]) == [step for step in whole if step.raised < nights]
+
+
+def test_one_step_of_a_sources_rounding_must_last_longer_than_two():
+    past = [10.0] * 15 + [9] + [10] * 14
+    assert rises(np.log([past + [11] * 5 + [10] * 9])) == []
+    assert rises(np.log([past + [11] * 14])) == [(30, 38)]
+    assert rises(np.log([past + [12] * 14])) == [(30, 32)]
