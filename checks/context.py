@@ -58,7 +58,6 @@ def with_context(history: History, findings: Sequence[Finding]) -> list[Finding]
 
 def _moved_too(history: History, finding: Finding, rows: Sequence[int]) -> tuple[str, ...]:
     """The same case on other backends, and the control, where they moved at least half as far."""
-    assert finding.change is not None
     first = history.columns[finding.first_bad.run_id]
     last = history.columns[finding.raised.run_id] if finding.raised else len(history.runs)
     controls = {history.series[row].backend: history.value[row] for row in rows}
@@ -71,6 +70,6 @@ def _moved_too(history: History, finding: Finding, rows: Sequence[int]) -> tuple
         old, new = old[old > 0][-AROUND_RUNS:], new[new > 0][:AROUND_RUNS]
         if old.size and new.size:
             change = np.median(new) / np.median(old) - 1
-            if change / finding.change >= 0.5:
+            if change / finding.weight >= 0.5:
                 moved.append(f"{name} {change:+.1%}")
     return tuple(moved)

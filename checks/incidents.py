@@ -139,5 +139,5 @@ def _first_state(incident: Incident, earlier: Sequence[Incident], now: datetime)
 
 def _relapse(findings: Sequence[Finding], earlier: Sequence[Finding]) -> bool:
     """The same series had recovered, and are no more than twice as bad now as they were."""
-    sizes = {(f.kind, f.series): abs(f.change or 0) for f in earlier if f.returned}
-    return all(abs(f.change or 0) <= 2 * sizes.get((f.kind, f.series), -1) for f in findings)
+    sizes = {(f.kind, f.series): abs(f.weight) for f in earlier if f.returned}
+    return all(abs(f.weight) <= 2 * sizes.get((f.kind, f.series), -1) for f in findings)

@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from nightbench.checks.levels import LEVEL_RUNS
+from nightbench.checks.paired import logs
 from nightbench.checks.steps import MIN_HISTORY, QUICK, Step, scan
 from nightbench.config import Detection
-from nightbench.records.findings import Finding, Kind, Series
+from nightbench.records.findings import ZERO, Finding, Kind, Series
 from nightbench.records.history import History, Matrix
 
 CHART_PAST, CHART_SINCE = 16, 8
@@ -42,6 +43,7 @@ def changes(
             worse = step.after > step.before
             if (worse or not memory) and (step.settled or (worse and suspects_from is not None)):
                 finding = _finding(history, step, kind if worse else Kind.FASTER, sign[step.row])
+                finding = _with_zeros(finding, values[step.row])
                 findings.append(finding if control is None else _scaled(finding, control, step))
         return findings
 
@@ -55,23 +57,18 @@ def changes(
 
 def _scaled(finding: Finding, control: Matrix, step: Step) -> Finding:
     """From a ratio to the control back to microseconds."""
-    assert finding.before
-    assert finding.after
     past = control[step.row, : step.first_bad]
     usual = float(np.median(past[past > 0][-LEVEL_RUNS:]))
-    return replace(
-        finding, before=finding.before * usual, after=finding.after * usual, control_us=usual
-    )
+    before, after = finding.levels
+    return replace(finding, before=before * usual, after=after * usual, control_us=usual)
 
 
 def _moved_itself(history: History, finding: Finding) -> bool:
     """A ratio also moves when only the control does, as it will beside work on the GPU."""
-    assert finding.before
-    assert finding.change
     first = history.columns[finding.first_bad.run_id]
     last = history.columns[finding.raised.run_id] if finding.raised else first
     now = np.nanmedian(history.value[history.rows[finding.series], first : last + 1])
-    return bool((now / finding.before - 1) / finding.change > OWN_SHARE)
+    return bool((now / finding.levels[0] - 1) / finding.weight > OWN_SHARE)
 
 
 def _distinct(findings: Sequence[Finding]) -> list[Finding]:
@@ -97,8 +94,20 @@ def too_little_history(history: History) -> int:
 def _logarithm(values: Matrix) -> Matrix:
     """A throughput that falls to nothing is a change too, so zero counts as very little."""
     largest = np.fmax.reduce(np.abs(values), axis=1, keepdims=True)
-    logs: Matrix = np.log(np.where(values <= 0, np.fmax(largest / 1000, 1e-300), values))
-    return logs
+    result: Matrix = np.log(np.where(values <= 0, np.fmax(ZERO * largest, 1e-300), values))
+    return result
+
+
+def _with_zeros(finding: Finding, values: Matrix) -> Finding:
+    """The measured figure, where a level is only what stood in for it."""
+    zeros, stand_in = values[values <= 0], ZERO * np.nanmax(np.abs(values))
+    if not zeros.size:
+        return finding
+    levels = np.array(finding.levels)
+    stood_in = np.isclose(levels, stand_in, rtol=1e-4, atol=0)
+    before, after = np.where(stood_in, np.median(zeros), levels).tolist()
+    interval = None if stood_in.any() else finding.interval
+    return replace(finding, before=before, after=after, interval=interval)
 
 
 def _finding(history: History, step: Step, kind: Kind, sign: int) -> Finding:
@@ -135,18 +144,16 @@ def detailed(history: History, finding: Finding) -> Finding:
 
 def _progress(history: History, finding: Finding) -> Matrix:
     """Where each run lies between the old level, 0, and the new one, 1."""
-    assert finding.before
-    assert finding.after
-    values = history.figures(finding)
-    gap = np.log(finding.after / finding.before)
-    progress: Matrix = np.log(np.maximum(values, 1e-300) / finding.before) / gap
+    (before, after), values = finding.levels, history.figures(finding)
+    values = np.where(values <= 0, ZERO * max(before, after), values)
+    progress: Matrix = np.log(values / before) / np.log(after / before)
     return progress
 
 
 def _edges(history: History, finding: Finding) -> list[tuple[int, int]]:
     """Where a finding that was told begins and ends, as rows and columns."""
     first = history.columns.get(finding.first_bad.run_id)
-    if finding.series not in history.rows or first is None or finding.change is None:
+    if finding.series not in history.rows or first is None or finding.before is None:
         return []
     # A backfill may have put runs between the two that the finding names.
     good = history.columns.get(finding.last_good.run_id) if finding.last_good else None
@@ -162,9 +169,8 @@ def _edges(history: History, finding: Finding) -> list[tuple[int, int]]:
 
 def return_column(history: History, finding: Finding, policy: Detection) -> int | None:
     """Where the figures went back to what they were, if they have stayed there."""
-    assert finding.change is not None
-    gap = abs(np.log1p(finding.change))
-    rerun = np.std(np.log(finding.rerun.good)) if finding.rerun and finding.rerun.ratio else 0
+    gap = abs(np.log1p(finding.weight))
+    rerun = np.std(logs(finding.rerun.good)[0]) if finding.rerun and finding.rerun.ratio else 0
     spread = np.fmax(finding.spread, rerun)
     floor = policy.floor(finding.series, finding.kind == Kind.MEMORY)
     # As a share of the change. Half a fix is none, but an error ratio is only roughly repeatable.

@@ -10,14 +10,20 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import stdtrit
 
-from nightbench.checks.noise import LEAST_NOISE
-from nightbench.records.findings import Rerun, Verdict
+from nightbench.checks.noise import LEAST_NOISE, Array
+from nightbench.records.findings import ZERO, Rerun, Verdict
 
 # Under four pairs, a series with two levels lands on the wrong ones every time too often.
 LOOKS = (4, 6, 9, 14)
 ERROR_RATE = 0.02
 # A control that differs between two commits by so many standard errors has itself changed.
 CONTROL_ERRORS = 3
+
+
+def logs(*sides: Sequence[float]) -> list[Array]:
+    """The logarithms of each side's figures, with one stand-in for their zeros."""
+    zero = ZERO * (max(map(max, sides)) or 1)
+    return [np.log([figure or zero for figure in side]) for side in sides]
 
 
 def paired(
@@ -29,7 +35,7 @@ def paired(
     if not looks:
         return Rerun(verdict=Verdict.INCONCLUSIVE, good=tuple(good), bad=tuple(bad))
     good, bad = tuple(good[: looks[-1]]), tuple(bad[: looks[-1]])
-    ratios = np.log(np.maximum(bad, 1e-300)) - np.log(np.maximum(good, 1e-300))
+    ratios = np.subtract(*logs(bad, good))
     mean, least = ratios.mean(), np.log1p(floor)
     error = max(ratios.std(ddof=1), LEAST_NOISE) / np.sqrt(len(ratios))
 
@@ -50,9 +56,9 @@ def paired(
     )
 
 
-def rules_out(rerun: Rerun, change: float | None) -> bool:
+def rules_out(rerun: Rerun, change: float) -> bool:
     """Whether a rerun that cannot settle a small change still contradicts the claimed one."""
-    if rerun.verdict != Verdict.INCONCLUSIVE or not rerun.interval or not change or change <= -1:
+    if rerun.verdict != Verdict.INCONCLUSIVE or not rerun.interval or not change:
         return False
     return bool((np.log(rerun.interval) / np.log1p(change)).max() < 0.5)
 
@@ -81,13 +87,13 @@ def controlled(
 
 def side(values: Sequence[float], ends: Rerun) -> bool | None:
     """Whether a commit's figures are the bad end's, or None while that is unclear (Wald's test)."""
-    good, bad, logs = (np.log(np.maximum(each, 1e-300)) for each in (ends.good, ends.bad, values))
+    good, bad, own = logs(ends.good, ends.bad, values)
     gap = bad.mean() - good.mean()
     variance = max((good.var(ddof=1) + bad.var(ddof=1)) / 2, LEAST_NOISE**2)
-    lean = (np.median(logs) - (good.mean() + bad.mean()) / 2) * np.sign(gap)
-    odds = len(logs) * abs(gap) * lean / variance
+    lean = (np.median(own) - (good.mean() + bad.mean()) / 2) * np.sign(gap)
+    odds = len(own) * abs(gap) * lean / variance
     # Disturbances make things slower, so one bad figure is not enough, and two must agree.
-    outvoted = (np.abs(logs - good.mean()) < np.abs(logs - bad.mean())).sum() * 2 >= len(logs)
-    if odds > np.log(1000) and len(logs) > 1 and not outvoted:
+    outvoted = (np.abs(own - good.mean()) < np.abs(own - bad.mean())).sum() * 2 >= len(own)
+    if odds > np.log(1000) and len(own) > 1 and not outvoted:
         return True
     return False if odds < -np.log(1000) else None

@@ -72,8 +72,7 @@ def _stands(history: History, status: correctness.Statuses, finding: Finding) ->
 
 def _rewritten(old: Finding, new: Finding) -> bool:
     """The same change again, after a rebase or a merge has given its commit another SHA."""
-    assert old.change and old.after and new.after
-    return abs(math.log(new.after / old.after)) < abs(math.log1p(old.change)) / 2
+    return abs(math.log(new.levels[1] / old.levels[1])) < abs(math.log1p(old.weight)) / 2
 
 
 def _updated(

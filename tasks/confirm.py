@@ -67,7 +67,7 @@ def by_commits(bench: Bench, findings: Sequence[Finding]) -> dict[Ends, list[int
     pins: dict[str, Pins | None] = {}
 
     def urgency(n: int) -> tuple[int, float]:
-        return RERUN.index(findings[n].kind), -abs(findings[n].change or 0)
+        return RERUN.index(findings[n].kind), -abs(findings[n].weight)
 
     for n in sorted((n for n, each in enumerate(findings) if each.worth_a_rerun), key=urgency):
         finding = findings[n]
@@ -139,7 +139,7 @@ def _figure_verdict(sampler: Sampler, finding: Finding, pairs: Pairs, tested: in
     )
     if not found.good:
         return replace(found, note="no undisturbed figure came from both commits")
-    if len(pairs) >= LOOKS[-1] and rules_out(found, finding.change):
+    if len(pairs) >= LOOKS[-1] and rules_out(found, finding.weight):
         note = "it rules out a change of even half that size"
         return replace(found, verdict=Verdict.NOT_REPRODUCED, note=note)
     return found

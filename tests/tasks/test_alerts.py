@@ -61,6 +61,18 @@ def test_a_spike_is_not_reproduced_and_nobody_is_blamed(project):
     assert project.emails() == project.sql(INCIDENTS) == []
 
 
+@pytest.mark.parametrize(
+    ("spike", "answer"), [(2, "1 suspect not reproduced"), (1.1, "1 suspect inconclusive")]
+)
+def test_a_noisy_rerun_clears_a_large_spike_but_not_a_small_one(project, spike, answer):
+    project.nights(2)
+    project.commit()
+    # The commits take turns as AB BA, so the pairs' ratios swing to either side of 1.
+    project.weather(mul=[spike, *[1, 1.2] * 14])
+    night = project.cli("run", "--no-report")
+    assert (night.exit_code, answer in night.stdout) == (0, True)
+
+
 def test_a_step_after_a_step_and_a_relapse_are_each_news(project):
     first, _ = slowed(project)
     second = project.commit(mul=44)

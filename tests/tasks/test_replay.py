@@ -57,6 +57,7 @@ def test_a_falling_throughput_is_slower_even_when_it_falls_to_nothing(project, t
     file.write_text(file.read_text().replace(",us", ",tokens/s"))
     project.cli("import", file)
     assert [row[:2] for row in brief(project)] == [("slower", "less"), ("slower", "none")]
+    assert [row["change"] for row in replay(project)] == [pytest.approx(-0.2), -1]
 
 
 def test_a_change_of_unit_or_card_is_no_regression(project, tmp_path):

@@ -72,6 +72,8 @@ def compare(
 def _cells(row: "Row") -> list[object]:
     series, rerun = row.series, row.rerun
     figures = [rerun.ratio, *(rerun.interval or (None, None)), len(rerun.good)] if rerun else []
+    if rerun and rerun.ratio and 0 in rerun.figures:
+        figures[:3] = [0.0 if rerun.figures[0] else None, None, None]
     named = [series.suite, series.case, series.backend, series.clock, series.cache, row.verdict]
     return [*named, *(figures or [None] * 4), row.reason]
 

@@ -1,5 +1,6 @@
 """What judging finds in one series, and what a rerun and a bisection add to it."""
 
+import statistics
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -26,6 +27,13 @@ class Kind(StrEnum):
 FIGURES = (Kind.SLOWER, Kind.MEMORY, Kind.PRECISION, Kind.ENVIRONMENT, Kind.FASTER)
 # Kinds that a rerun can test, in the order in which they get its time.
 RERUN = (Kind.INCORRECT, Kind.ERROR, Kind.UNSUPPORTED, Kind.SLOWER, Kind.MEMORY)
+# Figures are weighed by their ratios, and there a zero counts as this share of the largest.
+ZERO = 0.001
+
+
+def relative_change(before: float | None, after: float | None) -> float | None:
+    """0.1 for a value that grew by a tenth. Growth from zero has no such figure."""
+    return after / before - 1 if before and before > 0 and after is not None else None
 
 
 class Verdict(StrEnum):
@@ -77,6 +85,12 @@ class Rerun:
     # If set, each figure is what it would have been with its process's control at this time.
     control_us: float | None = None
     note: str = ""
+
+    @property
+    def figures(self) -> tuple[float, float]:
+        """Before and after, as they are told."""
+        before, after = statistics.median(self.good), statistics.median(self.bad)
+        return before, (before * self.ratio if before and after and self.ratio else after)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,8 +155,19 @@ class Finding:
 
     @property
     def change(self) -> float | None:
-        """The relative change: 0.1 for a value that grew by a tenth."""
-        return self.after / self.before - 1 if self.before and self.after is not None else None
+        return relative_change(self.before, self.after)
+
+    @property
+    def levels(self) -> tuple[float, float]:
+        """Before and after, as they are weighed: both above zero."""
+        assert self.before is not None and self.after is not None
+        zero = ZERO * max(self.before, self.after)
+        return self.before if self.before > 0 else zero, self.after if self.after > 0 else zero
+
+    @property
+    def weight(self) -> float:
+        """The change between its levels, or 0 for a finding about a status."""
+        return 0 if self.before is None else self.levels[1] / self.levels[0] - 1
 
     @property
     def culprit(self) -> Commit | None:

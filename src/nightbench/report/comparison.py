@@ -1,6 +1,5 @@
 """Two commits side by side, for a pull request."""
 
-import statistics
 from collections import Counter
 
 from nightbench.records.comparison import VERDICTS, Comparison, Row
@@ -24,5 +23,4 @@ def markdown(comparison: Comparison) -> str:
         rows=rows,
         counts=Counter(str(row.verdict) for row in rows),
         max_rows=MAX_ROWS,
-        median=statistics.median,
     )

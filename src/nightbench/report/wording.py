@@ -1,12 +1,12 @@
 """The words and numbers in which findings are told, the same in every medium."""
 
 import math
+import re
 import shlex
-import statistics
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from nightbench.records.findings import Finding, Kind, Series, Verdict
+from nightbench.records.findings import Finding, Kind, Rerun, Series, Verdict, relative_change
 from nightbench.records.incidents import Incident, Outcome, State
 from nightbench.records.results import UNKNOWN, WHOLE_SUITE, Result, Status
 from nightbench.records.runs import MAIN
@@ -27,6 +27,7 @@ PREDICATES = {
     Kind.FASTER: "faster",
 }
 UNITS = {Kind.MEMORY: "bytes", Kind.PRECISION: "of the tolerance"}
+SPEED = re.compile(r"us|.*(/|per.)\s*s(ec|econd)?|.*(flops|[fqrb]ps|hz)", re.IGNORECASE)
 CELLS = {Status.OK: "measured", Status.VERIFIED_ONLY: "verified only"}
 
 
@@ -87,13 +88,29 @@ def label(series: Series) -> str:
     return f"{series.case} ({series.backend}, {series.clock}{cache})"
 
 
-def figures(finding: Finding) -> tuple[float | None, float | None, float | None, str]:
-    """Before, after, change and interval: a confirming rerun's, which are surer than history's."""
-    rerun = finding.rerun
-    if rerun and rerun.verdict == Verdict.CONFIRMED and rerun.ratio:
-        before = statistics.median(rerun.good)
-        return before, before * rerun.ratio, rerun.ratio - 1, span(rerun.interval)
-    return finding.before, finding.after, finding.change, span(finding.interval)
+def figures(source: Finding | Rerun) -> tuple[float | None, float | None, str, str]:
+    """Before, after, change and interval."""
+    source = _surest(source)
+    before, after = source.figures if isinstance(source, Rerun) else (source.before, source.after)
+    if before is None or after is None:
+        return None, None, "", ""
+    if (change := relative_change(before, after)) is None:
+        return before, after, f"from {number(before)}" * (after != before), ""
+    return before, after, percent(change), span(source.interval) * (after > 0)
+
+
+def _surest(source: Finding | Rerun) -> Finding | Rerun:
+    """A confirming rerun's figures are surer than history's."""
+    rerun = source.rerun if isinstance(source, Finding) else None
+    return rerun if rerun and rerun.verdict == Verdict.CONFIRMED and rerun.ratio else source
+
+
+def predicate(*findings: Finding) -> str:
+    """What findings of one kind are. A size or a count gets worse, and not slower."""
+    text = PREDICATES[findings[0].kind]
+    if all(SPEED.fullmatch(finding.series.unit) for finding in findings):
+        return text
+    return text.replace("slower", "worse").replace("faster", "better")
 
 
 def unit_of(finding: Finding) -> str:
@@ -102,15 +119,13 @@ def unit_of(finding: Finding) -> str:
 
 def movement(finding: Finding) -> str:
     """Such as "4.1 µs → 4.3 µs"."""
-    source = finding.rerun if finding.rerun and finding.verdict == Verdict.CONFIRMED else finding
     text = " → ".join(quantity(each, unit_of(finding)) for each in figures(finding)[:2])
-    return f"{text} at equal host speed" if source.control_us else text
+    return f"{text} at equal host speed" if _surest(finding).control_us else text
 
 
 def happening(finding: Finding) -> str:
     """Such as "slower +4.9%"."""
-    text = f"{'drifted ' * finding.drift}{PREDICATES[finding.kind]} {percent(figures(finding)[2])}"
-    return text.strip()
+    return f"{'drifted ' * finding.drift}{predicate(finding)} {figures(finding)[2]}".strip()
 
 
 def heights(finding: Finding) -> list[tuple[float, bool]]:
@@ -126,7 +141,10 @@ def sparkline(finding: Finding) -> str:
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
     def size(finding: Finding) -> float:
-        return abs(math.log(max(1 + (figures(finding)[2] or 0), 1e-9)))
+        source = _surest(finding)
+        return abs(
+            math.log((source.ratio or 1) if isinstance(source, Rerun) else 1 + source.weight)
+        )
 
     return sorted(findings, key=lambda finding: (-size(finding), label(finding.series)))
 
@@ -150,10 +168,10 @@ def headline(incident: Incident) -> str:
         subject = f"suite {worst.series.suite}" if whole else worst.series.case
     if incident.state == State.RESOLVED:
         end = "no longer tracked" if worst.retired else "fixed"
-        return f"{subject} {end} (was {PREDICATES[incident.kind]})"
-    text = f"{subject} {'drifted ' * worst.drift}{PREDICATES[incident.kind]}"
-    if (change := figures(worst)[2]) is not None:
-        text += f" ({'up to ' if len(names) > 1 else ''}{percent(change)})"
+        return f"{subject} {end} (was {predicate(*incident.findings)})"
+    text = f"{subject} {'drifted ' * worst.drift}{predicate(*incident.findings)}"
+    if change := figures(worst)[2]:
+        text += f" ({'up to ' * (len(names) > 1 and not change.startswith('from'))}{change})"
     if incident.culprit:
         return f"{text}, caused by {short(incident.culprit.sha)}"
     if whole and incident.kind == Kind.MISSING:  # a worker's doing, and no commit's
