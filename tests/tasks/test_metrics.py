@@ -18,7 +18,7 @@ def commit(project, **row):
 @pytest.mark.parametrize(
     ("row", "key", "before", "after", "headline", "line", "change"),
     [
-        (SPILLS, "value", 4, 8, "a worse (2.0×)", "4 spills → 8 spills, 2.0×", 1),
+        (SPILLS, "value", 4, 5, "a worse (+25.0%)", "4 spills → 5 spills, +25.0%", 0.25),
         (SPILLS, "value", 0, 6, "a worse (from 0)", "0 spills → 6 spills, from 0 ", None),
         (RATE, "value", 80, 0, "a slower (-100.0%)", "80 tokens/s → 0 tokens/s, -100.0%  ", -1),
         (
