@@ -114,6 +114,8 @@ def gather(framework: str, figures: Figures) -> None:
         for line in child.communicate("\n")[0].splitlines():
             timer, cell, figure, cost = json.loads(line)
             figures[timer][cell].append((figure, cost))
+        if child.returncode:
+            sys.exit(f"A {framework} process failed, so no spread would be over {PROCESSES}")
 
 
 def report(figures: Figures) -> None:
