@@ -66,10 +66,14 @@ def test_help_imports_nothing_heavy():
     assert not {"numpy", "duckdb", "pydantic", "pandas", "torch", "jinja2"} & set(loaded)
 
 
-def test_a_watchdog_in_the_wrong_folder_does_not_start_a_second_history(project, tmp_path):
+def test_a_command_in_the_wrong_folder_starts_no_second_history_unasked(project, tmp_path):
     project.nights(1)
-    result = shell("watchdog", "--config", project.config_path, cwd=tmp_path)
-    assert (result.returncode, "name it with --home" in result.stderr) == (2, True)
+    for command in (["watchdog"], ["run"], ["backfill", "main~1..main"], ["report"], ["replay"]):
+        result = shell(*command, "--config", project.config_path, cwd=tmp_path)
+        assert (result.returncode, "name it with --home" in result.stderr) == (2, True), command
+    assert not (tmp_path / ".nightbench").exists()
+    asked = shell("run", "--home=.nightbench", "--config", project.config_path, cwd=tmp_path)
+    assert (asked.returncode, (tmp_path / ".nightbench/runs").exists()) == (0, True)
 
 
 def test_a_mute_ends_at_the_same_moment_in_sql(project):

@@ -7,7 +7,6 @@ import typer
 
 from nightbench.cli.options import DEFAULT_CONFIG, DEFAULT_HOME, FINDINGS, ConfigOption, HomeOption
 from nightbench.cli.output import printable, progress_bar
-from nightbench.records import NightbenchError
 
 if TYPE_CHECKING:
     from nightbench.config import Config
@@ -89,8 +88,6 @@ def watchdog(config: ConfigOption = DEFAULT_CONFIG, home: HomeOption = DEFAULT_H
     from nightbench.tasks.watchdog import watch
 
     policy = load_config(config)
-    if home == DEFAULT_HOME and not home.exists() and (policy.folder / home).exists():
-        raise NightbenchError(f"the history is in {policy.folder / home}: name it with --home")
     incident = watch(policy, Home(home), Channels.of(policy.alerts), datetime.now(UTC))
     print(headline(incident) if incident else "No night is overdue.")
     raise typer.Exit(FINDINGS if incident and incident.stands else 0)

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from nightbench.records import NightbenchError
+
 FINDINGS = 1
 COULD_NOT_RUN = 2
 
@@ -41,19 +43,35 @@ def _upwards(path: Path) -> Path:
     return next((up / path for up in Path.cwd().parents if (up / DEFAULT_CONFIG).exists()), path)
 
 
+def _one_home(context: typer.Context, path: Path) -> Path:
+    """The DAGs keep the history beside the config. A default must not start a second one."""
+    source = context.get_parameter_source("home")
+    if source and source.name != "DEFAULT":
+        return path
+    home = _upwards(path)
+    beside = Path(context.params.get("config", DEFAULT_CONFIG)).parent / path
+    if beside.exists() and not home.exists():
+        raise NightbenchError(f"the history is in {beside.resolve()}: name it with --home")
+    return home
+
+
 HomeOption = Annotated[
     Path,
     typer.Option(
         envvar="NIGHTBENCH_HOME",
         metavar="DIR",
         help="Where the history is kept.",
-        callback=_upwards,
+        callback=_one_home,
     ),
 ]
 ConfigOption = Annotated[
     Path,
     typer.Option(
-        envvar="NIGHTBENCH_CONFIG", metavar="FILE", help="The config file.", callback=_upwards
+        envvar="NIGHTBENCH_CONFIG",
+        metavar="FILE",
+        help="The config file.",
+        callback=_upwards,
+        is_eager=True,  # the home folder is checked against it
     ),
 ]
 FormatOption = Annotated[
