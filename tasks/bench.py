@@ -81,7 +81,8 @@ class Bench:
         cases = tuple(cases or suite.cases)
         if suite.kind == "python":
             search = step.env["PYTHONPATH"].split(os.pathsep)
-            if missed := out_of_reach(self._cases(suite_name), built.tree(), search):
+            installed = self.config.build.installed
+            if missed := out_of_reach(self._cases(suite_name), built.tree(), search, installed):
                 return missed
         with self.card():
             if suite.command:

@@ -9,17 +9,20 @@ IMPORT = re.compile(r"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
 ASIDE = re.compile(r"tests?|docs?|examples?|bench.*|third.?party|vendor|external|\..*")
 
 
-def out_of_reach(cases: Path, tree: Path, python_path: Sequence[str]) -> str:
+def out_of_reach(
+    cases: Path, tree: Path, python_path: Sequence[str], installed: Sequence[str]
+) -> str:
     """The failure, if the cases import a package that the tree has, but not on the path."""
     files = cases.rglob("*.py") if cases.is_dir() else [cases]
     names = {name for file in files for name in IMPORT.findall(file.read_text(errors="replace"))}
-    for name in sorted(names):
+    for name in sorted(names - set(installed)):
         if any(Path(entry, name + end).exists() for entry in python_path for end in ("", ".py")):
             continue
         for folder in sorted(path.parents[1] for path in tree.glob(f"*/{name}/__init__.py")):
             if not (ASIDE.fullmatch(folder.name) or (folder / "__init__.py").exists()):
                 return (
                     f"crash: the cases import {name}, but would not get this commit's: "
-                    f"add {folder.name!r} to build.python_path"
+                    f"add {folder.name!r} to build.python_path or, if the installed one is meant, "
+                    f"{name!r} to build.installed"
                 )
     return ""

@@ -52,3 +52,12 @@ def test_a_library_off_the_path_is_not_left_to_an_installed_copy(checkout):
     config.write_text(config.read_text().replace("python_path", "# python_path"))
     night = shell("run", cwd=checkout.path)
     assert (night.returncode, "add 'python' to build.python_path" in night.stdout) == (1, True)
+
+
+def test_a_package_that_only_shares_a_name_can_be_left_to_the_installed_one(checkout):
+    checkout.commit({"stubs/numpy/__init__.py": ""})
+    (checkout.path / "nightbench_cases.py").write_text("import numpy" + CASES.format("size"))
+    assert "'numpy' to build.installed" in shell("run", cwd=checkout.path).stdout
+    config = checkout.path / "nightbench.toml"
+    config.write_text(config.read_text().replace("[build]", "[build]\ninstalled = ['numpy']"))
+    assert shell("run", cwd=checkout.path).returncode == 0

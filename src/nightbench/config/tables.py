@@ -42,6 +42,7 @@ class Build(Section):
     timeout_s: Seconds = 3600
     env: dict[str, str] = Field(default_factory=dict)
     python_path: Strings = (".", "src")
+    installed: Strings = ()
 
 
 class Runtime(Section):
