@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from nightbench.checks.levels import LEVEL_RUNS
-from nightbench.checks.paired import logs
+from nightbench.checks.noise import logs
 from nightbench.checks.steps import MIN_HISTORY, QUICK, Step, scan
 from nightbench.config import Detection
 from nightbench.records.findings import ZERO, Finding, Kind, Series

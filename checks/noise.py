@@ -3,8 +3,12 @@
 `noise` holds a series' past distances from its level, oldest first, with NaN where it has none.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
+
+from nightbench.records.findings import ZERO
 
 Array = NDArray[np.floating]
 
@@ -18,6 +22,12 @@ SIZES = np.array([0.7, 0.85, 1, 1.15, 1.3])
 COMPANIONS = 5
 # A move from 3 to 4 may be rounding. A larger one counts as a change, whatever the source.
 COARSEST = np.log(1.4)
+
+
+def logs(*sides: Sequence[float]) -> list[Array]:
+    """The logarithms of each side's figures, with one stand-in for their zeros."""
+    zero = ZERO * (max(map(max, sides)) or 1)
+    return [np.log([figure or zero for figure in side]) for side in sides]
 
 
 def quantile(values: Array, q: float) -> Array:

@@ -10,20 +10,14 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import stdtrit
 
-from nightbench.checks.noise import LEAST_NOISE, Array
-from nightbench.records.findings import ZERO, Rerun, Verdict
+from nightbench.checks.noise import LEAST_NOISE, logs
+from nightbench.records.findings import Rerun, Verdict
 
 # Under four pairs, a series with two levels lands on the wrong ones every time too often.
 LOOKS = (4, 6, 9, 14)
 ERROR_RATE = 0.02
 # A control that differs between two commits by so many standard errors has itself changed.
 CONTROL_ERRORS = 3
-
-
-def logs(*sides: Sequence[float]) -> list[Array]:
-    """The logarithms of each side's figures, with one stand-in for their zeros."""
-    zero = ZERO * (max(map(max, sides)) or 1)
-    return [np.log([figure or zero for figure in side]) for side in sides]
 
 
 def paired(
