@@ -26,8 +26,9 @@ COARSEST = np.log(1.4)
 
 def logs(*sides: Sequence[float]) -> list[Array]:
     """The logarithms of each side's figures, with one stand-in for their zeros."""
-    zero = ZERO * (max(map(max, sides)) or 1)
-    return [np.log([figure or zero for figure in side]) for side in sides]
+    largest = max(map(max, sides))
+    zero = ZERO * (largest if largest > 0 else 1)
+    return [np.log([figure if figure > 0 else zero for figure in side]) for side in sides]
 
 
 def quantile(values: Array, q: float) -> Array:

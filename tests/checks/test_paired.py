@@ -66,3 +66,8 @@ def test_a_search_through_merges_and_skips_never_loses_the_culprit(data):
 )
 def test_a_noisy_rerun_can_still_contradict_a_large_change(interval, change, ruled_out):
     assert rules_out(Rerun(verdict=Verdict.INCONCLUSIVE, interval=interval), change) == ruled_out
+
+
+def test_a_figure_below_zero_is_weighed_as_zero():
+    assert paired([-512] * 4, [4096] * 4, 0.02, 1).ratio == pytest.approx(1000)
+    assert paired([-512] * 4, [-256] * 4, 0.02, 1).ratio == 1
