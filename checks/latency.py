@@ -91,20 +91,25 @@ def too_little_history(history: History) -> int:
     return int((timed[:, -1] & (timed.sum(axis=1) <= MIN_HISTORY)).sum())
 
 
-def _logarithm(values: Matrix) -> Matrix:
+def _stand_in(values: Matrix) -> Matrix:
     """A throughput that falls to nothing is a change too, so zero counts as very little."""
-    largest = np.fmax.reduce(np.abs(values), axis=1, keepdims=True)
-    result: Matrix = np.log(np.where(values <= 0, np.fmax(ZERO * largest, 1e-300), values))
+    largest = np.fmax.reduce(np.abs(values), axis=-1, keepdims=True)
+    little: Matrix = np.fmax(ZERO * largest, 1e-300)
+    return little
+
+
+def _logarithm(values: Matrix) -> Matrix:
+    result: Matrix = np.log(np.where(values <= 0, _stand_in(values), values))
     return result
 
 
 def _with_zeros(finding: Finding, values: Matrix) -> Finding:
     """The measured figure, where a level is only what stood in for it."""
-    zeros, stand_in = values[values <= 0], ZERO * np.nanmax(np.abs(values))
+    zeros = values[values <= 0]
     if not zeros.size:
         return finding
     levels = np.array(finding.levels)
-    stood_in = np.isclose(levels, stand_in, rtol=1e-4, atol=0)
+    stood_in = np.isclose(levels, _stand_in(values), rtol=1e-4, atol=0)
     before, after = np.where(stood_in, np.median(zeros), levels).tolist()
     interval = None if stood_in.any() else finding.interval
     return replace(finding, before=before, after=after, interval=interval)
