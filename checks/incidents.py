@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from nightbench.records.findings import Finding, Kind, Verdict
+from nightbench.records.findings import Finding, Kind, Point, Verdict
 from nightbench.records.incidents import Incident, Judgement, State
 from nightbench.records.runs import Commit, Night
 
@@ -27,10 +27,18 @@ def settle(finding: Finding) -> Finding | None:
     return finding
 
 
-def age(incident: Incident, judgement: Judgement, now: datetime) -> Incident:
-    """Bring an incident up to date with a night at the head of the branch."""
+def age(incident: Incident, night: Night, judgement: Judgement, now: datetime) -> Incident:
+    """Bring it up to date with a night at the head of the tracked branch, or at its own ref."""
+    at_its_ref = incident.ref and incident.ref == judgement.ref
+    if incident.project != night.project or not (judgement.at_head or at_its_ref):
+        return incident
     updates = judgement.updates.get(incident.id, {})
     findings = tuple(updates.get(n, each) for n, each in enumerate(incident.findings))
+    if incident.ref and judgement.at_head:  # if it was merged, it is found there anew
+        end = Point(run_id=night.night_id)
+        findings = tuple(
+            f if f.returned else replace(f, returned=end, retired=True) for f in findings
+        )
     incident = replace(incident, findings=findings)
     if incident.state != State.RESOLVED and all(finding.returned for finding in findings):
         return replace(incident, state=State.RESOLVED, resolved_at=now)
@@ -55,25 +63,27 @@ def add(
     incidents: Sequence[Incident],
     findings: Sequence[Finding],
     night: Night,
+    ref: str | None,
     commits: Mapping[str, Commit],
 ) -> list[Incident]:
     """Give each finding to the incident with its cause, or to a new one."""
     by_id = {incident.id: incident for incident in incidents}
-    members = {
-        each.id: list(each.findings)
-        for each in incidents
-        if each.project == night.project and each.state != State.RESOLVED
-    }
+    ours = [each for each in incidents if (each.project, each.ref) == (night.project, ref)]
+    members = {each.id: list(each.findings) for each in ours if each.state != State.RESOLVED}
+    # A night that is concluded again adds nothing. At a ref, a closed incident may be found again.
     had = {
-        (f.kind, f.series, f.first_bad.run_id) for each in incidents for f in each.findings
-    }  # a night that is concluded again adds nothing
+        (f.kind, f.series, f.first_bad.run_id)
+        for each in ours
+        if not ref or each.id in members
+        for f in each.findings
+    }
     crowds = Counter(finding.first_bad.run_id for finding in findings)
     for finding in sorted(findings, key=lambda f: (not f.culprit, -crowds[f.first_bad.run_id])):
         if (finding.kind, finding.series, finding.first_bad.run_id) in had:
             continue
         home = next((key for key, theirs in members.items() if _belongs(finding, theirs)), None)
         if home is None:
-            opened = _opened(finding, night, commits)
+            opened = replace(_opened(finding, night, commits), ref=ref)
             home, by_id[opened.id], members[opened.id] = opened.id, opened, []
         members[home].append(finding)
     for key, theirs in members.items():
@@ -129,8 +139,13 @@ def _first_state(incident: Incident, earlier: Sequence[Incident], now: datetime)
         reason = "the commit is not to blame, and nothing else is known to have changed"
         return replace(incident, state=State.ACCEPTED, reason=reason)
     for old in earlier:
-        muted = old.project == incident.project and old.muted_until and old.muted_until > now
-        if muted and _relapse(findings, old.findings):
+        covers = old.project == incident.project and old.ref in (None, incident.ref)
+        if (
+            covers
+            and old.muted_until
+            and old.muted_until > now
+            and _relapse(findings, old.findings)
+        ):
             return replace(
                 incident, state=State.MUTED, muted_until=old.muted_until, reason=old.reason
             )

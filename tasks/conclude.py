@@ -26,18 +26,14 @@ def conclude(config: Config, home: Home, night: Night) -> Outcome:
     with writing(home) as db:
         before = state.read_incidents(home)
         known = {incident.id for incident in before}
-        aged = [
-            incidents.age(each, judgement, datetime.now(UTC))
-            if judgement.at_head and each.project == night.project
-            else each
-            for each in before
-        ]
-        after = incidents.add(aged, findings, night, commits)
+        aged = [incidents.age(each, night, judgement, datetime.now(UTC)) for each in before]
+        after = incidents.add(aged, findings, night, judgement.ref, commits)
         if night.purpose == "backfill":  # whoever asked for it reads the answer: it is no news
             after = [each if each.id in known else replace(each, told=State.OPEN) for each in after]
         state.write_incidents(db, home, after)
     ours = [each for each in after if each.project == night.project]
     outcome = Outcome(
+        ref=judgement.ref,
         counts=judgement.counts,
         tainted=judgement.tainted,
         too_little_history=judgement.too_little_history,

@@ -1,7 +1,7 @@
 """Judging a loaded night against the runs before it."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from nightbench.checks import verdict
@@ -10,34 +10,39 @@ from nightbench.checks.latency import too_little_history
 from nightbench.config import Config
 from nightbench.home import Home, save
 from nightbench.records.findings import Finding, Point, Series
-from nightbench.records.incidents import Judgement
+from nightbench.records.incidents import Incident, Judgement, State
 from nightbench.records.results import UNKNOWN, WHOLE_SUITE
 from nightbench.records.runs import Night, Run
 from nightbench.tasks.papers import judgement_path
 from nightbench.warehouse import queries, state
-from nightbench.warehouse.store import reading
+from nightbench.warehouse.store import Connection, reading
 
 # An incident's id, and a finding's place in it.
 Key = tuple[str, int]
 
 
 def judge(config: Config, home: Home, night: Night) -> Judgement:
-    told = {
-        (incident.id, n): finding
-        for incident in state.read_incidents(home)
-        if incident.project == night.project
-        for n, finding in enumerate(incident.findings)
-    }
-    latest = dict(told)
+    incidents = [each for each in state.read_incidents(home) if each.project == night.project]
     new_nights = {night.night_id, *(night.backfill or ())}
     findings: list[Finding] = []
-    ancestry: set[str] = set()
     devices: dict[str, set[str]] = {}
     failed, unjudged = [], 0
     with reading(home) as db:
-        for suite in dict.fromkeys(suite for _, suite in night.assignments):
-            runs = queries.suite_runs(db, night.project, suite, night.night_id)
-            ancestry |= {run.run_id for run in runs}
+        suite_runs = {
+            suite: queries.suite_runs(db, night.project, suite, night.night_id)
+            for suite in dict.fromkeys(suite for _, suite in night.assignments)
+        }
+        at_head = queries.at_head(db, night.project, night.night_id)
+        ref = None if at_head else _ref_aside(db, night)
+        ancestry = {run.run_id for runs in suite_runs.values() for run in runs}
+        told = {
+            (incident.id, n): finding
+            for incident in incidents
+            for n, finding in enumerate(incident.findings)
+            if _bears(incident, finding, ref, None if at_head else ancestry)
+        }
+        latest = dict(told)
+        for suite, runs in suite_runs.items():
             # Where a run came back after it was given up, the real one counts.
             ours = sorted(
                 (r for r in runs if r.night_id == night.night_id), key=lambda r: -len(r.run_id)
@@ -73,13 +78,12 @@ def judge(config: Config, home: Home, night: Night) -> Judgement:
         for (incident, n), finding in latest.items():
             if finding != told[incident, n]:
                 updates[incident][n] = finding
-        at_head = queries.at_head(db, night.project, night.night_id)
-        here = {key[0] for key, finding in told.items() if finding.first_bad.run_id in ancestry}
         judgement = Judgement(
             findings=tuple(findings),
             updates=updates,
-            elsewhere=() if at_head else tuple(sorted({incident for incident, _ in told} - here)),
+            elsewhere=tuple(sorted({each.id for each in incidents} - {key[0] for key in told})),
             at_head=at_head,
+            ref=ref,
             counts=queries.status_counts(db, night.night_id),
             tainted=queries.tainted_count(db, night.night_id),
             too_little_history=unjudged,
@@ -87,6 +91,20 @@ def judge(config: Config, home: Home, night: Night) -> Judgement:
         )
     save(judgement_path(home, night.night_id), judgement)
     return judgement
+
+
+def _ref_aside(db: Connection, night: Night) -> str | None:
+    """For a night that is not at the head. A backfill of the tracked branch speaks for that."""
+    fills_in = night.purpose == "backfill" and queries.on_branch(db, night.night_id)
+    return None if fills_in or night.commit_sha == night.branch_tip else night.ref
+
+
+def _bears(incident: Incident, finding: Finding, ref: str | None, past: Set[str] | None) -> bool:
+    """Whether a night has to know of it. Short of the head, it has only the runs in its `past`."""
+    if incident.ref:
+        return incident.ref == ref and incident.state != State.RESOLVED
+    ends = filter(None, (finding.first_bad, finding.returned))
+    return past is None or all(end.run_id in past for end in ends)
 
 
 def _judge_suite(runs: Sequence[Run], told: dict[Key, Finding]) -> list[Finding]:

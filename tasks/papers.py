@@ -96,6 +96,12 @@ def read_outcome(home: Home, night_id: str) -> Outcome | None:
     return load(path, Outcome) if path.exists() else None
 
 
+def is_aside(home: Home, night: Night) -> bool:
+    """Whether it measured another branch or an old commit, and so stands in for no night."""
+    outcome = night.commit_sha != night.branch_tip and read_outcome(home, night.night_id)
+    return bool(outcome and outcome.ref)
+
+
 def problems(home: Home, night_id: str) -> dict[str, str]:
     path = problems_path(home, night_id)
     return dict(sorted(load(path, Problems).causes.items())) if path.exists() else {}

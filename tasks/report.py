@@ -16,6 +16,7 @@ from nightbench.report.site.build import build_site
 from nightbench.report.site.overview import LastNight
 from nightbench.tasks.papers import (
     Problems,
+    is_aside,
     outcome_path,
     plan_path,
     problems,
@@ -52,12 +53,11 @@ def write_report(config: Config | None, home: Home, folder: Path | None = None) 
 
 
 def _last_nights(config: Config | None, home: Home) -> dict[str, LastNight]:
-    """By project. A backfill stands in only where there has been no night."""
+    """By project. A backfill, or a night aside, stands in only where there has been no other."""
     nights = read_nights(home)
-    ended = (
-        n for n in nights if n.purpose == "backfill" and outcome_path(home, n.night_id).exists()
-    )
-    latest = {n.project: n for n in (*ended, *(n for n in nights if n.purpose == "night"))}
+    ended = (night for night in nights if outcome_path(home, night.night_id).exists())
+    regular = (night for night in nights if night.purpose == "night" and not is_aside(home, night))
+    latest = {night.project: night for night in (*ended, *regular)}
     ids = {project: night.night_id for project, night in latest.items()}
     for path in sorted(home.root.glob("nights/*/problems.json")):
         if not plan_path(home, night_id := path.parent.name).exists():

@@ -19,7 +19,7 @@ from nightbench.report.email import alert
 from nightbench.tasks import outbox
 from nightbench.tasks.notify import post_news
 from nightbench.tasks.outbox import Channels
-from nightbench.tasks.papers import Watch, outcome_path, read_nights, watch_path
+from nightbench.tasks.papers import Watch, is_aside, outcome_path, read_nights, watch_path
 from nightbench.tasks.report import write_report
 from nightbench.tasks.storage import Storage
 from nightbench.tasks.triage import change
@@ -71,11 +71,11 @@ def _open(config: Config, home: Home, now: datetime) -> Incident | None:
     nights = [n for n in read_nights(home) if n.project == config.project and n.purpose == "night"]
     if due < min([_watching_since(home, config.project, now), *(n.started_at for n in nights)]):
         return None
-    since = [night for night in nights if night.started_at >= due - CLOCK_SKEW]
+    aside = {night.night_id for night in nights if is_aside(home, night)}
+    since = [n for n in nights if n.started_at >= due - CLOCK_SKEW and n.night_id not in aside]
     # A night that ended, well or badly, has spoken for itself and for its workers.
-    if any(outcome_path(home, night.night_id).exists() for night in since) or _wrote(
-        config, home, due
-    ):
+    ended = any(outcome_path(home, night.night_id).exists() for night in since)
+    if ended or _wrote(config, home, due, aside):
         return None
     workers = config.busy_workers
     when = f"{due:%Y-%m-%d %H:%M %Z}"
@@ -119,7 +119,8 @@ def _watching_since(home: Home, project: str, now: datetime) -> datetime:
     return load(path, Watch).since
 
 
-def _wrote(config: Config, home: Home, due: datetime) -> bool:
+def _wrote(config: Config, home: Home, due: datetime, aside: set[str]) -> bool:
     """Whether a night that broke off before it was pinned has said so."""
     recent = (p for p in home.outbox.rglob("[0-9]*.eml") if p.stat().st_mtime >= due.timestamp())
-    return any(str(outbox.read(p)["Subject"]).startswith(f"[{config.project}]") for p in recent)
+    subjects = (str(outbox.read(path)["Subject"]) for path in recent if path.stem not in aside)
+    return any(subject.startswith(f"[{config.project}]") for subject in subjects)

@@ -44,6 +44,11 @@ def at_head(db: Connection, project: str, night_id: str) -> bool:
     return db.execute(query, [project]).fetchall() == [(night_id,)]
 
 
+def on_branch(db: Connection, night_id: str) -> bool:
+    query = "SELECT bool_and(on_branch) FROM timeline WHERE night_id = ?"
+    return bool(db.execute(query, [night_id]).fetchall()[0][0])
+
+
 def tainted_count(db: Connection, night_id: str) -> int:
     query = (
         "SELECT count(*) FROM measurements JOIN runs USING (run_no) WHERE tainted AND night_id = ?"

@@ -139,7 +139,8 @@ SELECT
     (record ->> 'resolved_at')::TIMESTAMP AS resolved_at,
     (record ->> 'muted_until')::TIMESTAMP AS muted_until,
     nullif(record ->> 'reason', '') AS reason,
-    json_array_length(record, 'findings') AS series
+    json_array_length(record, 'findings') AS series,
+    record ->> 'ref' AS ref
 FROM incident_records;
 
 CREATE VIEW findings AS

@@ -128,6 +128,7 @@ COMMENT ON VIEW incidents IS 'Findings, grouped by their cause.';
 COMMENT ON COLUMN incidents.state IS 'open, acknowledged, muted, accepted or resolved.';
 COMMENT ON COLUMN incidents.first_bad_commit IS 'The first measured commit that showed it.';
 COMMENT ON COLUMN incidents.culprit_commit IS 'The commit that a rerun or a bisection blamed.';
+COMMENT ON COLUMN incidents.ref IS 'The other branch or old commit that it was found at. NULL for the tracked branch.';
 
 COMMENT ON VIEW findings IS 'One row for each series of each incident.';
 

@@ -31,13 +31,13 @@ def incidents(
         context.default_map = {context.invoked_subcommand: {"home": home}}
         return
     columns = ["id", "kind", "state", "first_bad_commit", "culprit_commit", "summary", "project"]
-    columns += ["opened_at", "muted_until", "reason"]
+    columns += ["opened_at", "muted_until", "reason", "ref"]
     rows = []
     for each in reversed(read_incidents(Home(home))):
         if each.stands or not standing:
             commits = [commit and commit.sha for commit in (each.first_bad, each.culprit)]
             opened = each.opened_at.replace(microsecond=0)
-            rest = [headline(each), each.project, opened, each.muted_until, each.reason]
+            rest = [headline(each), each.project, opened, each.muted_until, each.reason, each.ref]
             rows.append([each.id, str(each.kind), str(each.state), *commits, *rest])
     if not rows and not Home(home).warehouse.exists():
         typer.echo(f"There is no history in {Home(home).root}.", err=True)

@@ -27,6 +27,8 @@ class Incident:
     kind: Kind
     state: State = State.OPEN
     opened_at: datetime
+    # Set if a night aside found it. It then says nothing of the tracked branch, or of another ref.
+    ref: str | None = None
     first_bad: Commit | None = None
     culprit: Commit | None = None
     findings: tuple[Finding, ...]
@@ -47,6 +49,8 @@ class Incident:
 
     @property
     def is_good_news(self) -> bool:
+        if self.ref:
+            return False
         if self.kind == Kind.FASTER:
             return self.told is None
         fixed = self.state == State.RESOLVED and not all(f.retired for f in self.findings)
@@ -60,9 +64,11 @@ class Judgement:
     findings: tuple[Finding, ...]  # those that no incident has yet
     # By incident, its findings that are over or that go by another name now, under their index.
     updates: Mapping[str, Mapping[int, Finding]]
-    # Incidents that began in runs that the night's commit does not descend from.
+    # Incidents that have no bearing on the night's commit.
     elsewhere: tuple[str, ...]
     at_head: bool
+    # Set if the night is aside: it measured another branch, or went back to one old commit.
+    ref: str | None = None
     counts: Mapping[str, int]  # results, by status
     tainted: int
     too_little_history: int  # series
@@ -74,6 +80,7 @@ class Judgement:
 class Outcome:
     """How a night ended."""
 
+    ref: str | None = None  # as in its judgement
     counts: Mapping[str, int]
     tainted: int = 0
     too_little_history: int = 0

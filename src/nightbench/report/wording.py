@@ -12,6 +12,7 @@ from nightbench.records.results import UNKNOWN, WHOLE_SUITE, Result, Status
 from nightbench.records.runs import MAIN
 
 SHORT_SHA = 10
+FULL_SHA = re.compile(r"[0-9a-f]{40,}")
 BARS = "▁▂▃▄▅▆▇█"
 
 PREDICATES = {
@@ -155,6 +156,12 @@ def by_urgency(incidents: Iterable[Incident]) -> list[Incident]:
 
 def headline(incident: Incident) -> str:
     """Such as "softmax slower (2.1×), caused by 1a2b3c4d5e"."""
+    if not (ref := incident.ref):
+        return _summary(incident)
+    return f"{_summary(incident)}, at {short(ref) if FULL_SHA.fullmatch(ref) else ref}"
+
+
+def _summary(incident: Incident) -> str:
     worst = worst_first(incident.findings)[0]
     whole = worst.series.whole_suite
     names = {(f.series.suite, "" if whole else f.series.case) for f in incident.findings}

@@ -171,7 +171,7 @@ def trends(
         suites[each.run.project, each.run.suite].append(each)
     for (project, suite), ours in sorted(suites.items()):
         policy = detection_of(config, project)
-        told = [each for each in incidents if each.project == project]
+        told = [each for each in incidents if each.project == project and not each.ref]
         branch = [each.run for each in ours if each.on_branch]
         for device in sorted({each.run.device for each in ours}):
             runs = queries.on_device(branch, device)
