@@ -57,3 +57,5 @@ def test_a_comparison_gives_growth_from_zero_no_ratio(project):
     assert "| 0 spills | 6 spills | from 0 |  |" in project.cli("compare", *ends).stdout
     [row] = json.loads(project.cli("compare", *ends, "--format=json").stdout)
     assert (row["verdict"], row["ratio"], row["high"]) == ("slower", None, None)
+    [row] = json.loads(project.cli("compare", *ends[::-1], "--format=json").stdout)
+    assert (row["verdict"], row["ratio"], row["high"]) == ("faster", 0, None)

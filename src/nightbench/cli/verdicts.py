@@ -70,12 +70,16 @@ def compare(
 
 
 def _cells(row: "Row") -> list[object]:
+    from nightbench.records.findings import change_as_told
+
     series, rerun = row.series, row.rerun
-    figures = [rerun.ratio, *(rerun.interval or (None, None)), len(rerun.good)] if rerun else []
-    if rerun and rerun.ratio and 0 in rerun.figures:
-        figures[:3] = [0.0 if rerun.figures[0] else None, None, None]
+    ratio, interval = None, None
+    if rerun and rerun.ratio:
+        change, interval = change_as_told(*rerun.figures, rerun.interval)
+        ratio = None if change is None else 1 + change
+    figures = [ratio, *(interval or (None, None)), len(rerun.good) if rerun else None]
     named = [series.suite, series.case, series.backend, series.clock, series.cache, row.verdict]
-    return [*named, *(figures or [None] * 4), row.reason]
+    return [*named, *figures, row.reason]
 
 
 def _narrowed(

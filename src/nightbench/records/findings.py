@@ -36,6 +36,13 @@ def relative_change(before: float | None, after: float | None) -> float | None:
     return after / before - 1 if before and before > 0 and after is not None else None
 
 
+def change_as_told(
+    before: float, after: float, interval: tuple[float, float] | None
+) -> tuple[float | None, tuple[float, float] | None]:
+    """And its interval. With a zero at either end, that would only describe the stand-in."""
+    return relative_change(before, after), interval if min(before, after) > 0 else None
+
+
 class Verdict(StrEnum):
     CONFIRMED = "confirmed"
     NOT_REPRODUCED = "not reproduced"

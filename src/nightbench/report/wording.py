@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from nightbench.records.findings import Finding, Kind, Rerun, Series, Verdict, relative_change
+from nightbench.records.findings import Finding, Kind, Rerun, Series, Verdict, change_as_told
 from nightbench.records.incidents import Incident, Outcome, State
 from nightbench.records.results import UNKNOWN, WHOLE_SUITE, Result, Status
 from nightbench.records.runs import MAIN
@@ -28,6 +28,10 @@ PREDICATES = {
     Kind.FASTER: "faster",
 }
 UNITS = {Kind.MEMORY: "bytes", Kind.PRECISION: "of the tolerance"}
+SCALES = {
+    "us": ((1e6, "s"), (1e3, "ms"), (1, "µs"), (1e-3, "ns")),
+    "bytes": ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"), (1, "B")),
+}
 SPEED = re.compile(r"us|.*(/|per.)\s*s(ec|econd)?|.*(flops|[fqrb]ps|hz)", re.IGNORECASE)
 CELLS = {Status.OK: "measured", Status.VERIFIED_ONLY: "verified only"}
 
@@ -52,10 +56,7 @@ def number(value: float, digits: int = 4) -> str:
 def quantity(value: float | None, unit: str) -> str:
     if value is None:
         return ""
-    steps = {
-        "us": ((1e6, "s"), (1e3, "ms"), (1, "µs"), (1e-3, "ns")),
-        "bytes": ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"), (1, "B")),
-    }.get(unit, ((1, unit),))
+    steps = SCALES.get(unit, ((1, unit),))
     size, name = next((step for step in steps if abs(value) >= step[0]), steps[-1])
     return f"{number(value / size)} {name}".strip()
 
@@ -95,9 +96,10 @@ def figures(source: Finding | Rerun) -> tuple[float | None, float | None, str, s
     before, after = source.figures if isinstance(source, Rerun) else (source.before, source.after)
     if before is None or after is None:
         return None, None, "", ""
-    if (change := relative_change(before, after)) is None:
+    change, interval = change_as_told(before, after, source.interval)
+    if change is None:
         return before, after, f"from {number(before)}" * (after != before), ""
-    return before, after, percent(change), span(source.interval) * (after > 0)
+    return before, after, percent(change), span(interval)
 
 
 def _surest(source: Finding | Rerun) -> Finding | Rerun:

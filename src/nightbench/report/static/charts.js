@@ -6,10 +6,7 @@ const darkMode = matchMedia("(prefers-color-scheme: dark)");
 const TOUCH = matchMedia("(pointer: coarse)").matches;
 const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "cross", "star"];
 const DASHES = ["solid", "dash", "dot", "dashdot", "longdash"];
-const UNITS = {
-  us: [[1e6, "s"], [1e3, "ms"], [1, "µs"], [1e-3, "ns"]],
-  bytes: [[2 ** 30, "GiB"], [2 ** 20, "MiB"], [2 ** 10, "KiB"], [1, "B"]],
-};
+const UNITS = JSON.parse(document.currentScript.dataset.scales);
 
 function colour(name) {
   return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
