@@ -5,6 +5,7 @@ depends on the card, so it first tries several amounts.
 """
 
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -31,7 +32,8 @@ def build(folder: Path, extra: str) -> Path:
 
 
 def softmax_us(program: Path) -> float:
-    output = subprocess.check_output([program], env={"NIGHTBENCH_CASES": "softmax"}, text=True)
+    env = os.environ | {"NIGHTBENCH_CASES": "softmax"}
+    output = subprocess.check_output([program], env=env, text=True)
     rows = map(json.loads, output.splitlines())
     return next(statistics.median(r["samples_us"]) for r in rows if r.get("clock") == "device")
 
@@ -66,7 +68,9 @@ def main(folder: Path) -> None:
         command = [sys.executable, "-m", "nightbench", "run"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         emails = len(list(folder.glob(".nightbench/outbox/*.eml")))
-        print(done.stdout.strip() if done.returncode < 2 else done.stderr)
+        if done.returncode not in (0, 1) or "Results:" not in done.stdout:  # a crash exits 1 too
+            sys.exit(f"A night did not run:\n{done.stderr}")
+        print(done.stdout.strip())
         print(f"-> exit {done.returncode}, {emails} emails, {time.perf_counter() - start:.0f} s")
 
     git("init", "--quiet", "--initial-branch=main")

@@ -2,7 +2,7 @@
 
 CHECKOUT is a clone of ScalingIntelligence/KernelBench. The parts are `own` (the solutions beside
 this file), `references` (each problem as its own solution) and `upstream` (both evaluators on a
-6 GB input, which needs upstream's package).
+6 GB input, which needs upstream's package installed).
 """
 
 import shutil
@@ -69,7 +69,7 @@ def upstream(checkout: Path, folder: Path) -> None:
         "upstream": ["-c", UPSTREAM],
     }.items():
         start = time.perf_counter()
-        subprocess.run([sys.executable, *command, *files], check=False)
+        subprocess.run([sys.executable, *command, *files], check=True)
         print(f"{name}: {time.perf_counter() - start:.1f} s")
 
 

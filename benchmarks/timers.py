@@ -1,7 +1,7 @@
 """On a GPU: the harness's clocks beside Triton's and torch's. python benchmarks/timers.py
 
-Each timer measures the same cells in the same fresh processes. A cell's spread is the coefficient
-of variation of its median between the processes, and the table gives the median cell.
+A framework's timers measure the same cells in the same fresh processes. A cell's spread is the
+coefficient of variation of its median between the processes, and the table gives the median cell.
 """
 
 import json
@@ -35,6 +35,7 @@ def in_one_process(framework: str) -> None:
     from nightbench.harness.clocks import wall
 
     __import__("jax" if framework == "jax-jit" else "torch")
+    print("imported", flush=True)
     input()  # imports run side by side, and measurements in turn
     backend = open_backend(framework, "cuda")
     calls = {}
@@ -96,20 +97,24 @@ def more_dispatch(call: Callable, our_wall: Callable, note: Callable) -> None:
 
 
 def slower_kernel(our_wall: Callable, our_device: Callable, note: Callable) -> None:
-    """One launch either way, of a size at which the kernel still hides behind its dispatch."""
+    """One launch either way, small enough to hide behind its dispatch. The peer says how slow."""
     import torch
+    from triton.testing import do_bench_cudagraph
 
     for name, size in (("before", 2**17), ("after", 15 * 2**17)):
         call = partial(torch.sigmoid, torch.randn(size, device="cuda"))
         note("kernel wall", name, partial(our_wall, call))
         note("kernel device", name, partial(our_device, call))
+        peer = partial(do_bench_cudagraph, call, return_mode="median")
+        note("kernel do_bench_cudagraph", name, peer)
 
 
 def gather(framework: str, figures: Figures) -> None:
     command, env = [sys.executable, __file__, framework], os.environ | POLICY
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": env}
     children = [subprocess.Popen(command, **options) for _ in range(PROCESSES)]
-    time.sleep(6)
+    for child in children:
+        child.stdout.readline()
     for child in children:
         for line in child.communicate("\n")[0].splitlines():
             timer, cell, figure, cost = json.loads(line)
@@ -139,7 +144,8 @@ def report(figures: Figures) -> None:
 
 def measure(*arguments: str) -> list[dict]:
     command = [sys.executable, "-m", "nightbench", "measure", "nn", "--format=json", *arguments]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=False)  # 1 may be a finding
+    return json.loads(done.stdout) if done.stdout else sys.exit("nightbench measure did not run")
 
 
 def whole_suite() -> None:

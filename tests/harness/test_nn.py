@@ -47,9 +47,8 @@ print(worst)
 def test_honest_cells_pass_for_many_seeds(framework, size, seeds, device):
     seeds = min(seeds, 8) if framework == "jax-jit" else seeds  # which compiles for each
     command = [sys.executable, "-c", HONEST, framework, device, size, str(seeds)]
-    assert (
-        0 < float(subprocess.check_output(command, env=os.environ | {"JAX_ENABLE_X64": "1"})) < 0.9
-    )
+    env = os.environ | {"JAX_ENABLE_X64": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    assert 0 < float(subprocess.check_output(command, env=env)) < 0.9
 
 
 def test_half_precisions_are_optional_and_a_backends_failure_is_reported(run_job):
