@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from nightbench.records.findings import Finding, Kind, Point, Verdict
+from nightbench.records.findings import Finding, Kind, Point, Series, Verdict
 from nightbench.records.incidents import Incident, Judgement, State
 from nightbench.records.runs import Commit, Night
 
@@ -34,7 +34,8 @@ def age(incident: Incident, night: Night, judgement: Judgement, now: datetime) -
         return incident
     updates = judgement.updates.get(incident.id, {})
     findings = tuple(updates.get(n, each) for n, each in enumerate(incident.findings))
-    if incident.ref and judgement.at_head:  # if it was merged, it is found there anew
+    if incident.ref and judgement.at_head and incident.state != State.ACCEPTED:
+        # If it was merged, it is found there anew.
         end = Point(run_id=night.night_id)
         findings = tuple(
             f if f.returned else replace(f, returned=end, retired=True) for f in findings
@@ -52,11 +53,14 @@ def unmuted(incident: Incident, now: datetime) -> Incident:
     return incident
 
 
-def stands_at(incident: Incident, judgement: Judgement) -> bool:
+def stands_at(incident: Incident, judgement: Judgement, found: Sequence[Finding]) -> bool:
     """Whether it holds for the night's commit, which may be an old one or on another branch."""
+    if incident.id in judgement.elsewhere:  # unless a backfill has come upon its cause
+        again = any(_belongs(finding, incident.findings) for finding in found)
+        return incident.stands and incident.ref == judgement.ref and again
     updates = judgement.updates.get(incident.id, {})
     over = all(updates.get(n, each).returned for n, each in enumerate(incident.findings))
-    return incident.stands and not over and incident.id not in judgement.elsewhere
+    return incident.stands and not over
 
 
 def add(
@@ -70,16 +74,18 @@ def add(
     by_id = {incident.id: incident for incident in incidents}
     ours = [each for each in incidents if (each.project, each.ref) == (night.project, ref)]
     members = {each.id: list(each.findings) for each in ours if each.state != State.RESOLVED}
-    # A night that is concluded again adds nothing. At a ref, a closed incident may be found again.
+    # A night that is concluded again adds nothing, but what was over may be found again.
     had = {
         (f.kind, f.series, f.first_bad.run_id)
         for each in ours
-        if not ref or each.id in members
         for f in each.findings
+        if not f.returned or each.opened_at == night.started_at
     }
+    claimed = {_claim(f) for theirs in members.values() for f in theirs if not f.returned}
     crowds = Counter(finding.first_bad.run_id for finding in findings)
     for finding in sorted(findings, key=lambda f: (not f.culprit, -crowds[f.first_bad.run_id])):
-        if (finding.kind, finding.series, finding.first_bad.run_id) in had:
+        seen = finding.kind, finding.series, finding.first_bad.run_id
+        if seen in had or _claim(finding) in claimed:
             continue
         home = next((key for key, theirs in members.items() if _belongs(finding, theirs)), None)
         if home is None:
@@ -101,6 +107,11 @@ def _cause(finding: Finding) -> str:
     bad, good = finding.first_bad, finding.last_good
     new_commit = bad.commit_sha and (good is None or good.commit_sha != bad.commit_sha)
     return (bad.commit_sha if new_commit else bad.night_id) or bad.run_id
+
+
+def _claim(finding: Finding) -> tuple[Kind, Series, str]:
+    """The same for one change, in whichever run it was seen."""
+    return finding.kind, finding.series, _cause(finding)
 
 
 def _belongs(finding: Finding, members: Sequence[Finding]) -> bool:
@@ -138,17 +149,21 @@ def _first_state(incident: Incident, earlier: Sequence[Incident], now: datetime)
     ):
         reason = "the commit is not to blame, and nothing else is known to have changed"
         return replace(incident, state=State.ACCEPTED, reason=reason)
+    earlier = [
+        old
+        for old in earlier
+        if old.project == incident.project and old.ref in (None, incident.ref)
+    ]
     for old in earlier:
-        covers = old.project == incident.project and old.ref in (None, incident.ref)
-        if (
-            covers
-            and old.muted_until
-            and old.muted_until > now
-            and _relapse(findings, old.findings)
-        ):
+        if old.muted_until and old.muted_until > now and _relapse(findings, old.findings):
             return replace(
                 incident, state=State.MUTED, muted_until=old.muted_until, reason=old.reason
             )
+    for old in reversed(earlier) if incident.ref else ():  # a known cause is no news at a ref
+        if set(map(_claim, findings)) <= set(map(_claim, old.findings)):
+            quiet = replace(incident, told=State.OPEN)
+            accepted = old.state == State.ACCEPTED
+            return replace(quiet, state=old.state, reason=old.reason) if accepted else quiet
     return incident
 
 

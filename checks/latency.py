@@ -190,6 +190,12 @@ def return_column(history: History, finding: Finding, policy: Detection) -> int 
     return int(back[0]) if exact or back.size >= QUICK else None
 
 
+def has_lasted(history: History, finding: Finding) -> bool:
+    """Whether the latest run, and most since it began, are nearer the new level."""
+    progress = _progress(history, finding)[history.columns[finding.first_bad.run_id] :]
+    return bool(progress[-1] > 0.5 and np.nanmedian(progress) > 0.5)
+
+
 def has_passed(history: History, finding: Finding) -> bool:
     """Whether the latest run is nearer the old level than the new one."""
     return bool(_progress(history, finding)[-1] < 0.5)

@@ -60,8 +60,35 @@ def tonight(
 
     changes = latency.changes(history, policy, told, first_new + 1 - SUSPECT_RUNS)
     changes = list(filter(is_new_change, changes + error_jumps(history)))
+    changes += _revived(history, told, changes)
     news = [latency.detailed(history, f) for f in changes] + list(filter(is_new_failure, failing))
     return [replace(f, worker=_worker(history, f)) for f in with_context(history, news)], told
+
+
+def _revived(
+    history: History, told: Sequence[Finding], changes: Sequence[Finding]
+) -> list[Finding]:
+    """Slowdowns whose fix this commit lacks, as after a force-push. They are rerun against it."""
+    explained = {(f.kind, f.series) for f in changes}
+    latest = {(f.kind, f.series, f.first_bad.run_id): f for f in told}
+    return [
+        replace(
+            old,
+            returned=None,
+            retired=False,
+            rerun=None,
+            bisection=None,
+            tested=(old.last_good, history.point(-1)),
+        )
+        for old in latest.values()
+        if old.kind in (Kind.SLOWER, Kind.MEMORY)
+        and old.returned
+        and old.last_good
+        and (old.kind, old.series) not in explained
+        and (first := history.columns.get(old.first_bad.run_id)) is not None
+        and history.columns.get(old.returned.run_id, -1) < first
+        and latency.has_lasted(history, old)
+    ]
 
 
 def _stands(history: History, status: correctness.Statuses, finding: Finding) -> bool:

@@ -28,7 +28,8 @@ def plan_backfill(
     end = end or (config.repository.ref if config.repository else span)
     last = pin(config, home, night_id, end, "backfill")
     if last.backfill is None:
-        shas = _commits(Mirror.of(config, home), start, last.pins[MAIN])
+        mirror = Mirror.of(config, home)
+        shas = _commits(mirror, start, last.pins[MAIN])
         if not shas:
             raise NightbenchError(f"there are no commits in {span}: put the older one first")
         measured, wanted, earlier = _measured(config, home, last), shas[::-every][:0:-1], []
@@ -36,7 +37,8 @@ def plan_backfill(
             if lacking := tuple(each for each in last.assignments if (sha, *each) not in measured):
                 pins = {**last.pins, MAIN: sha}
                 night = replace(last, night_id=f"{night_id}-{n:04}", ref=sha, pins=pins)
-                night = replace(night, assignments=lacking, backfill=())
+                fork = last.forked_from and mirror.forked_from(sha, last.branch_tip or sha)
+                night = replace(night, forked_from=fork, assignments=lacking, backfill=())
                 save(plan_path(home, night.night_id), night)
                 earlier.append(night.night_id)
         if skipped := len(wanted) - len(earlier):
@@ -81,7 +83,7 @@ def _measured(config: Config, home: Home, last: Night) -> set[tuple[str | None, 
     return {
         (run.commit_sha, run.worker, run.suite)
         for run in (load(path, Run) for path in home.runs.glob(f"*/{MANIFEST_NAME}"))
-        if not run.failure
+        if not (run.failure or run.forked_from)
         and run.suite in config.suites
         and (night := nights.get(run.night_id or ""))
         and cases(night, run.suite) == cases(last, run.suite)

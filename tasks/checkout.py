@@ -184,6 +184,12 @@ class Mirror:
         lines = self.git("rev-list", *options, bad, f"^{good}").splitlines()
         return {sha: parents for sha, *parents in map(str.split, lines)}
 
+    def forked_from(self, sha: str, tip: str) -> str | None:
+        """The last first parent of `tip` that `sha` descends from, unless it is one itself."""
+        ahead = self.between(sha, tip, first_parent=True)
+        fork = next(iter(next(iter(ahead.values()), [tip])), None)  # None for unrelated histories
+        return None if fork == sha else fork
+
     def place(self, project: str, shas: Iterable[str], tip: str) -> list[Placement]:
         """Where each commit that this repository knows stands in the ancestry of `tip`."""
         ancestry = self.git("rev-list", "--topo-order", "--reverse", tip).split()

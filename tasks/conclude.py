@@ -38,7 +38,7 @@ def conclude(config: Config, home: Home, night: Night) -> Outcome:
         tainted=judgement.tainted,
         too_little_history=judgement.too_little_history,
         failed_suites=judgement.failed_suites,
-        incidents=tuple(each for each in ours if incidents.stands_at(each, judgement)),
+        incidents=tuple(each for each in ours if incidents.stands_at(each, judgement, findings)),
         good_news=tuple(
             new
             for old, new in zip_longest(before, after)

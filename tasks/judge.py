@@ -103,8 +103,7 @@ def _bears(incident: Incident, finding: Finding, ref: str | None, past: Set[str]
     """Whether a night has to know of it. Short of the head, it has only the runs in its `past`."""
     if incident.ref:
         return incident.ref == ref and incident.state != State.RESOLVED
-    ends = filter(None, (finding.first_bad, finding.returned))
-    return past is None or all(end.run_id in past for end in ends)
+    return past is None or finding.first_bad.run_id in past
 
 
 def _judge_suite(runs: Sequence[Run], told: dict[Key, Finding]) -> list[Finding]:

@@ -58,6 +58,7 @@ def pin(
         started_at=datetime.now(UTC),
         pins=pins,
         branch_tip=tips.get(MAIN),
+        forked_from=mirrors[MAIN].forked_from(pins[MAIN], tips[MAIN]) if ref else None,
         case_pins=case_pins,
         cases_of=night_id,
         recipe=recipe(config),

@@ -81,6 +81,7 @@ def _blank(config: Config, night: Night, worker: str, suite: str) -> Run:
         night_id=night.night_id,
         worker=worker,
         shard=config.workers[worker].model if sharded else None,
+        forked_from=night.forked_from,
         pins=night.pins,
     )
 

@@ -22,7 +22,8 @@ def run_ids(db: Connection) -> set[str]:
 
 
 def commit_shas(db: Connection, project: str) -> list[str]:
-    query = "SELECT DISTINCT commit_sha FROM runs WHERE project = ? AND commit_sha IS NOT NULL"
+    query = """SELECT DISTINCT sha FROM runs, unnest([commit_sha, forked_from]) AS shas (sha)
+               WHERE project = ? AND sha IS NOT NULL"""
     return [sha for (sha,) in db.execute(query, [project]).fetchall()]
 
 

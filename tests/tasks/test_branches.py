@@ -112,12 +112,13 @@ def test_a_branch_does_not_stand_in_for_a_night_that_did_not_run(project):
 
 @faults
 def test_the_commit_of_a_resolved_incident_still_fails(project, fault):
-    project.nights(5)  # by its third run it is no suspect, and history has to raise it
+    project.nights(1)
     guilty = project.commit(mul=fault)
     run(project)
     project.commit(mul=20)
     for _ in range(2):
         assert [run(project), run(project, guilty)] == [0, 1]
+    assert len(project.emails()) == 1
 
 
 def test_a_backfill_finds_where_a_failure_from_the_first_night_began(project):
@@ -147,3 +148,126 @@ def test_a_branch_that_does_not_build_leaves_last_night_complete(project):
     assert "incomplete" not in overview
     project.commit(mul="error")
     assert (run(project), len(project.emails())) == (1, 2)
+
+
+def merge(project, name, **times):
+    project.repository.git("merge", "--quiet", "--no-ff", "--no-commit", "--strategy=ours", name)
+    return project.commit(**times)
+
+
+@pytest.mark.parametrize("fast_forward", [False, True])
+def test_a_branch_that_was_measured_often_is_still_news_when_merged(project, fast_forward):
+    project.nights(1)
+    guilty = on_branch(project, "side", mul=40)
+    assert [run(project, "side") for _ in range(3)] == [1, 1, 1]
+    if fast_forward:
+        project.repository.git("merge", "--quiet", "--ff-only", "side")
+    else:
+        merge(project, "side", mul=40)
+    assert run(project) == 1
+    assert (project.sql(OPEN), len(project.emails())) == ([(guilty,)], 2)
+
+
+def test_a_branch_that_was_backfilled_is_news_when_merged_and_is_backfilled_anew(project):
+    project.nights(1)
+    project.repository.git("branch", "side")
+    guilty, *_ = [on_branch(project, "side", "side", mul=40) for _ in range(3)]
+    assert project.cli("backfill", "main..side").exit_code == 1
+    project.repository.git("merge", "--quiet", "--ff-only", "side")
+    assert run(project) == 1
+    assert (project.sql(OPEN), len(project.emails())) == ([(guilty,)], 1)
+    project.cli("backfill", "main~3..main")
+    assert project.sql("SELECT count(DISTINCT commit_sha) FROM timeline WHERE on_branch") == [(4,)]
+
+
+def test_the_failures_of_a_branch_that_was_mended_do_not_make_the_tracked_one_flaky(project):
+    project.nights(1)
+    project.repository.git("branch", "side")
+    for time in ["incorrect", 20] * 3:
+        on_branch(project, "side", "side", mul=time)
+        run(project, "side")
+    merge(project, "side")
+    assert (run(project), project.sql(OPEN)) == (0, [])
+
+
+@faults
+def test_a_merged_branch_does_not_resolve_the_tracked_one(project, fault):
+    project.nights(1)
+    on_branch(project, "side")
+    guilty = project.commit(mul=fault)
+    run(project)
+    merge(project, "side")
+    assert (run(project, "side"), project.sql(OPEN)) == (0, [(guilty,)])
+    assert (run(project), len(project.emails())) == (1, 1)
+
+
+def test_a_merged_branch_is_judged_by_its_ancestors(project):
+    project.nights(1)
+    on_branch(project, "side")
+    project.commit(new=5, mul=10)
+    run(project)
+    merge(project, "side")
+    run(project)
+    assert (run(project, "side"), project.emails()) == (0, [])
+
+
+@faults
+@pytest.mark.parametrize("detour", ["a fix", "an older commit"])
+def test_a_fault_that_a_force_push_brings_back_is_news(project, fault, detour):
+    project.nights(1)
+    guilty = project.commit(mul=fault)
+    run(project)
+    if detour == "a fix":
+        project.commit(mul=20)
+    else:
+        project.repository.git("reset", "--quiet", "--hard", "HEAD~1")
+    assert run(project) == 0
+    project.repository.git("reset", "--quiet", "--hard", guilty)
+    assert [run(project), run(project)] == [1, 1]
+    assert (project.sql(OPEN), len(project.emails())) == ([(guilty,)], 2)
+
+
+@faults
+def test_an_amended_fix_is_still_a_fix(project, fault):
+    project.nights(1)
+    project.commit(mul=fault)
+    run(project)
+    project.commit(mul=20)
+    run(project)
+    project.repository.git("commit", "--quiet", "--amend", "--message", "Reworded")
+    assert (run(project), len(project.emails())) == (0, 1)
+
+
+@faults
+@pytest.mark.parametrize("mended", [False, True])
+def test_a_backfill_that_ends_within_a_known_incident_fails(project, fault, mended):
+    project.nights(1)
+    _, guilty, end, _ = (project.commit(mul=time) for time in (20, fault, fault, fault))
+    run(project)
+    if mended:
+        project.commit(mul=20)
+        run(project)
+    assert project.cli("backfill", f"{project.first}..{end}").exit_code == 1
+    standing = "SELECT culprit_commit, series FROM incidents WHERE state = 'open'"
+    assert project.sql(standing) == [(guilty, 1)]
+    assert (run(project), len(project.emails())) == (int(not mended), 1)
+
+
+@faults
+def test_a_known_culprit_is_no_news_and_stays_accepted(project, fault):
+    project.nights(1)
+    guilty, _ = project.commit(mul=fault), project.commit()
+    run(project)
+    [(incident,)] = project.sql("SELECT id FROM incidents")
+    assert [run(project, guilty), run(project)] == [1, 1]
+    project.cli("incidents", "accept", incident)
+    assert (run(project, guilty[:12]), len(project.emails())) == (0, 1)
+
+
+def test_a_branch_that_is_measured_daily_is_told_once_and_can_be_accepted(project):
+    project.nights(1)
+    on_branch(project, "side", mul=40)
+    assert [run(project, "side"), run(project), run(project, "side")] == [1, 0, 1]
+    [(incident,)] = project.sql("SELECT id FROM incidents WHERE state = 'open'")
+    project.cli("incidents", "accept", incident)
+    assert (run(project), run(project, "side"), len(project.emails())) == (0, 0, 1)

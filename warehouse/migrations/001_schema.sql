@@ -13,6 +13,7 @@ CREATE TABLE runs (
     night_id VARCHAR,
     worker VARCHAR,
     shard VARCHAR,
+    forked_from VARCHAR,
     pins JSON NOT NULL,
     environment JSON NOT NULL,
     failure VARCHAR,
@@ -100,11 +101,14 @@ WITH placed AS (
     SELECT
         runs.*,
         position,
-        coalesce(on_branch, source <> 'pipeline' OR commit_sha IS NULL) AS on_branch,
+        forked_from IS NULL
+            AND coalesce(on_branch, source <> 'pipeline' OR runs.commit_sha IS NULL) AS on_branch,
         CASE WHEN position IS NULL THEN measured_at ELSE min(measured_at) OVER (
-            PARTITION BY project, position IS NULL ORDER BY position DESC, on_branch
+            PARTITION BY runs.project, position IS NULL
+            ORDER BY position DESC, commits.on_branch AND forked_from IS NULL
         ) END AS ordered_at
-    FROM runs LEFT JOIN commits USING (project, commit_sha)
+    FROM runs LEFT JOIN commits
+        ON commits.project = runs.project AND commits.commit_sha = coalesce(forked_from, runs.commit_sha)
 )
 SELECT
     * EXCLUDE (position, ordered_at),

@@ -11,6 +11,7 @@ COMMENT ON COLUMN runs.measured_at IS 'In UTC, or NULL if unknown.';
 COMMENT ON COLUMN runs.source IS 'pipeline, or the format that the run was imported from.';
 COMMENT ON COLUMN runs.night_id IS 'The pass of the pipeline that made the run.';
 COMMENT ON COLUMN runs.worker IS 'The worker, as the config names it.';
+COMMENT ON COLUMN runs.forked_from IS 'For a run of another branch, the commit at which that left the tracked one.';
 COMMENT ON COLUMN runs.shard IS 'For one share of a sharded suite, the model of the cards that shared it.';
 COMMENT ON COLUMN runs.pins IS 'The SHA of each pinned repository.';
 COMMENT ON COLUMN runs.environment IS 'Driver, libraries, CPU, image and timing policy.';

@@ -32,6 +32,8 @@ class Night:
     pins: Pins
     # Where the configured ref stood, which a night with a ref of its own does not measure.
     branch_tip: str | None
+    # Where its commit left the tracked branch, if the branch itself never stood there.
+    forked_from: str | None = None
     case_pins: Pins  # by suite, for suites whose cases come from a ref
     assignments: tuple[tuple[str, str], ...]  # (worker, suite)
     cases_of: str  # the night that holds the copy of cases from beside the config
@@ -65,6 +67,8 @@ class Run:
     worker: str | None = None
     # If set, the run is one share of its suite, and the night's cards of this model have the rest.
     shard: str | None = None
+    # As in its night. Such a run enters no baseline, even once its commit is merged.
+    forked_from: str | None = None
     pins: Pins = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
     # Why the suite as a whole did not finish.
