@@ -68,7 +68,7 @@ def tonight(
 def _revived(
     history: History, told: Sequence[Finding], changes: Sequence[Finding]
 ) -> list[Finding]:
-    """Slowdowns whose fix this commit lacks, as after a force-push. They are rerun against it."""
+    """Slowdowns that were closed unfixed, or whose fix this commit lacks. They are rerun at it."""
     explained = {(f.kind, f.series) for f in changes}
     latest = {(f.kind, f.series, f.first_bad.run_id): f for f in told}
     return [
@@ -86,7 +86,7 @@ def _revived(
         and old.last_good
         and (old.kind, old.series) not in explained
         and (first := history.columns.get(old.first_bad.run_id)) is not None
-        and history.columns.get(old.returned.run_id, -1) < first
+        and (old.retired or history.columns.get(old.returned.run_id, -1) < first)
         and latency.has_lasted(history, old)
     ]
 

@@ -349,6 +349,12 @@ def test_reverting_a_second_step_or_half_fixing_leaves_the_first_open(project):
     assert [row[1] for row in project.sql(INCIDENTS)] == ["open", "resolved"]
 
 
+@pytest.mark.parametrize(("back", "status"), [(40, 1), (20, 0)])
+def test_a_slow_case_that_left_is_told_again_only_if_it_comes_back_slow(project, back, status):
+    assert nights_at(project, 40, None, back, back) == [1, 1, status, status]
+    assert len(project.emails()) == 2 + status
+
+
 def test_losing_a_young_gain_is_a_slowdown(project):
     project.nights(4)
     assert nights_at(project, 10, 10, 10, 20) == [0, 0, 0, 1]
