@@ -159,8 +159,14 @@ def _first_state(incident: Incident, earlier: Sequence[Incident], now: datetime)
             return replace(
                 incident, state=State.MUTED, muted_until=old.muted_until, reason=old.reason
             )
-    for old in reversed(earlier) if incident.ref else ():  # a known cause is no news at a ref
-        if set(map(_claim, findings)) <= set(map(_claim, old.findings)):
+    return _quiet_if_known(incident, earlier) if incident.ref else incident
+
+
+def _quiet_if_known(incident: Incident, earlier: Sequence[Incident]) -> Incident:
+    """At a ref, a cause that is known is no news, and one that was accepted stays so."""
+    claims = set(map(_claim, incident.findings))
+    for old in reversed(earlier):
+        if claims <= set(map(_claim, old.findings)):
             quiet = replace(incident, told=State.OPEN)
             accepted = old.state == State.ACCEPTED
             return replace(quiet, state=old.state, reason=old.reason) if accepted else quiet

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from nightbench.config import Config
 from nightbench.home import Home
-from nightbench.records import NightbenchError
+from nightbench.records import FULL_SHA, NightbenchError
 from nightbench.records.runs import MAIN, Commit, Placement
 
 GIT_TIMEOUT_S = 3600
@@ -135,7 +135,7 @@ class Mirror:
                 self._fetch(f"+HEAD:{REMOTE_HEAD}")
             elif ref.startswith("refs/"):
                 self._fetch(f"+{ref}:{ref}")
-            elif re.fullmatch("[0-9a-f]{40}", ref) and not self.known([ref]):
+            elif FULL_SHA.fullmatch(ref) and not self.known([ref]):
                 self._fetch(ref)
             return self.git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
         except GitError:
@@ -186,9 +186,11 @@ class Mirror:
 
     def forked_from(self, sha: str, tip: str) -> str | None:
         """The last first parent of `tip` that `sha` descends from, unless it is one itself."""
-        ahead = self.between(sha, tip, first_parent=True)
-        fork = next(iter(next(iter(ahead.values()), [tip])), None)  # None for unrelated histories
-        return None if fork == sha else fork
+        ahead = list(self.between(sha, tip, first_parent=True).values())
+        parents = ahead[0] if ahead else [tip]
+        if not parents:
+            return None  # unrelated histories
+        return None if parents[0] == sha else parents[0]
 
     def place(self, project: str, shas: Iterable[str], tip: str) -> list[Placement]:
         """Where each commit that this repository knows stands in the ancestry of `tip`."""

@@ -12,9 +12,8 @@ from datetime import date
 from decimal import Decimal
 
 from nightbench.cli.options import Format
-from nightbench.records import FORMULA
+from nightbench.records import FORMULA, FULL_SHA
 
-FULL_SHA = re.compile("[0-9a-f]{40}")
 UNLIMITED_WIDTH = 100_000
 
 

@@ -1,7 +1,10 @@
 """Frozen records that cross stage boundaries. Standard library only: the harness imports them."""
 
+import re
+
 # Of the JSON files in a home folder. The result file has a version of its own.
 FORMAT_VERSION = 1
+FULL_SHA = re.compile("[0-9a-f]{40}")
 
 # A spreadsheet runs a cell that starts so, unless it has one more apostrophe in front.
 FORMULA = r"^'*[=+\-@\t\r]"

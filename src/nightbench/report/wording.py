@@ -6,13 +6,13 @@ import shlex
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
+from nightbench.records import FULL_SHA
 from nightbench.records.findings import Finding, Kind, Rerun, Series, Verdict, change_as_told
 from nightbench.records.incidents import Incident, Outcome, State
 from nightbench.records.results import UNKNOWN, WHOLE_SUITE, Result, Status
 from nightbench.records.runs import MAIN
 
 SHORT_SHA = 10
-FULL_SHA = re.compile(r"[0-9a-f]{40,}")
 BARS = "▁▂▃▄▅▆▇█"
 
 PREDICATES = {
