@@ -32,7 +32,7 @@ def in_one_process(framework: str) -> None:
 
     from nightbench.harness import nn
     from nightbench.harness.backends import open_backend
-    from nightbench.harness.clocks import wall
+    from nightbench.harness.clocks import Timing, wall
 
     __import__("jax" if framework == "jax-jit" else "torch")
     print("imported", flush=True)
@@ -55,13 +55,17 @@ def in_one_process(framework: str) -> None:
         for suffix, figure in (figures if isinstance(figures, dict) else {"": figures}).items():
             print(json.dumps([f"{framework}: {timer}{suffix}", cell, figure, cost]))
 
-    def our_wall(call: Callable[[], object]) -> dict[str, float]:
-        timing = wall.sample(wall.Batch.sized(call, backend.wait, call().nbytes), backend.control)
+    def figures_of(timing: Timing) -> dict[str, float]:
         plain = median(timing.samples.values_us)
-        return {", plain": plain, ", over the control": plain / timing.control_us}
+        relative = {", over the control": plain / timing.control_us} if timing.control_us else {}
+        return {", plain": plain} | relative
 
-    def our_device(call: Callable[[], object]) -> float:
-        return median(backend.sample_device(call, cold=False).samples.values_us)
+    def our_wall(call: Callable[[], object]) -> dict[str, float]:
+        batch = wall.Batch.sized(call, backend.wait, call().nbytes)
+        return figures_of(wall.sample(batch, backend.control))
+
+    def our_device(call: Callable[[], object]) -> dict[str, float]:
+        return figures_of(backend.sample_device(call, cold=False))
 
     for cell, call in calls.items():
         note("wall", cell, partial(our_wall, call))
@@ -137,7 +141,7 @@ def report(figures: Figures) -> None:
         spread = median(stdev(each) / fmean(each) for each in times)
         cost = median(median(cost for _, cost in runs) for runs in cells.values())
         print(f"{timer}: spread {spread:.2%}, {cost * 1e3:.1f} ms a cell")
-    ours, peer = "pytorch: device", "pytorch: do_bench_cudagraph"
+    ours, peer = "pytorch: device, plain", "pytorch: do_bench_cudagraph"
     gaps = [abs(middle(ours, cell) / middle(peer, cell) - 1) for cell in figures[ours]]
     print(f"The two device clocks differ by {median(gaps):.2%} on the median cell")
 

@@ -93,6 +93,8 @@ def test_every_stream_counts_and_an_impossible_time_is_flagged(write_cases, run_
     hot, cold = ({r.case: r for r in results if r.cache == cache} for cache in ("hot", "cold"))
     assert hot["in_triton"].details["method"] == "cuda_graph"
     assert hot["in_triton"].peak_memory_bytes == 2**24
+    assert hot["in_triton"].control_us > 0
+    assert cold["in_triton"].control_us is None
     for name in ("on_a_side_stream", "on_the_default_stream"):
         assert hot[name].details["method"] == "cuda_events"
         # The sleep is a count of cycles, which no card runs at 4 GHz.

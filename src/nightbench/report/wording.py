@@ -123,7 +123,7 @@ def unit_of(finding: Finding) -> str:
 def movement(finding: Finding) -> str:
     """Such as "4.1 µs → 4.3 µs"."""
     text = " → ".join(quantity(each, unit_of(finding)) for each in figures(finding)[:2])
-    return f"{text} at equal host speed" if _surest(finding).control_us else text
+    return f"{text} at equal machine speed" if _surest(finding).control_us else text
 
 
 def happening(finding: Finding) -> str:

@@ -78,7 +78,7 @@ class PyTorch(Backend):
         if cold:
             return cuda_events.sample_cold(call, call_s)
         try:
-            return cuda_graph.sample(call, call_s)
+            return cuda_graph.sample(call, call_s, self.control.call)
         except cuda_graph.NotCapturable as refusal:
             self.damaged |= refusal.failed
             why = str(refusal)

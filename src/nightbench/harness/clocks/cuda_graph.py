@@ -3,6 +3,7 @@
 import functools
 import warnings
 from contextlib import suppress
+from statistics import median
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from nightbench.harness.verify import leaves
 
 # Spreads the few microseconds that a graph takes to start.
 GRAPH_CALLS = 128
+# Replays of one graph agree so closely that few are needed.
+CONTROL_REPLAYS = 3
 
 
 class NotCapturable(Exception):
@@ -27,7 +30,7 @@ class NotCapturable(Exception):
         self.failed = failed
 
 
-def sample(call: Call, call_s: float) -> Timing:
+def sample(call: Call, call_s: float, control: Call) -> Timing:
     # Work on a stream that the current one never waits for would be left out of a graph.
     probes = calls_within(events.SAMPLE_S, call_s, events.LAUNCH_CALLS)
     if all(
@@ -42,7 +45,20 @@ def sample(call: Call, call_s: float) -> Timing:
     if not all(map(_resembles, leaves(replayed), leaves(expected))):
         raise NotCapturable("a replay does not reproduce the output")
     samples = collect(lambda: events.elapsed_us(graph.replay) / calls, events.GOAL, events.BUDGET_S)
-    return Timing("cuda_graph", samples, calls)
+    return Timing("cuda_graph", samples, calls, _control_us(control))
+
+
+def _control_us(control: Call) -> float:
+    """A card's speed wanders by a few tenths of a percent, for all small kernels alike."""
+    replay = _control_graph(control).replay
+    return median(events.elapsed_us(replay) for _ in range(CONTROL_REPLAYS)) / GRAPH_CALLS
+
+
+@functools.cache
+def _control_graph(control: Call) -> torch.cuda.CUDAGraph:
+    graph, _ = _capture(control, GRAPH_CALLS)
+    graph.replay()
+    return graph
 
 
 @functools.cache

@@ -26,7 +26,7 @@ Wait = Callable[[Any], None]
 
 class Batch:
     def __init__(self, call: Call, wait: Wait, calls: int = CALLS) -> None:
-        self._call, self._wait, self.calls = call, wait, calls
+        self.call, self._wait, self.calls = call, wait, calls
 
     @classmethod
     def sized(cls, call: Call, wait: Wait, output_bytes: int) -> "Batch":
@@ -41,7 +41,7 @@ class Batch:
         return batch
 
     def seconds(self) -> float:
-        call = self._call
+        call = self.call
         start = time.perf_counter()
         # Kept until the clock has been read, so that freeing them is not timed.
         outputs = [call() for _ in range(self.calls)]
