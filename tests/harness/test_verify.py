@@ -64,6 +64,26 @@ def test_wrong_outputs_are_caught(function, reason):
     assert reason in result.reason
 
 
+@pytest.mark.parametrize("value", [5, np.nan, -np.inf])
+@pytest.mark.parametrize("place", [(0, 0), (500, 7), (1023, 1023)])
+def test_one_wrong_element_among_a_million_is_found(place, value):
+    def nearly_sigmoid(x):
+        out = nn.REFERENCES["sigmoid"](x)
+        out[place] = value
+        return out
+
+    result = offer(nearly_sigmoid, NN["sigmoid_f32_n1048576"])
+    assert f"at {list(place)} is {float(value)}" in result.reason
+    assert "1 of 1048576 elements wrong" in result.reason
+
+
+@pytest.mark.parametrize("operation", nn.REFERENCES)
+def test_a_reference_in_blocks_is_the_whole_one(operation):
+    case = NN[f"{operation}_f64_n1048576"]
+    inputs = case.inputs(np.random.default_rng(0))
+    assert np.array_equal(case.reference(*inputs), nn.REFERENCES[operation](*inputs))
+
+
 def overflowing_softmax(x):
     return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
 

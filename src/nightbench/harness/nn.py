@@ -4,6 +4,7 @@ The cases and their names follow the `gpu/nn` suite of tensor4all/tenferro-bench
 """
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
 from typing import Any
@@ -24,6 +25,8 @@ SIDES = (32, 1024)
 # Tighter than the defaults, since no reduction here is long.
 RTOL = {"f32": 5e-5, "f64": 1e-10}
 BACKENDS = ("pytorch", "jax", "jax-jit")
+# References work on blocks that stay in the cache. Their threads end before anything is timed.
+BLOCK_ROWS, THREADS = 128, 4
 
 Array = NDArray[Any]
 
@@ -55,6 +58,20 @@ REFERENCES: dict[str, Function] = {
     "rms_norm_bias": lambda x, b: _rms_norm(x) + b,
     "rms_norm_weight_bias": lambda x, w, b: _rms_norm(x) * w + b,
 }
+
+
+def _in_blocks(reference: Function, *inputs: Array) -> Array:
+    """Every operation works on each row alone."""
+    answer = np.empty(inputs[0].shape)
+
+    def fill(start: int) -> None:
+        rows = slice(start, start + BLOCK_ROWS)
+        with np.errstate(all="ignore"):
+            answer[rows] = reference(*(each[rows] if each.ndim > 1 else each for each in inputs))
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(fill, range(0, len(answer), BLOCK_ROWS)))
+    return answer
 
 
 def _pytorch_calls(side: int) -> dict[str, Function]:
@@ -133,7 +150,7 @@ def cases(precisions: Sequence[str] = (), with_optional: bool = False) -> Iterat
             backends=BACKENDS + ("pytorch-compile",) * with_optional,
             inputs=partial(_inputs, operation, dtype, side),
             implementation=partial(_implementation, operation, side),
-            reference=REFERENCES[operation],
+            reference=partial(_in_blocks, REFERENCES[operation]),
             rtol=RTOL.get(precision),
             dtype=dtype,
             stress=("wide", "edges"),  # the timed inputs have the large means

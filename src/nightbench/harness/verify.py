@@ -1,7 +1,7 @@
 """Is this output right? Every element is compared with a float64 reference."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,11 +94,11 @@ class Reference:
         if (key := (id(expected), output.dtype)) not in self._known_tolerances:
             self._known_tolerances[key] = self._tolerances(output.dtype, expected)
         rtol, atol = self._known_tolerances[key]
-        ratios = _error_ratios(actual.ravel(), expected.ravel(), rtol, atol)
-        worst = int(ratios.argmax())
-        ratio = float(ratios[worst])
+        ratio = max(float(part.max()) for part in _error_ratios(actual, expected, rtol, atol))
         if ratio <= 1:
             return ratio
+        ratios = np.concatenate(list(_error_ratios(actual, expected, rtol, atol)))
+        worst = int(ratios.argmax())
         index = [int(i) for i in np.unravel_index(worst, actual.shape)]
         raise Incorrect(
             f"{label}{f' at {index}' if index else ''} is {actual.flat[worst]!s},"
@@ -146,15 +146,18 @@ def _root_mean_square(values: NDArray[Any]) -> float:
 
 def _error_ratios(
     actual: NDArray[Any], expected: NDArray[Any], rtol: float, atol: float
-) -> NDArray[np.float64]:
+) -> Iterator[NDArray[np.float64]]:
     """|actual - expected| / (atol + rtol |expected|). Infinities and NaNs must match exactly."""
-    wide = expected.astype(np.result_type(expected, np.float64), copy=False)
-    with np.errstate(all="ignore"):
-        ratios: NDArray[np.float64] = np.empty(len(wide))
-        for start in range(0, len(wide), CHUNK):
-            part = slice(start, start + CHUNK)
-            ratios[part] = np.abs(actual[part] - wide[part]) / (atol + rtol * np.abs(wide[part]))
-    undefined = np.isnan(ratios)
-    got, wanted = actual[undefined], expected[undefined]
-    ratios[undefined] = np.where((got == wanted) | (np.isnan(got) & np.isnan(wanted)), 0, np.inf)
-    return ratios
+    actual, expected = actual.ravel(), expected.ravel()
+    for start in range(0, len(expected), CHUNK):
+        got, wanted = actual[start : start + CHUNK], expected[start : start + CHUNK]
+        wide = wanted.astype(np.result_type(wanted, np.float64), copy=False)
+        with np.errstate(all="ignore"):
+            ratios, allowed = np.abs(got - wide), np.abs(wide)
+            allowed *= rtol  # in place, which is a third quicker
+            allowed += atol
+            ratios /= allowed
+        if (undefined := np.isnan(ratios)).any():
+            same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
+            ratios[undefined] = np.where(same[undefined], 0, np.inf)
+        yield ratios
