@@ -2,6 +2,7 @@
 
 A framework's timers measure the same cells in the same fresh processes. A cell's spread is the
 coefficient of variation of its median between the processes, and the table gives the median cell.
+Set PROCESSES to more than 8 for a surer figure.
 """
 
 import json
@@ -16,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean, median, stdev
 
-PROCESSES = 8
+PROCESSES = int(os.environ.get("PROCESSES", "8"))
 OPERATIONS = "sigmoid silu softplus gelu gelu_tanh softmax log_softmax layer_norm"
 OPERATIONS += " layer_norm_weight_bias rms_norm"
 CASES = [f"{name}_f32_n{size}" for size in (1024, 1048576) for name in OPERATIONS.split()]
