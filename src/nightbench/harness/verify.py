@@ -154,7 +154,7 @@ def _error_ratios(
         wide = wanted.astype(np.result_type(wanted, np.float64), copy=False)
         with np.errstate(all="ignore"):
             ratios, allowed = np.abs(got - wide), np.abs(wide)
-            allowed *= rtol  # in place, which is a third quicker
+            allowed *= rtol  # in place, to spare temporary arrays
             allowed += atol
             ratios /= allowed
         if (undefined := np.isnan(ratios)).any():
