@@ -11,9 +11,11 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 from statistics import fmean, median, stdev
 
@@ -33,7 +35,7 @@ def in_one_process(framework: str) -> None:
 
     from nightbench.harness import nn
     from nightbench.harness.backends import open_backend
-    from nightbench.harness.clocks import Timing, wall
+    from nightbench.harness.clocks import Timing
 
     __import__("jax" if framework == "jax-jit" else "torch")
     print("imported", flush=True)
@@ -62,8 +64,7 @@ def in_one_process(framework: str) -> None:
         return {", plain": plain} | relative
 
     def our_wall(call: Callable[[], object]) -> dict[str, float]:
-        batch = wall.Batch.sized(call, backend.wait, call().nbytes)
-        return figures_of(wall.sample(batch, backend.control))
+        return figures_of(backend.sample_wall(call, call().nbytes))
 
     def our_device(call: Callable[[], object]) -> dict[str, float]:
         return figures_of(backend.sample_device(call, cold=False))
@@ -78,6 +79,7 @@ def in_one_process(framework: str) -> None:
             timer = Timer("call()", globals={"call": call})
             note("torch.utils.benchmark", cell, lambda t=timer: t.blocked_autorange().median * 1e6)
         more_dispatch(calls[CASES[0]], our_wall, note)
+        slower_dispatch(calls[CASES[0]], our_wall, note)
     for cell, call in calls.items():
         note("device", cell, partial(our_device, call))
     if framework == "pytorch":
@@ -98,7 +100,31 @@ def more_dispatch(call: Callable, our_wall: Callable, note: Callable) -> None:
                 call()
             return call()
 
-        note("dispatch", name, partial(our_wall, counted))
+        note("every tenth call twice", name, partial(our_wall, counted))
+
+
+def slower_dispatch(call: Callable, our_wall: Callable, note: Callable) -> None:
+    """Every call first spins for about a tenth of its dispatch. The peer says how long it was."""
+    from torch.utils.benchmark import Timer
+
+    def spin(turns: int) -> None:
+        for _ in repeat(None, turns):
+            pass
+
+    def seconds(work: Callable) -> float:
+        return median(timeit.repeat(work, number=64, repeat=50))
+
+    turn_s = (seconds(partial(spin, 200)) - seconds(partial(spin, 0))) / 200
+    for name, turns in (("before", 0), ("after", round(seconds(call) / 10 / turn_s))):
+
+        def delayed(turns: int = turns) -> object:
+            spin(turns)
+            return call()
+
+        note("every call a tenth longer", name, partial(our_wall, delayed))
+        timer = Timer("call()", globals={"call": delayed})
+        peer = "every call a tenth longer, torch.utils.benchmark"
+        note(peer, name, lambda t=timer: t.blocked_autorange().median * 1e6)
 
 
 def slower_kernel(our_wall: Callable, our_device: Callable, note: Callable) -> None:

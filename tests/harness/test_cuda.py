@@ -45,6 +45,8 @@ def test_cases_that_break_the_context_or_a_capture_cost_no_other(write_cases, ru
         ("plain", "wall"): "wall_batch",
         ("plain", "device"): "cuda_graph",
     }
+    plain = next(r for r in results if (r.case, r.clock) == ("plain", "wall"))
+    assert plain.details["calls_per_sample"] == 16
 
 
 STREAMS = """

@@ -9,7 +9,7 @@ from typing import Any
 from nightbench.harness import physics
 from nightbench.harness.backends.base import Backend
 from nightbench.harness.case import Case
-from nightbench.harness.clocks import Timing, wall
+from nightbench.harness.clocks import Timing
 from nightbench.harness.failures import InvalidValue, exception_reason
 from nightbench.harness.health import Health
 from nightbench.harness.trial import Trial
@@ -78,5 +78,4 @@ class Meter:
     def _time(self, cell: Cell, trial: Trial) -> Timing:
         if cell.clock == "device":
             return self._backend.sample_device(trial.call, cell.cache == "cold")
-        batch = wall.Batch.sized(trial.call, self._backend.wait, trial.output_bytes)
-        return wall.sample(batch, self._backend.control)
+        return self._backend.sample_wall(trial.call, trial.output_bytes)

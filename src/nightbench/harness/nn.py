@@ -26,7 +26,7 @@ SIDES = (32, 1024)
 RTOL = {"f32": 5e-5, "f64": 1e-10}
 BACKENDS = ("pytorch", "jax", "jax-jit")
 # References work on blocks that stay in the cache. Their threads end before anything is timed.
-BLOCK_ROWS, THREADS = 128, 4
+BLOCK_ROWS = 128
 
 Array = NDArray[Any]
 
@@ -69,7 +69,7 @@ def _in_blocks(reference: Function, *inputs: Array) -> Array:
         with np.errstate(all="ignore"):
             answer[rows] = reference(*(each[rows] if each.ndim > 1 else each for each in inputs))
 
-    with ThreadPoolExecutor(THREADS) as pool:
+    with ThreadPoolExecutor() as pool:
         list(pool.map(fill, range(0, len(answer), BLOCK_ROWS)))
     return answer
 

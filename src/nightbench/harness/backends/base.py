@@ -24,6 +24,7 @@ MEMORY_GRAIN = 2**16
 
 class Backend:
     compiles = False
+    batch_calls = wall.CALLS
 
     def __init__(self, framework: str, device: Device) -> None:
         self.framework = framework
@@ -77,7 +78,7 @@ class Backend:
     def control(self) -> wall.Batch:
         call = partial(self.control_function(), self.upload(CONTROL_INPUT))
         self.wait(call())
-        return wall.Batch(call, self.wait)
+        return wall.Batch(call, self.wait, self.batch_calls)
 
     def peak_memory(self, call: Call) -> int | None:
         """The most that one call holds beyond its inputs, or None where that cannot be told."""
@@ -90,6 +91,10 @@ class Backend:
 
     def ceilings(self) -> Ceilings | None:
         return Ceilings.of_card() if self.device == "cuda" else None
+
+    def sample_wall(self, call: Call, output_bytes: int) -> Timing:
+        batch = wall.Batch.sized(call, self.wait, output_bytes, self.batch_calls)
+        return wall.sample(batch, self.control, self.device)
 
     def sample_device(self, call: Call, cold: bool) -> Timing:
         raise NotImplementedError(f"{self.framework} has no device clock")

@@ -17,6 +17,9 @@ from nightbench.records import NightbenchError
 from nightbench.records.job import Device
 
 MAX_COMPILATIONS = 4096
+# Short batches lie closer to their control's, and a disturbance spoils a smaller share of them.
+# Under JAX and on a CPU they are noisier than long ones.
+CUDA_BATCH_CALLS = 16
 
 
 class PyTorch(Backend):
@@ -27,6 +30,7 @@ class PyTorch(Backend):
             if not torch.backends.cuda.is_built():
                 raise NightbenchError(f"torch {torch.__version__} has no CUDA build")
             torch.cuda.synchronize()  # which makes the context
+            self.batch_calls = CUDA_BATCH_CALLS
         torch.backends.cuda.matmul.allow_tf32 = False
         torch.backends.cudnn.allow_tf32 = False
 

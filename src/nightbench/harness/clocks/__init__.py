@@ -7,7 +7,7 @@ from typing import Any
 
 Call = Callable[[], Any]
 
-TIMING_POLICY = "adaptive sampling, wall batches beside a control, TF32 off, JAX x64, 1 CPU thread"
+TIMING_POLICY = "adaptive sampling, wall and graph controls, TF32 off, JAX x64, 1 CPU thread"
 
 
 @dataclass(frozen=True)
