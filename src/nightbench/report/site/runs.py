@@ -43,7 +43,7 @@ class RunPage:
 
     @classmethod
     def of(cls, trend: Trend, listed: Listed, contents: Contents) -> "RunPage":
-        baselines, drifts = trend.baselines(listed).tolist(), trend.host_drifts(listed)
+        baselines, drifts = trend.baselines(listed).tolist(), trend.control_drifts(listed)
         compared = {}
         for result in contents.results:
             series = _series(trend, result)

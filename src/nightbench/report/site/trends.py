@@ -123,7 +123,7 @@ class Trend:
             column = bisect.bisect(self.by_column, listed.place, key=lambda each: each.place)
         return baselines.before(self.history.value, column)
 
-    def host_drifts(self, listed: Listed) -> list[float]:
+    def control_drifts(self, listed: Listed) -> list[float]:
         """By row, how much slower than usual the run's control was. NaN where it has none."""
         control, column = self.history.control, self.history.columns.get(listed.run.run_id)
         if column is None or np.isnan(control[:, column]).all():
@@ -145,7 +145,9 @@ class Trend:
             return []
         latest, values = self.by_column[-1], self.history.value
         usual = self.baselines(latest).tolist()
-        pairs = enumerate(zip(usual, values[:, -1].tolist(), self.host_drifts(latest), strict=True))
+        pairs = enumerate(
+            zip(usual, values[:, -1].tolist(), self.control_drifts(latest), strict=True)
+        )
         changes = {row: c for row, pair in pairs if (c := self.change(row, *pair)) and c.way}
         largest = sorted(changes, key=lambda row: -changes[row].extent)[:most]
         return [
