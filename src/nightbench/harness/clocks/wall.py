@@ -21,7 +21,7 @@ QUICK_CALL_S, LONGEST_S = 2.35e-6, 0.004
 MAX_CALLS = 4096
 MAX_RETAINED_BYTES = 256 * 2**20
 GOAL = 0.001
-# On a GPU, sampling for longer makes the figure no steadier.
+# On a GPU, sampling for longer gains little: most of the noise that is left is the process's.
 BUDGET_S: dict[Device, float] = {"cpu": 0.075, "cuda": 0.04}
 
 Wait = Callable[[Any], None]
