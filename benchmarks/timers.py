@@ -72,12 +72,10 @@ def in_one_process(framework: str) -> None:
     for cell, call in calls.items():
         note("wall", cell, partial(our_wall, call))
     if framework == "pytorch":
-        from torch.utils.benchmark import Timer
         from triton.testing import do_bench_cudagraph
 
         for cell, call in calls.items():
-            timer = Timer("call()", globals={"call": call})
-            note("torch.utils.benchmark", cell, lambda t=timer: t.blocked_autorange().median * 1e6)
+            note("torch.utils.benchmark", cell, torch_timer(call))
         more_dispatch(calls[CASES[0]], our_wall, note)
         slower_dispatch(calls[CASES[0]], our_wall, note)
     for cell, call in calls.items():
@@ -87,6 +85,13 @@ def in_one_process(framework: str) -> None:
             peer = partial(do_bench_cudagraph, call, return_mode="median")
             note("do_bench_cudagraph", cell, lambda peer=peer: peer() * 1e3)
         slower_kernel(our_wall, our_device, note)
+
+
+def torch_timer(call: Callable) -> Callable[[], float]:
+    from torch.utils.benchmark import Timer
+
+    timer = Timer("call()", globals={"call": call})
+    return lambda: timer.blocked_autorange().median * 1e6
 
 
 def more_dispatch(call: Callable, our_wall: Callable, note: Callable) -> None:
@@ -105,7 +110,6 @@ def more_dispatch(call: Callable, our_wall: Callable, note: Callable) -> None:
 
 def slower_dispatch(call: Callable, our_wall: Callable, note: Callable) -> None:
     """Every call first spins for about a tenth of its dispatch. The peer says how long it was."""
-    from torch.utils.benchmark import Timer
 
     def spin(turns: int) -> None:
         for _ in repeat(None, turns):
@@ -122,9 +126,7 @@ def slower_dispatch(call: Callable, our_wall: Callable, note: Callable) -> None:
             return call()
 
         note("every call a tenth longer", name, partial(our_wall, delayed))
-        timer = Timer("call()", globals={"call": delayed})
-        peer = "every call a tenth longer, torch.utils.benchmark"
-        note(peer, name, lambda t=timer: t.blocked_autorange().median * 1e6)
+        note("every call a tenth longer, torch.utils.benchmark", name, torch_timer(delayed))
 
 
 def slower_kernel(our_wall: Callable, our_device: Callable, note: Callable) -> None:
