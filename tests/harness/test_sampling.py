@@ -11,7 +11,7 @@ from nightbench.harness.roofline import Roofline
 from nightbench.records.results import trimmed_mean
 
 
-def sample(time_of, noise=0.0, sample_s=0.001, waiting=0.0):
+def sample(time_of, noise=0.0, sample_s=0.001, waiting=0.0, **limits):
     count, clock, rng = itertools.count(), [0.0], np.random.default_rng(0)
 
     def take_us():
@@ -24,6 +24,7 @@ def sample(time_of, noise=0.0, sample_s=0.001, waiting=0.0):
         budget_s=0.05,
         now=lambda: clock[0],
         waited_s=lambda: waiting * clock[0],
+        **limits,
     )
 
 
@@ -41,6 +42,17 @@ def test_a_long_warm_up_is_waited_out():
 
 def test_a_case_that_never_settles_says_so():
     assert sample(lambda n: 10 * 1.02**n).stopped == "unsteady"
+
+
+@pytest.mark.parametrize("sample_s", [0.001, 0.3])
+def test_work_that_grows_is_noticed(sample_s):
+    assert sample(lambda n: 10 + n, 0.001, sample_s).rising
+
+
+def test_a_few_quick_samples_that_rise_by_chance_are_no_growth():
+    times = [10, 10, 10.1, 10.2, 13, 12, 15, 14, 18, 11, 11]
+    samples = sample(times.__getitem__, sample_s=0.1 / 20, uneven_budget_s=0.05)
+    assert (len(samples.values_us), samples.rising) == (10, False)
 
 
 @pytest.mark.parametrize("spikes", [{3}, {3, 4, 5}, {3, 17}])

@@ -30,6 +30,9 @@ MAX_UNEVEN_SAMPLES = 400
 # The trimmed mean drops one sample in this many, so it is steadiest at a multiple of it.
 ROUND = 20
 RISE_RATIO = 1.25
+# Work that grows never settles, so it gets more samples than this, unless its calls are slow.
+# A machine that is getting busier can make fewer rise.
+MIN_RISING_SAMPLES = 32
 
 
 def collect(
@@ -50,7 +53,9 @@ def collect(
     taken: list[float] = []
 
     def kept(stopped: str, uneven: bool = False) -> Samples:
-        return Samples(tuple(taken[warm_ups:]), warm_ups, stopped, uneven, _rises(taken[1:]))
+        enough = len(taken) > MIN_RISING_SAMPLES or now() - start > SLOW_CASE_S
+        rising = enough and _rises(taken[1:])
+        return Samples(tuple(taken[warm_ups:]), warm_ups, stopped, uneven, rising)
 
     def take() -> float:
         taken.append(take_us())
