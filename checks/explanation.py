@@ -152,6 +152,11 @@ def _time(
     counts = _rise(old, new, "launches", "python_calls", "c_calls")
     if counts and stated:
         stated.append(Statement(cause=Cause.HOST, text=counts))
+    if busy_us is None:
+        # A CPU's operators run inside those functions, so their time is not counted again.
+        least_us = LEAST_SHARE * change if stated or facts else 0
+        added = [pair for pair in pairs if not pair.before and pair.added_us >= least_us]
+        stated += [replace(_kernel(pair), amount=None) for pair in added[:MAX_STATED]]
     return [*facts, *stated, *_rests(rests, change)]
 
 

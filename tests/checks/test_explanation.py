@@ -82,6 +82,15 @@ def test_kernels_that_run_while_the_host_is_busy_explain_no_wall_time():
     ]
 
 
+def test_a_new_operator_on_a_cpu_is_named_when_most_of_the_time_is_not_accounted_for():
+    old = Side([Result(case="op", median_us=5, kernels=(k("aten::add", 5),))])
+    new = Side([Result(case="op", median_us=905, kernels=(k("aten::add", 5), k("aten::sort", 80)))])
+    assert said(old, new, "wall") == [
+        "aten::sort is new, and takes 80 µs",
+        "900 µs is not accounted for",
+    ]
+
+
 def test_nothing_is_claimed_where_the_profile_shows_no_slowdown():
     found = explain(on_gpu(k("a", 5)), on_gpu(k("b", 4)), "device", Metric.VALUE, False)
     assert (found.statements, found.note) == ((), "it was no worse in the profiled processes")

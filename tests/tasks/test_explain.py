@@ -97,9 +97,9 @@ def test_a_night_says_why_in_the_email_the_report_and_sql(project):
     ],
 )
 def test_explain_names_a_planted_cause(project, backend, source, cause, text):
-    first = explained(project, backend, source)[0]["explanation"]["statements"][0]
-    assert first["cause"] == cause
-    assert first["text"].startswith(text)
+    # Which one leads depends on the times, and tests/checks holds that order.
+    statements = explained(project, backend, source)[0]["explanation"]["statements"]
+    assert [each["cause"] for each in statements if each["text"].startswith(text)] == [cause]
 
 
 @pytest.mark.slow_variants
