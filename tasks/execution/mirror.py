@@ -1,5 +1,6 @@
 """Cached mirrors, and clean work trees made from them. The user's checkout is only ever read."""
 
+import functools
 import hashlib
 import os
 import re
@@ -44,8 +45,13 @@ SHA256_DIGITS = 64
 # Git takes a whole first paragraph for the subject, however long.
 MAX_TEXT = 1000
 
-# Each commit's tree, by mirror and full SHA. It never changes, and every rerun process asks for it.
-_trees: dict[tuple[Path, str], str] = {}
+
+@functools.lru_cache(maxsize=256)
+def _remembered(
+    mirror: Path, packs: frozenset[Path], arguments: tuple[str, ...], stdin: str
+) -> str:
+    """A pack is named for its content, so the same packs give the same answer."""
+    return git(mirror, "--git-dir=.", *arguments, stdin=stdin, settings=SETTINGS)
 
 
 def _one_line(text: str) -> str:
@@ -93,6 +99,12 @@ class Mirror:
         return git(
             self.path, "--git-dir=.", *arguments, stdin=stdin, settings=SETTINGS, login=self.login
         )
+
+    def _about(self, names: Iterable[str], *arguments: str, stdin: str = "") -> str:
+        """Git's answer about some commits, which every finding and every rerun asks for again."""
+        if not all(map(FULL_SHA.fullmatch, names)):  # a ref may move
+            return self.git(*arguments, stdin=stdin)
+        return _remembered(self.path, frozenset(self.path.glob("objects/pack/*")), arguments, stdin)
 
     def _lock(self) -> FileLock:
         return self.home.lock(f"mirror-{self.path.name}")
@@ -178,7 +190,7 @@ class Mirror:
         shas = [name for name in names if re.fullmatch("[0-9a-fA-F]{7,64}", name)]
         if not shas or not self._is_repository():
             return {}
-        answers = self.git("cat-file", "--batch-check", stdin="\n".join(shas)).splitlines()
+        answers = self._about(shas, "cat-file", "--batch-check", stdin="\n".join(shas)).splitlines()
         pairs = zip(shas, map(str.split, answers), strict=True)
         return {name: answer[0] for name, answer in pairs if answer[1] == "commit"}
 
@@ -190,10 +202,8 @@ class Mirror:
 
     def tree(self, sha: str) -> str:
         """A cache key that identifies everything that `check_out` would write."""
-        if (self.path, sha) not in _trees:
-            self.require(sha)
-            _trees[self.path, sha] = self.git("rev-parse", f"{sha}^{{tree}}")
-        tree = _trees[self.path, sha]
+        self.require(sha)
+        tree = self._about([sha], "rev-parse", f"{sha}^{{tree}}")
         return f"{tree} lfs={self.lfs} skip_submodules={sorted(self.skip_submodules)}"
 
     def commits(self, shas: Iterable[str]) -> dict[str, Commit]:
@@ -212,7 +222,8 @@ class Mirror:
         return {name: found[sha] for name, sha in full.items()}
 
     def changed_files(self, old: str, new: str) -> list[ChangedFile]:
-        listing = self.git("diff-tree", "-r", "-z", "--numstat", "--no-renames", old, new)
+        options = ("-r", "-z", "--numstat", "--no-renames")
+        listing = self._about([old, new], "diff-tree", *options, old, new)
         rows = (each.split("\t", 2) for each in listing.split("\0") if each)
         return [
             ChangedFile(
@@ -227,7 +238,7 @@ class Mirror:
         """The commits that `bad` has and `good` lacks, oldest first, each with its parents."""
         options = ["--topo-order", "--reverse", "--parents"]
         options += ["--first-parent"] if first_parent else []
-        lines = self.git("rev-list", *options, bad, f"^{good}").splitlines()
+        lines = self._about([good, bad], "rev-list", *options, bad, f"^{good}").splitlines()
         return {sha: parents for sha, *parents in map(str.split, lines)}
 
     def forked_from(self, sha: str, tip: str) -> str | None:

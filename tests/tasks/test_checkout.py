@@ -27,6 +27,19 @@ def test_every_kind_of_ref_becomes_a_full_sha(project):
     assert mirror.resolve("main") == mirror.resolve("HEAD") == second
 
 
+def test_what_is_known_of_a_commit_follows_a_fetch_and_a_deleted_mirror(project):
+    mirror, later = mirror_of(project), project.commit()
+    assert mirror.known([later]) == {}
+    assert mirror.between(project.first, "main") == {}
+    mirror.update()
+    assert mirror.known([later]) == {later: later}
+    assert mirror.between(project.first, "main") == {later: [project.first]}
+    shutil.rmtree(mirror.path)
+    project.repository.git("reset", "--hard", project.first)
+    mirror.update()
+    assert mirror.known([later]) == {}
+
+
 def test_a_pinned_night_ignores_later_pushes(project):
     night = pin(project.config, project.home, "tonight")
     project.commit()
