@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
 
-.PHONY: install demo test test-all test-slow test-fleet lint
+.PHONY: install demo test test-all test-slow test-docker lint
 
 install: .venv/installed
 
@@ -13,17 +13,17 @@ demo: install
 test: install .venv/duckdb1
 	$(BIN)/pytest -m 'not slow and not fleet' --numprocesses 2 --dist worksteal
 
-# The fleet spends much of its time waiting, so the other slow tests run beside it.
+# The Docker tests spend much of their time waiting, so the other slow tests run beside them.
 test-all: test
-	$(MAKE) --jobs 2 --output-sync --keep-going test-slow test-fleet
+	$(MAKE) --jobs 2 --output-sync --keep-going test-slow test-docker
 
-# Airflow, Docker, the browser, the wheel, seed sweeps and further variants of scenarios.
+# Airflow, S3, the browser, the wheel, seed sweeps and further variants of scenarios.
 test-slow: install .venv/duckdb1
-	$(BIN)/pytest -m 'slow and not fleet' --durations 10
+	$(BIN)/pytest -m 'slow and not docker' --durations 10
 
-# The compose deployment and its faults. Needs a Docker engine with Compose 2.20 or later.
-test-fleet: install
-	$(BIN)/pytest -m fleet --verbose --durations 0 tests/fleet
+# The harness image, and the compose deployment with its faults. Needs Compose 2.20 or later.
+test-docker: install
+	$(BIN)/pytest -m docker --durations 10
 
 lint: install
 	$(BIN)/ruff check .

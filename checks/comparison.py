@@ -41,9 +41,10 @@ def rows_of(series: Series, pairs: Pairs, policy: Detection, tested: int) -> lis
 
 
 def has_crashed_once(series: Series, pairs: Pairs) -> bool:
-    """At B only. More pairs will tell whether that was chance."""
+    """At B only. More pairs will tell whether that was chance, which a wrong result never is."""
     at_a, at_b = ([pair[n].passes(series) for pair in pairs] for n in (0, 1))
-    return all(at_a) and at_b.count(False) == 1
+    statuses = {result.status for _, new in pairs if (result := new.results.get(series))}
+    return all(at_a) and at_b.count(False) == 1 and Status.INCORRECT not in statuses
 
 
 def is_less_precise(old: Sample, new: Sample) -> bool:

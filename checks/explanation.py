@@ -55,7 +55,9 @@ class Side:
 
     def value(self, clock: str, metric: Metric) -> float | None:
         values = [v for r in self.on(clock) if (v := metric.spec.read(r)) is not None]
-        return fmean(values) if values else None
+        # A busy host only adds time, and can add more to one process than the commit did.
+        typical = min if clock == "wall" and metric.spec.timed else fmean
+        return typical(values) if values else None
 
     def count(self, name: str) -> int | None:
         return min((n for r in self.results if (n := getattr(r, name)) is not None), default=None)
@@ -74,10 +76,9 @@ class Side:
 
     @cached_property
     def stacks(self) -> dict[tuple[Frame, ...], float]:
-        profiles, times = self.profiles("wall"), defaultdict[tuple[Frame, ...], float](float)
-        for stack in (stack for each in profiles for stack in each.stacks):
-            times[stack.frames] += stack.time_us / len(profiles)
-        return times
+        """Those of the quickest process."""
+        each_process = ({s.frames: s.time_us for s in p.stacks} for p in self.profiles("wall"))
+        return min(filter(None, each_process), key=lambda times: sum(times.values()), default={})
 
     @cached_property
     def calls(self) -> dict[str, int]:

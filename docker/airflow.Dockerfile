@@ -3,6 +3,17 @@
 ARG BASE_IMAGE=debian:trixie-slim
 FROM ${BASE_IMAGE}
 
+ENV PATH=/opt/venv/bin:${PATH} \
+    UV_PROJECT_ENVIRONMENT=/opt/venv UV_NO_CACHE=1 UV_PYTHON_DOWNLOADS=never \
+    NIGHTBENCH_HOME=/var/lib/nightbench \
+    AIRFLOW_HOME=/opt/airflow \
+    AIRFLOW__CORE__DAGS_FOLDER=/opt/nightbench/dags \
+    AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION=false \
+    AIRFLOW__CORE__EXECUTOR=CeleryExecutor \
+    AIRFLOW__CORE__LOAD_EXAMPLES=false
+ENTRYPOINT ["tini", "--"]
+WORKDIR /opt/nightbench
+
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
         ca-certificates curl docker-cli git git-lfs openssh-client python3-venv tini tzdata \
@@ -12,19 +23,8 @@ RUN apt-get update \
     && useradd --uid 50000 --create-home nightbench \
     && install --directory --owner nightbench /var/lib/nightbench /opt/airflow
 
-ENV UV_PROJECT_ENVIRONMENT=/opt/venv UV_NO_CACHE=1 UV_PYTHON_DOWNLOADS=never
-WORKDIR /opt/nightbench
 COPY pyproject.toml uv.lock ./
 RUN /opt/uv/bin/uv sync --locked --no-dev --extra fleet --no-install-project
-
-ENV PATH=/opt/venv/bin:${PATH} \
-    NIGHTBENCH_HOME=/var/lib/nightbench \
-    AIRFLOW_HOME=/opt/airflow \
-    AIRFLOW__CORE__DAGS_FOLDER=/opt/nightbench/dags \
-    AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION=false \
-    AIRFLOW__CORE__EXECUTOR=CeleryExecutor \
-    AIRFLOW__CORE__LOAD_EXAMPLES=false
-ENTRYPOINT ["tini", "--"]
 
 COPY . .
 RUN /opt/uv/bin/uv sync --locked --no-dev --extra fleet --no-editable --no-compile-bytecode \

@@ -4,15 +4,22 @@
 ARG BASE_IMAGE=nvidia/cuda:13.0.1-devel-ubuntu24.04
 FROM ${BASE_IMAGE}
 
-ARG APT_PACKAGES="build-essential git"
+ENV PATH=/opt/nightbench/venv/bin:/usr/local/cuda/bin:${PATH} PIP_NO_CACHE_DIR=1 \
+    PYTHONPATH=/opt/nightbench/harness
+ENTRYPOINT []
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        ca-certificates python3-dev python3-venv ${APT_PACKAGES} \
-    && rm -rf /var/lib/apt/lists/*
-
-ENV PATH=/opt/nightbench/venv/bin:/usr/local/cuda/bin:${PATH} PIP_NO_CACHE_DIR=1
-RUN python3 -m venv /opt/nightbench/venv \
+        ca-certificates python3-dev python3-venv \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/nightbench/venv \
     && pip install numpy==2.4.6 scipy==1.17.1 nvidia-ml-py==13.620.70 absl-py==2.3.1 ninja==1.13.0
+
+ARG APT_PACKAGES="build-essential git"
+RUN if [ -n "${APT_PACKAGES}" ]; then \
+        apt-get update \
+        && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends ${APT_PACKAGES} \
+        && rm -rf /var/lib/apt/lists/*; \
+    fi
 
 # A base without nvcc gets NVIDIA's wheels of it, apart from the copies that frameworks pin.
 ARG CUDA_VERSION=""
@@ -28,5 +35,3 @@ RUN printf '%s\n' "${PIP_PACKAGES}" > /opt/nightbench/requirements.txt \
     && pip install -r /opt/nightbench/requirements.txt
 
 COPY nightbench /opt/nightbench/harness/nightbench
-ENV PYTHONPATH=/opt/nightbench/harness
-ENTRYPOINT []

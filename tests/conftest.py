@@ -11,6 +11,7 @@ import shortcuts
 from github_stand_in import REPOSITORY, TOKEN, serving_github
 from nightbench.harness.machine import gpu_present
 from nightbench.home import Home
+from nightbench.startup import collect_garbage_less
 from nightbench.tasks.execution.container import engine_problem
 from scenes import PreparedProject, free_port, parse_email, without
 
@@ -26,8 +27,7 @@ def own_gpu_locks(tmp_path_factory):
 def pytest_configure():
     # A shell's background job ignores Ctrl-C, and so would every program that a test interrupts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    # With torch, JAX and Great Expectations in one process, every full collection is slow.
-    gc.set_threshold(50_000)
+    collect_garbage_less()
 
 
 def pytest_collection_finish():
@@ -61,6 +61,8 @@ def no_repeated_work(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         shortcuts.validate_each_frame_once(patch)
         shortcuts.reuse_duckdb_engines(patch)
+        shortcuts.create_the_schema_once(patch, Home(tmp_path_factory.mktemp("schema")))
+        shortcuts.leave_writes_to_the_page_cache(patch)
         shortcuts.stage_the_harness_once(patch, Home(tmp_path_factory.mktemp("harness")))
         shortcuts.describe_the_cpu_in_process(patch)
         shortcuts.build_the_command_line_once(patch)

@@ -83,6 +83,8 @@ IMPATIENT = {
     "AWS_MAX_ATTEMPTS": 1,
     # Parsing costs seconds of the same two cores, and the tests ask for it when they need it.
     "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": 600,
+    # On a starved machine, a part that works may go without a heartbeat for Airflow's 30 s.
+    "AIRFLOW__DAG_PROCESSOR__HEALTH_CHECK_THRESHOLD": 600,
 }
 
 

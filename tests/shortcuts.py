@@ -4,12 +4,14 @@ The real code computes each result. Tests that start `nightbench` as a program u
 """
 
 import functools
+import shutil
 import sys
 from contextlib import contextmanager, suppress
 
 import duckdb
 import typer.testing
 
+from nightbench import home as homes
 from nightbench.checks import quality
 from nightbench.harness.machine import describe
 from nightbench.records.results import json_line
@@ -55,6 +57,26 @@ def reuse_duckdb_engines(patch):
                 engine.close()
 
     patch.setattr(store, "_start_engine", lent)
+
+
+def create_the_schema_once(patch, home):
+    """A new warehouse starts as a copy of an empty one. Its migrations take a sixth of a second."""
+    attached, migrate = store._attached, store._migrate
+    with store.writing(home):
+        known = len(store.migrations())
+
+    def copied_if_new(path, options):
+        if "READ_ONLY" not in options and not path.exists():
+            shutil.copyfile(home.warehouse, path)
+        return attached(path, options)
+
+    patch.setattr(store, "_attached", copied_if_new)
+    patch.setattr(store, "_migrate", lambda db, version: migrate(db, version or known))
+
+
+def leave_writes_to_the_page_cache(patch):
+    """A night flushes a hundred files to the disk, which only a loss of power could tell."""
+    patch.setattr(homes, "_sync", lambda path: None)
 
 
 def stage_the_harness_once(patch, home):

@@ -63,7 +63,8 @@ class MailServer:
 
     @contextmanager
     def connected(self) -> Iterator[smtplib.SMTP]:
-        security, tls = self.alerts.smtp_security, ssl.create_default_context()
+        security = self.alerts.smtp_security
+        tls = None if security == "none" else ssl.create_default_context()
         port = self.port or USUAL_PORTS[security]
         with closing(
             smtplib.SMTP_SSL(self.host, port, timeout=TIMEOUT_S, context=tls)

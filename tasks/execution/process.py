@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -59,9 +60,13 @@ def run_logged(
     """The exit status, or None when time ran out. `tick` is called while it runs."""
     deadline = time.monotonic() + timeout_s
     with running(command, log, cwd, env) as process:
+        # Popen's own timed wait sleeps between looks, for up to 50 ms after the program has ended.
+        waiter = threading.Thread(target=process.wait, daemon=True)
+        waiter.start()
         while time.monotonic() < deadline:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                return process.wait(POLL_S)
+            waiter.join(POLL_S)
+            if process.returncode is not None:
+                return process.returncode
             if tick:
                 tick()
     return None

@@ -7,7 +7,7 @@ from nightbench.checks.explanation import Side, explain
 from nightbench.checks.output_change import output_change
 from nightbench.checks.package_order import upgrade_order
 from nightbench.harness.error_pattern import describe
-from nightbench.records.explanations import OutputPart
+from nightbench.records.explanations import PROFILE, OutputPart
 from nightbench.records.metrics import Metric
 from nightbench.records.packages import PackageChange
 from nightbench.records.results import Kernel, Result
@@ -89,6 +89,15 @@ def test_a_new_operator_on_a_cpu_is_named_when_most_of_the_time_is_not_accounted
         "aten::sort is new, and takes 80 µs",
         "900 µs is not accounted for",
     ]
+
+
+def test_one_process_on_a_busy_host_does_not_hide_the_change():
+    def process(time):
+        stack = {"frames": [{"function": "f", "file": "ops.py", "own": True}], "time_us": time}
+        return Result(case="op", median_us=time, details={PROFILE: {"stacks": [stack]}})
+
+    old, new = Side([process(10), process(30)]), Side([process(16), process(15)])
+    assert said(old, new, "wall") == ["f (ops.py) takes 5 µs longer"]
 
 
 def test_nothing_is_claimed_where_the_profile_shows_no_slowdown():

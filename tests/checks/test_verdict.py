@@ -49,7 +49,8 @@ def nights(by_commit, by_machine, noise, seed=0, silenced=()):
 DRIFT = 10 * 1.003 ** np.maximum(np.arange(70) - 10, 0)
 
 
-@pytest.mark.parametrize("noise", [0.0001, 0.001, 0.003])
+@pytest.mark.slow_variants
+@pytest.mark.parametrize("noise", [0.001, 0.0001, 0.003])
 @pytest.mark.parametrize("kind", [Kind.SLOWER, Kind.ENVIRONMENT])
 def test_a_drift_is_reported_once_as_a_drift_and_kept_up_to_date(kind, noise):
     causes = (DRIFT, np.ones(70)) if kind == Kind.SLOWER else (np.ones(70), DRIFT)

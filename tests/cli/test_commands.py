@@ -10,7 +10,8 @@ from nightbench.home import Home
 from scenes import CONFIG, Repository, call_main, rows, shell
 
 
-@pytest.mark.parametrize(("in_repository", "shell"), [(True, shell), (False, call_main)])
+@pytest.mark.slow_variants
+@pytest.mark.parametrize(("in_repository", "shell"), [(False, call_main), (True, shell)])
 def test_the_starter_runs_as_it_is(tmp_path, in_repository, shell):
     folder = tmp_path / "My Lib"
     commit = Repository(folder).commit() if in_repository else folder.mkdir()

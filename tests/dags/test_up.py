@@ -156,7 +156,10 @@ def test_two_projects_behind_one_login_on_loopback_until_sigterm_stops_a_suite(
     other.configure(never, waits.replace('project = "lib"', 'project = "other"'))
     users = "[core]\nsimple_auth_manager_users = admin:admin,reader:viewer\n"
     secret = f"[api_auth]\njwt_secret = {secrets.token_hex(32)}\n"
-    (airflow.folder / "airflow.cfg").write_text(users + secret)
+    # On a starved machine, a part that works may go without a heartbeat for Airflow's 30 s.
+    patient = "[scheduler]\nscheduler_health_check_threshold = 600\n"
+    patient += "[dag_processor]\nhealth_check_threshold = 600\n"
+    (airflow.folder / "airflow.cfg").write_text(users + secret + patient)
 
     with up(project, signal.SIGTERM, f"--also={other.config_path}") as (address, parts):
         sockets = (each for part in filter(alive, parts) for each in part.net_connections())
@@ -168,10 +171,10 @@ def test_two_projects_behind_one_login_on_loopback_until_sigterm_stops_a_suite(
             return admin.get(f"{address}/api/v2/{kind}").json()[kind]
 
         wait_until(lambda: len(listed("dags")) == 8, pause=1)
+        assert f"healthy at {address}" in other.cli("doctor").stdout
         admin.post(f"{address}/api/v2/dags/nightbench_other/dagRuns", json={"logical_date": None})
         assert not any(dag["is_paused"] for dag in listed("dags"))
         assert ("nightbench_local", 1) in [(p["name"], p["slots"]) for p in listed("pools")]
-        assert f"healthy at {address}" in other.cli("doctor").stdout
         assert "already up" in project.shell("up", "--port", free_port()).stderr
 
         ours = f"{address}/nightbench"

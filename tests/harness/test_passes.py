@@ -153,6 +153,7 @@ def pytree(weights, x, same, frozen):
 """
 
 
+@pytest.mark.slow
 def test_jax_gradients_are_checked_eagerly_and_under_jit(write_cases, run_job):
     results = run_job(write_cases(JAX))
     assert [r.status for r in results] == [

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from nightbench.checks.samples import STATUS_PAIRS
 from nightbench.records.explanations import Explanation, KernelPair
 from nightbench.records.results import Kernel
 from scenes import PYTHON_SUITE, body
@@ -169,3 +170,4 @@ def test_compare_finds_a_result_that_only_a_later_process_gets_wrong(project, tm
     done = project.cli("compare", a, b)
     assert (done.exit_code, "incorrect" in done.stdout) == (1, True)
     assert "its result was right in the profiled process" in done.stdout
+    assert (tmp_path / "processes").stat().st_size == STATUS_PAIRS + 1  # and one to profile

@@ -52,8 +52,10 @@ class Environment:
             f"Version: {version}",
             *(f"Requires-Dist: {r}" for r in requires),
         ]
+        # Python would reuse the bytecode of a file of the same size, written in the same second.
+        padding = "\n" * 100 * len(list(self.wheels.iterdir()))
         files = {
-            f"{module or name}.py": f"COST, STATUS = {cost}, {status!r}",
+            f"{module or name}.py": f"COST, STATUS = {cost}, {status!r}{padding}",
             f"{info}/METADATA": "\n".join(["Metadata-Version: 2.1", *headers]),
             f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any",
         }

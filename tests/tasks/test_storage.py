@@ -178,6 +178,7 @@ def s3(tmp_path, monkeypatch):
         server.kill()
 
 
+@pytest.mark.slow
 def test_an_s3_login_may_be_limited_to_a_prefix(pair, project, s3):
     s3("admin")
     project.configure("[storage]\nurl = 's3://shared'")

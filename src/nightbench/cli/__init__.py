@@ -82,7 +82,9 @@ def main() -> None:
     import traceback
 
     from nightbench.cli.output import StderrHandler
+    from nightbench.startup import collect_garbage_less
 
+    collect_garbage_less()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # cron's locale cannot spell µs
     logger = logging.getLogger("nightbench")

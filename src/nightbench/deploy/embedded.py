@@ -18,7 +18,7 @@ from nightbench.tasks.execution.process import ending, run_logged, tail
 
 log = logging.getLogger(__name__)
 
-AIRFLOW = (sys.executable, "-P", "-m", "airflow")
+AIRFLOW = (sys.executable, "-P", "-m", "nightbench.deploy.launch")
 COMMAND_TIMEOUT_S = 3600
 DAG_FILE = """from nightbench.dags import project_dags  # Airflow DAGs
 

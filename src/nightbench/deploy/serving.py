@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 START_TIMEOUT_S = 300
+# To connect, and to answer. A busy API server is slow, and still works.
+HEALTH_TIMEOUT_S = (10, 60)
 PARTS = ("metadatabase", "scheduler", "dag_processor")
 # The hub's own tasks: a night, a backfill and the watchdog may coincide.
 HUB_SLOTS = 3
@@ -37,8 +39,8 @@ SLOTS_PER_GPU = 3
 def unhealthy(address: str) -> list[str]:
     """The parts of the Airflow at `address` that a night needs, and that do not work."""
     try:
-        answer = requests.get(f"{address}/api/v2/monitor/health", timeout=10, proxies={"all": ""})
-        health = answer.json()
+        url = f"{address}/api/v2/monitor/health"
+        health = requests.get(url, timeout=HEALTH_TIMEOUT_S, proxies={"all": ""}).json()
         return [part for part in PARTS if health[part]["status"] != "healthy"]
     except (requests.RequestException, KeyError, TypeError):
         return ["api_server"]
