@@ -53,7 +53,7 @@ def surface(project):
 
 def live_a_little(project):
     """Leave something of every kind in the home folder."""
-    project.configure(SETTINGS, CONFIG.replace('"python3 bench.py"', COMMAND))
+    project.configure(SETTINGS, CONFIG.replace('"python3 -S bench.py"', COMMAND))
     (files := project.path / "earlier/results").mkdir(parents=True)
     history_csv(files / "old.csv", {"plus": [10, 11, None, 0]}, backend="other")
     solution = {"case": "L1_P1", "speedup": 2, "details": {"level": 1, "problem": 1}}

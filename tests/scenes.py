@@ -43,16 +43,16 @@ url = "lib"
 ref = "main"
 [suites.ops]
 kind = "command"
-command = "python3 bench.py"
+command = "python3 -S bench.py"
 [workers.local]
 device = "cpu"
 """
 
 PYTHON_SUITE = CONFIG.replace('kind = "command"', 'kind = "python"').replace(
-    'command = "python3 bench.py"', 'path = "cases.py"'
+    'command = "python3 -S bench.py"', 'path = "cases.py"'
 )
 
-# It runs thousands of times, and importing json and random would double its cost.
+# It runs thousands of times, and importing site (hence -S), json and random would triple its cost.
 BENCH = """
 import os
 from _json import encode_basestring as quoted

@@ -152,7 +152,7 @@ def test_two_projects_behind_one_login_on_loopback_until_sigterm_stops_a_suite(
     project.cli("run")
     [(incident,)] = project.sql("SELECT id FROM incidents")
     other, pid = Project(tmp_path / "other"), tmp_path / "pid"
-    waits = CONFIG.replace("python3 bench.py", WAITS.format(pid))
+    waits = CONFIG.replace("python3 -S bench.py", WAITS.format(pid))
     other.configure(never, waits.replace('project = "lib"', 'project = "other"'))
     users = "[core]\nsimple_auth_manager_users = admin:admin,reader:viewer\n"
     secret = f"[api_auth]\njwt_secret = {secrets.token_hex(32)}\n"

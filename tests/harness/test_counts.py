@@ -12,11 +12,8 @@ from nightbench.harness.clocks import cupti
 from nightbench.harness.launches import Launch, busy_us, outermost, per_call
 from nightbench.records.results import Kernel
 
-CASES = """
-import itertools, jax, torch
-
-draw = dict(inputs=lambda rng: [rng.random(8, "float32")])
-
+DRAW = 'draw = dict(inputs=lambda rng: [rng.random(8, "float32")])\n'
+CALLS = """
 def helper(x):
     return abs(x)
 
@@ -24,6 +21,9 @@ def helper(x):
 def calls(x, n):
     for _ in range(n):
         helper(x)
+"""
+FRAMEWORKS = """
+import jax, torch
 
 @case(**draw)
 def operators(x):
@@ -39,12 +39,17 @@ def recompiles(x):
 """
 
 
-def test_calls_operators_and_compilations_are_counted(run_cases):
-    results = run_cases(CASES)
+def test_calls_are_counted(run_cases):
+    results = run_cases(DRAW + CALLS)
     counted = [
         (results[f"calls[n={n}]"].python_calls, results[f"calls[n={n}]"].c_calls) for n in (1, 4)
     ]
     assert counted == [(2, 1), (5, 4)]
+
+
+@pytest.mark.slow
+def test_operators_and_compilations_are_counted(run_cases):
+    results = run_cases(DRAW + FRAMEWORKS)
     operators = results["operators"]
     assert {k.name: k.launches for k in operators.kernels} == {"aten::add": 2, "aten::softmax": 1}
     assert (operators.launches, operators.compilations) == (3, 0)

@@ -149,6 +149,7 @@ def allocates(x):
 """
 
 
+@pytest.mark.slow
 def test_modules_optimizers_and_caches(run_cases):
     results = run_cases(TORCH)
     failed = {name: r.reason for name, r in results.items() if r.status != "ok"}

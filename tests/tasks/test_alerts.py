@@ -114,8 +114,8 @@ def test_a_slower_machine_is_one_incident_that_blames_no_commit(project):
 def test_a_change_of_environment_is_shown_and_the_rerun_still_blames_the_commit(project):
     header = """echo '{"nightbench": 1, "environment": {"blas": "%s"}}' >> $NIGHTBENCH_RESULTS"""
     for version, times in (("1.0", {}), ("2.0", {"mul": 30})):
-        command = json.dumps(f"python3 bench.py; {header % version}")
-        project.configure(base=CONFIG.replace('"python3 bench.py"', command))
+        command = json.dumps(f"python3 -S bench.py; {header % version}")
+        project.configure(base=CONFIG.replace('"python3 -S bench.py"', command))
         guilty = project.commit(**times)
         project.cli("run")
     assert project.sql(INCIDENTS) == [("slower", "open", guilty)]
@@ -192,9 +192,9 @@ def test_noise_that_misleads_a_search_convicts_nobody(project):
 @pytest.mark.slow
 def test_a_culprit_in_a_further_repository_is_found(project):
     harness = Repository(project.path / "harness")
-    run = 'cd "$NIGHTBENCH_TREE_MAIN" && python3 bench.py'
+    run = 'cd "$NIGHTBENCH_TREE_MAIN" && python3 -S bench.py'
     harness.commit({"go.sh": run})
-    suite = CONFIG.replace('"python3 bench.py"', '"sh go.sh"\nrepository = "harness"')
+    suite = CONFIG.replace('"python3 -S bench.py"', '"sh go.sh"\nrepository = "harness"')
     project.configure("[repositories.harness]\nurl = 'harness'", base=suite)
     project.nights(1)
     spoil = """; sed -i 's/"samples_us"/"status": "incorrect", &/' "$NIGHTBENCH_RESULTS" """
@@ -336,7 +336,7 @@ def test_a_disturbed_run_enters_no_baseline_and_three_in_a_row_are_told(project)
     project.nights(1)
     busy = """echo '{"nightbench": 1, "disturbance": "process 7 is busy"}' >> $NIGHTBENCH_RESULTS"""
     project.configure(
-        base=CONFIG.replace('"python3 bench.py"', json.dumps(f"python3 bench.py; {busy}"))
+        base=CONFIG.replace('"python3 -S bench.py"', json.dumps(f"python3 -S bench.py; {busy}"))
     )
     project.weather(mul=[3] * 3)
     assert "2 tainted" in project.cli("run").stdout

@@ -13,6 +13,7 @@ def run(project, *options):
     return project.cli("run", "--no-report", *options).exit_code
 
 
+@pytest.mark.slow
 def test_a_new_compiler_is_not_blamed_on_the_commit_that_was_first_built_with_it(project):
     compiler = project.path / "cc"
     project.configure(f"[build]\ncommand = 'sh \"{compiler}\"'")

@@ -56,6 +56,7 @@ def test_one_crash_decides_nothing(project, weather):
     assert verdicts(result)["add"] == "slower"
 
 
+@pytest.mark.slow
 def test_a_large_change_that_noise_leaves_unsettled_is_inconclusive(project):
     change = project.commit(mul=28.2)
     # The commits take turns as AB BA, so the pairs' ratios swing far to either side.

@@ -63,7 +63,7 @@ def test_no_container_outlives_its_night(project, end):
     stubborn = (
         f"trap '' TERM; touch started; sleep 600\"\ntimeout_s = {600 if end == 'ctrl-c' else 8}"
     )
-    project.configure(RUNTIME, base=CONFIG.replace('python3 bench.py"', stubborn))
+    project.configure(RUNTIME, base=CONFIG.replace('python3 -S bench.py"', stubborn))
     night = subprocess.Popen([NIGHTBENCH, "run"], cwd=project.path)
     wait_until(lambda: list(project.home.cache.glob("builds/*/trees/main/started")), 600)
     [tree] = project.home.cache.glob("builds/*")

@@ -12,7 +12,7 @@ from nightbench.tasks.execution.gpu_lock import lock_gpu
 from scenes import CONFIG, NIGHTBENCH, Project, alive, wait_until
 
 # It fails if another measurement is under way.
-ALONE = "mkdir '{0}'; sleep 1; python3 bench.py; rmdir '{0}'"
+ALONE = "mkdir '{0}'; sleep 1; python3 -S bench.py; rmdir '{0}'"
 
 
 def start(project, *arguments):
@@ -36,7 +36,7 @@ def test_a_night_builds_and_then_waits_for_a_gpu_that_is_held(project):
 def test_two_runs_and_another_project_take_turns_and_tell_once(project, tmp_path):
     other = Project(tmp_path / "other")
     for each in (project, other):
-        each.configure(base=CONFIG.replace("python3 bench.py", ALONE.format(tmp_path / "busy")))
+        each.configure(base=CONFIG.replace("python3 -S bench.py", ALONE.format(tmp_path / "busy")))
     project.nights(1)
     guilty = project.commit(mul="incorrect")
     nights = [start(each, "run") for each in (project, project, other)]
@@ -49,7 +49,7 @@ def test_two_runs_and_another_project_take_turns_and_tell_once(project, tmp_path
 
 
 def test_a_killed_night_leaves_the_gpu_free_and_nothing_on_it(project):
-    project.configure(base=CONFIG.replace("python3 bench.py", "touch started; sleep 600"))
+    project.configure(base=CONFIG.replace("python3 -S bench.py", "touch started; sleep 600"))
     night = start(project, "run")
     wait_until(lambda: list(project.home.cache.glob("builds/*/trees/main/started")))
     children = psutil.Process(night.pid).children(recursive=True)

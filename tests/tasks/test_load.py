@@ -21,7 +21,7 @@ LINES = """
 def test_bad_rows_are_kept_with_their_reason_and_good_ones_load(project):
     project.repository.commit({"lines": LINES})
     project.configure(
-        base=CONFIG.replace('"python3 bench.py"', "'cp lines \"$NIGHTBENCH_RESULTS\"'")
+        base=CONFIG.replace('"python3 -S bench.py"', "'cp lines \"$NIGHTBENCH_RESULTS\"'")
     )
     measure_night(project.config, project.home)
     assert project.sql("SELECT case_name, status, median_us, iqr_us FROM results ORDER BY 1") == [
@@ -74,7 +74,7 @@ ODD_LINES = r"""
 def test_odd_text_and_numbers_stop_no_night(project):
     project.repository.commit({"lines": ODD_LINES})
     project.configure(
-        base=CONFIG.replace('"python3 bench.py"', "'cp lines \"$NIGHTBENCH_RESULTS\"'")
+        base=CONFIG.replace('"python3 -S bench.py"', "'cp lines \"$NIGHTBENCH_RESULTS\"'")
     )
     assert project.cli("run").exit_code == 1
     assert project.cli("rebuild").exit_code == 0

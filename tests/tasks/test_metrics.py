@@ -6,7 +6,7 @@ import pytest
 
 from scenes import CONFIG, body
 
-COMMAND = CONFIG.replace('"python3 bench.py"', """'cp row.json "$NIGHTBENCH_RESULTS"'""")
+COMMAND = CONFIG.replace('"python3 -S bench.py"', """'cp row.json "$NIGHTBENCH_RESULTS"'""")
 SPILLS = {"unit": "spills"}
 RATE = {"unit": "tokens/s", "bigger_is_better": True}
 

@@ -95,8 +95,8 @@ def test_a_broken_suite_does_not_cost_the_others(project, command, reason):
 
 def test_a_further_repository_is_pinned_beside_the_first(project):
     harness = Repository(project.path / "harness")
-    sha = harness.commit({"go.sh": 'cd "$NIGHTBENCH_TREE_MAIN" && python3 bench.py'})
-    suite = CONFIG.replace('"python3 bench.py"', '"sh go.sh"\nrepository = "harness"')
+    sha = harness.commit({"go.sh": 'cd "$NIGHTBENCH_TREE_MAIN" && python3 -S bench.py'})
+    suite = CONFIG.replace('"python3 -S bench.py"', '"sh go.sh"\nrepository = "harness"')
     project.configure("[repositories.harness]\nurl = 'harness'", base=suite)
     assert project.cli("run").exit_code == 0
     assert project.sql("SELECT pins ->> 'harness' FROM runs") == [(sha,)]
@@ -126,7 +126,7 @@ def test_cases_from_a_ref_stay_fixed_while_the_commit_varies(project):
 
 def test_measured_code_sees_no_secret(project, monkeypatch):
     monkeypatch.setenv("NIGHTBENCH_SMTP_PASSWORD", "s3cr3t")
-    loud = CONFIG.replace("python3 bench.py", "env; python3 bench.py")
+    loud = CONFIG.replace("python3 -S bench.py", "env; python3 -S bench.py")
     project.configure("[build]\ncommand = 'env'\nenv = {FLAVOUR = 'fast'}", base=loud)
     project.cli("run")
     for name in ("build.log", "suite.log"):

@@ -83,7 +83,7 @@ def test_results_without_end_are_a_failure_that_names_the_limit(tmp_path):
 
 def test_a_suite_that_would_fill_the_disk_is_stopped_and_its_run_is_small(project):
     flood = "mkfifo '$NIGHTBENCH_RESULTS.pipe'; truncate -s 3G '$NIGHTBENCH_RESULTS'; sleep 600"
-    project.configure(base=CONFIG.replace("python3 bench.py", flood.replace("'", '\\"')))
+    project.configure(base=CONFIG.replace("python3 -S bench.py", flood.replace("'", '\\"')))
     night = pin(project.config, project.home, "tonight")
     run = run_suite(SuiteRunner(project.config, project.home, night, "local"), "ops")
     assert "2048 MiB" in run.failure

@@ -42,7 +42,7 @@ class Environment:
         )
         self.python = project.path / "env/bin/python"
         runtime = f'[runtime]\npython = "{self.python}"\npackage_sources = "wheels"\n'
-        project.configure(runtime, base=CONFIG)
+        project.configure(runtime, base=CONFIG.replace(" -S ", " "))
         project.repository.commit({"bench.py": BENCH})
 
     def wheel(self, name, version, cost=1, status="", requires=(), module=""):
@@ -104,6 +104,7 @@ def test_the_guilty_one_of_twelve_is_named_in_one_night(project, environment):
     assert len(project.emails()) == 1
 
 
+@pytest.mark.slow
 def test_packages_that_must_move_together_are_one_suspect(project, environment):
     names = NAMES[:3]
     environment.night_with("1.0", names, pkg0={"requires": ["pkg2==1.0"]})
@@ -132,6 +133,7 @@ def test_a_version_that_cannot_be_had_is_listed_as_untested(project, environment
     assert "uv could not install pkg1==1.0" in body(email)
 
 
+@pytest.mark.slow
 def test_a_renamed_package_keeps_its_module(project, environment):
     environment.night_with("1.0", ["former"], former={"module": "pkg0", "cost": 3})
     environment.pip("uninstall", "former")

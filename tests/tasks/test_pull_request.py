@@ -156,7 +156,7 @@ def test_touched_cases_go_first_and_the_rest_are_named_if_time_runs_out(
 def test_running_out_of_time_excuses_untouched_cases_but_no_touched_suite(
     project, monkeypatch, crashes, answer
 ):
-    command = "test ! -e crash && python3 bench.py"
+    command = "test ! -e crash && python3 -S bench.py"
     project.configure(f"[suites.more]\nkind = 'command'\ncommand = '{command}'")
     project.repository.commit({"crash" if crashes else "harmless": "", "add.py": ""})
     files = {"add": ["add.py"], "mul": ["mul.py"]}

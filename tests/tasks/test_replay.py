@@ -142,6 +142,7 @@ HOST = np.exp(np.random.default_rng(0).normal(0, 0.04, 14))
 STEP = np.array([0] * 11 + [1] * 3)
 
 
+@pytest.mark.slow_variants
 @pytest.mark.parametrize(
     ("times", "controls", "found"),
     [

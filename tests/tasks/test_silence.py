@@ -69,7 +69,7 @@ def test_memory_that_grows_outside_git_blames_no_commit(project):
 
 @pytest.mark.slow
 def test_an_accepted_failure_of_a_suite_covers_no_other(project):
-    command = CONFIG.replace("python3 bench.py", "python3 bench.py; exit 1")
+    command = CONFIG.replace("python3 -S bench.py", "python3 -S bench.py; exit 1")
     project.configure("[build]\ncommand = 'test ! -e broken'", base=command)
     assert run(project) == 1
     accept_all(project)
@@ -152,8 +152,8 @@ def test_a_case_that_is_no_longer_timed_is_reported(project):
 )
 def test_a_series_that_starts_anew_still_compares_the_commits(project, rewrite, time):
     project.nights(1)
-    command = json.dumps(f"python3 bench.py; {rewrite}")
-    project.configure(base=CONFIG.replace('"python3 bench.py"', command))
+    command = json.dumps(f"python3 -S bench.py; {rewrite}")
+    project.configure(base=CONFIG.replace('"python3 -S bench.py"', command))
     guilty, _ = project.commit(mul=time), project.commit()
     assert run(project) == (time != 20)
     assert project.sql(INCIDENTS) == [("slower", "open", guilty)][: time != 20]

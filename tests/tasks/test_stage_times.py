@@ -51,7 +51,7 @@ def test_the_log_tells_the_story_of_a_night(project, mailbox, caplog):
 
 
 def test_a_broken_build_is_told_once_however_many_suites_it_stops(project):
-    more = "[suites.more]\nkind = 'command'\ncommand = 'python3 bench.py'\n"
+    more = "[suites.more]\nkind = 'command'\ncommand = 'python3 -S bench.py'\n"
     build = "[build]\ncommand = 'test ! -e bad || { cat bad; false; }'\n"
     project.configure(f"{more}{build}[workers.second]\ndevice = 'cpu'")
     project.nights(1)

@@ -196,7 +196,7 @@ def test_a_command_suite_may_write_another_tools_format(project):
     }
     project.repository.commit({"report": json.dumps(report)})
     project.configure(
-        base=CONFIG.replace('"python3 bench.py"', "'cp report \"$NIGHTBENCH_RESULTS\"'")
+        base=CONFIG.replace('"python3 -S bench.py"', "'cp report \"$NIGHTBENCH_RESULTS\"'")
     )
     assert project.cli("run").exit_code == 0
     query = "SELECT suite, case_name, median_us, source FROM results"

@@ -18,7 +18,7 @@ class Suite:
         self.project = project
 
     def set_up(self, settings, files, device="cpu"):
-        base = CONFIG.replace('kind = "command"\ncommand = "python3 bench.py"', settings)
+        base = CONFIG.replace('kind = "command"\ncommand = "python3 -S bench.py"', settings)
         self.project.configure(base=base.replace('"cpu"', f'"{device}"'))
         return self.project.repository.commit(LIBRARY | files)
 
