@@ -115,6 +115,12 @@ def explain(old: Side, new: Side, clock: str, metric: Metric, of_package: bool) 
     )
 
 
+def shows(old: Side, new: Side, ratio: float) -> bool:
+    """Whether their wall times, if they have any, differ by half to twice a confirmed slowdown."""
+    before, after = (side.value("wall", Metric.VALUE) for side in (old, new))
+    return not (before and after) or ratio**0.5 <= after / before <= ratio**2
+
+
 def with_files(explanation: Explanation, files: Sequence[ChangedFile], *sides: Side) -> Explanation:
     """Those on the profiled path come first, and then the ones with the largest changes."""
     ran = {name.rpartition(" (")[2][:-1] for side in sides for name in side.calls}

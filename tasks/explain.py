@@ -5,19 +5,20 @@ import json
 import logging
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 
 from nightbench.artifacts import findings_path, read_findings, trace_path, write_findings
-from nightbench.checks.explanation import Side, explain, with_files
+from nightbench.checks.explanation import Side, explain, shows, with_files
 from nightbench.checks.perfetto import trace_of
+from nightbench.checks.samples import Pairs
 from nightbench.home import write_whole
 from nightbench.records.explanations import ChangedFile, Explanation
 from nightbench.records.findings import Finding, Series
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
 from nightbench.records.packages import PACKAGES_PIN
-from nightbench.records.reruns import Verdict
+from nightbench.records.reruns import Rerun, Verdict
 from nightbench.records.results import Clock
 from nightbench.records.runs import Pins
 from nightbench.report.explanation import lines
@@ -31,7 +32,8 @@ from nightbench.tasks.execution.suites import kind_of
 
 log = logging.getLogger(__name__)
 
-PAIRS = 2
+# More pairs are profiled only while their wall times are unlike the confirmed slowdown.
+PAIRS, MOST_PAIRS = 2, 4
 PROFILED_KINDS = (Kind.SLOWER, Kind.MEMORY, Kind.INCORRECT, Kind.PRECISION)
 
 
@@ -64,7 +66,9 @@ def explained(runner: SuiteRunner, findings: Sequence[Finding]) -> list[Finding]
         compiles = finding.metric == Metric.COMPILE
         if (cause := str((finding.kind, clock, compiles, ends))) not in seen:
             seen.add(cause)
-            explanation = explainer.explain(*ends, finding.series, finding.metric, finding.kind)
+            explanation = explainer.explain(
+                *ends, finding.series, finding.metric, finding.kind, finding.rerun
+            )
             done[n] = finding.with_explanation(explanation)
             for line in lines(explanation):
                 log.info("  %s", line)
@@ -98,15 +102,26 @@ class Explainer:
     _sides: dict[object, tuple[Side, Side]] = field(default_factory=dict)
 
     def explain(
-        self, good: Pins, bad: Pins, series: Series, metric: Metric, kind: Kind
+        self,
+        good: Pins,
+        bad: Pins,
+        series: Series,
+        metric: Metric,
+        kind: Kind,
+        rerun: Rerun | None = None,
     ) -> Explanation:
-        """A profile that fails leaves a note, beside the changed files."""
+        """A profile that fails leaves a note, beside the changed files.
+
+        `rerun` is what confirmed the change, if anything did.
+        """
+        on_host = kind == Kind.SLOWER and series.clock == "wall" and metric == Metric.VALUE
+        ratio = rerun.ratio if rerun and on_host else None
         explanation = Explanation()
         sides: Sequence[Side] = ()
         profiles = kind_of(self.runner.config.suites[series.suite]).profiles
         if profiles and kind in PROFILED_KINDS and metric != Metric.COMPILE and self.budget_s:
             try:
-                sides = self.sides(good, bad, series, 1 if kind.is_failure else PAIRS)
+                sides = self.sides(good, bad, series, 1 if kind.is_failure else PAIRS, ratio)
                 if kind.is_failure and not sides[1].wrong:
                     explanation = Explanation(note="its result was right in the profiled process")
                 else:
@@ -118,7 +133,10 @@ class Explainer:
                 explanation = Explanation(note=f"profiling failed with {type(error).__name__}")
         return with_files(explanation, self.files(good, bad), *sides)
 
-    def sides(self, good: Pins, bad: Pins, series: Series, pairs: int) -> tuple[Side, Side]:
+    def sides(
+        self, good: Pins, bad: Pins, series: Series, pairs: int, ratio: float | None = None
+    ) -> tuple[Side, Side]:
+        """`ratio` is the slowdown that their wall times should show."""
         key = str((good, bad, series.suite, series.case, series.backend, series.cache))
         if key not in self._sides:
             log.info("Profiling %s before and after", series.case)
@@ -131,19 +149,12 @@ class Explainer:
                 with sampler.gpu_for(good, bad):
                     alternating = sampler.alternate(good, bad, wanted, likely=pairs)
                     taken = list(itertools.islice(alternating, pairs))
-            old, new = (
-                Side(
-                    [
-                        result
-                        for pair in taken
-                        for result in pair[n].results.values()
-                        if (result.case, result.backend) == (series.case, series.backend)
-                        and (result.clock == "wall" or result.cache == series.cache)
-                    ]
-                )
-                for n in (0, 1)
-            )
-            self._sides[key] = old, new
+                    with suppress(OutOfTime):
+                        while ratio and len(taken) < MOST_PAIRS:
+                            if shows(*_sides_of(series, taken), ratio):
+                                break
+                            taken.append(next(alternating))
+            self._sides[key] = _sides_of(series, taken)
         return self._sides[key]
 
     def compare(
@@ -168,3 +179,19 @@ class Explainer:
             if good[name] != bad[name]
             for file in Mirror.of(config, home, name).changed_files(good[name], bad[name])
         ]
+
+
+def _sides_of(series: Series, pairs: Pairs) -> tuple[Side, Side]:
+    old, new = (
+        Side(
+            [
+                result
+                for pair in pairs
+                for result in pair[n].results.values()
+                if (result.case, result.backend) == (series.case, series.backend)
+                and (result.clock == "wall" or result.cache == series.cache)
+            ]
+        )
+        for n in (0, 1)
+    )
+    return old, new

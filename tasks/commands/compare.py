@@ -170,7 +170,7 @@ def _with_explanations(runner: SuiteRunner, a: Pins, b: Pins, rows: list[Row]) -
     explainer = Explainer(runner, runner.config.detection.explain_budget_s)
     worst = sorted((row for row in rows if row.verdict in WORSE), key=lambda row: row.urgency)
     found = {
-        id(row): explainer.explain(a, b, row.series, row.metric, Kind(row.verdict))
+        id(row): explainer.explain(a, b, row.series, row.metric, Kind(row.verdict), row.rerun)
         for row in worst[:MAX_EXPLAINED]
     }
     return [replace(row, explanation=found.get(id(row))) for row in rows]

@@ -6,7 +6,14 @@ import pytest
 
 from nightbench.checks.samples import STATUS_PAIRS
 from nightbench.records.explanations import Explanation, KernelPair
+from nightbench.records.findings import Series
+from nightbench.records.kinds import Kind
+from nightbench.records.metrics import Metric
+from nightbench.records.reruns import Rerun, Verdict
 from nightbench.records.results import Kernel
+from nightbench.tasks.execution.suite_runner import SuiteRunner
+from nightbench.tasks.explain import Explainer
+from nightbench.tasks.pin import temporary_night
 from scenes import PYTHON_SUITE, body
 
 CASES = """
@@ -171,3 +178,30 @@ def test_compare_finds_a_result_that_only_a_later_process_gets_wrong(project, tm
     assert (done.exit_code, "incorrect" in done.stdout) == (1, True)
     assert "its result was right in the profiled process" in done.stdout
     assert (tmp_path / "processes").stat().st_size == STATUS_PAIRS + 1  # and one to profile
+
+
+BUSY_AT_FIRST = """
+import time
+with open({!r}, "ab") as file:
+    BUSY = file.write(b".") and file.tell() <= 2
+
+def double(x):
+    time.sleep(0.1 if BUSY else 0.001)
+    return x + x
+"""
+
+
+@pytest.mark.slow
+def test_more_pairs_are_profiled_while_a_busy_host_hides_a_confirmed_slowdown(project, tmp_path):
+    start(project, "numpy")
+    slow = "import time\ndef double(x):\n    time.sleep(0.02)\n    return x + x"
+    a, b = (
+        {"main": project.repository.commit({"ops.py": source})}
+        for source in (BUSY_AT_FIRST.format(str(tmp_path / "processes")), slow)
+    )
+    series = Series(suite="ops", case="double", backend="numpy-cpu", clock="wall", device="cpu")
+    rerun = Rerun(verdict=Verdict.CONFIRMED, good=(1000,), bad=(20_000,), ratio=20)
+    with temporary_night(project.config, project.home) as night:
+        explainer = Explainer(SuiteRunner(project.config, project.home, night, "local"), 600)
+        why = explainer.explain(a, b, series, Metric.VALUE, Kind.SLOWER, rerun)
+    assert why.statements[0].text.startswith("double (ops.py) takes")
