@@ -27,6 +27,8 @@ class OutsideImports:
         trees = [value for name, value in os.environ.items() if name.startswith(TREE_VARIABLE)]
         roots = [*trees, sysconfig.get_path("stdlib"), *site.getsitepackages()]
         roots += [site.getusersitepackages(), str(Path(nightbench.__file__).parent)]
+        # As `pip install --target` and layered environments make. Their versions are recorded.
+        roots += [each for each in sys.path if each and any(Path(each).glob("*.dist-info"))]
         roots += [str(cases if cases.is_dir() else cases.parent)]
         self._inside = tuple(f"{form}/" for root in roots for form in (root, Path(root).resolve()))
         self._seen: set[str] = set()
