@@ -69,19 +69,21 @@ class AsvSuite(DropInSuite):
 
 
 def _config(run: SuiteRun) -> AsvConfig:
+    if (key := f"asv {run.name}") not in run.memo:
+        run.memo[key] = _config_text(run)
+    return AsvConfig.parse(run.memo[key])
+
+
+def _config_text(run: SuiteRun) -> str:
     """The nearest above the benchmarks. Every commit gets that of one, as it names the series."""
     repository = run.suite.repository or MAIN
-    if (key := f"asv {run.name}") not in run.memo:
-        run.memo[key] = "{}"
-        if sha := run.night.case_pins.get(run.name) or run.night.pins.get(repository):
-            mirror = Mirror.of(run.config, run.home, repository)
-            folders = Path(run.suite.path or "").parents
-            paths = [str(folder / name) for folder in folders for name in CONFIG_NAMES]
-            if present := mirror.git("ls-tree", "-z", "--name-only", sha, "--", *paths).split("\0")[
-                :-1
-            ]:
-                run.memo[key] = mirror.git("show", f"{sha}:{min(present, key=paths.index)}")
-    return AsvConfig.parse(run.memo[key])
+    if not (sha := run.night.case_pins.get(run.name) or run.night.pins.get(repository)):
+        return "{}"
+    mirror = Mirror.of(run.config, run.home, repository)
+    folders = Path(run.suite.path or "").parents
+    paths = [str(folder / name) for folder in folders for name in CONFIG_NAMES]
+    present = mirror.git("ls-tree", "-z", "--name-only", sha, "--", *paths).split("\0")[:-1]
+    return mirror.git("show", f"{sha}:{min(present, key=paths.index)}") if present else "{}"
 
 
 KIND = AsvSuite()

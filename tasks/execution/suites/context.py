@@ -70,7 +70,8 @@ class SuiteRun(SuiteContext):
     shard: Shard | None
     # Called now and then while a process runs, to show progress.
     tick: Callable[[], None] | None
-    # Shared by all of a worker's runs in one task, for answers that are slow to get.
+    # Shared by all of a worker's runs in one task, for answers that are slow to get. Runs set up
+    # in threads, so store only a finished answer.
     memo: dict[str, str]
     # A rerun may skip the checks of correctness, or may be about the time that compiling takes.
     timing_only: bool = False

@@ -1,11 +1,14 @@
 """asv suites, through asv_runner."""
 
+import json
 import subprocess
 import sys
+import time
 
 import pytest
 from asv.environment import get_env_name
 
+from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.suites.asv import AsvConfig
 
 SETTINGS = 'kind = "asv"\npath = "benchmarks"\n'
@@ -65,6 +68,21 @@ def test_times_memory_and_tracked_values(suite):
     size = found["ops.track_size"]
     assert (size.value, size.backend) == (4.5, f"virtualenv-py{python}-MODEfast")
     assert suite.failure.startswith("crash: cannot import benchmarks.young: ModuleNotFoundError")
+
+
+@pytest.mark.slow
+def test_processes_that_set_up_together_all_get_asvs_config(project, suite, monkeypatch):
+    git = Mirror.git
+
+    def slow_to_show(self, *arguments, **options):
+        time.sleep(0.5 * (arguments[0] == "show"))
+        return git(self, *arguments, **options)
+
+    monkeypatch.setattr(Mirror, "git", slow_to_show)
+    suite.set_up(SETTINGS + 'parallel_setup = 2\ncases = ["ops.track_size"]\n', FILES)
+    compared = project.cli("compare", "main", "main", "--format=json")
+    [row] = json.loads(compared.stdout)
+    assert (compared.exit_code, row["backend"].rpartition("-")[2]) == (0, "MODEfast")
 
 
 def test_the_backend_is_the_name_of_asvs_environment():
