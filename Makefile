@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .uv/bin/uv
 BIN := .venv/bin
 
-.PHONY: install demo test test-all test-slow test-docker lint
+.PHONY: install demo test test-all test-fleet lint
 
 install: .venv/installed
 
@@ -11,19 +11,16 @@ demo: install
 	$(BIN)/nightbench demo
 
 test: install .venv/duckdb1
-	$(BIN)/pytest -m 'not slow and not fleet' --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist worksteal
 
-# The Docker tests spend much of their time waiting, so the other slow tests run beside them.
+# Airflow, Docker, S3, the browser, the wheel, seed sweeps and further variants of scenarios. The
+# fleet's tests share one deployment, so they are a group that stays in one process.
 test-all: test
-	$(MAKE) --jobs 2 --output-sync --keep-going test-slow test-docker
+	$(BIN)/pytest -m slow --numprocesses 2 --dist loadgroup --durations 10
 
-# Airflow, S3, the browser, the wheel, seed sweeps and further variants of scenarios.
-test-slow: install .venv/duckdb1
-	$(BIN)/pytest -m 'slow and not docker' --durations 10
-
-# The harness image, and the compose deployment with its faults. Needs Compose 2.20 or later.
-test-docker: install
-	$(BIN)/pytest -m docker --durations 10
+# Whole images, and the compose deployment with its faults. Needs Compose 2.20 or later.
+test-fleet: install
+	$(BIN)/pytest -m fleet --verbose
 
 lint: install
 	$(BIN)/ruff check .

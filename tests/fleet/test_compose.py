@@ -12,7 +12,7 @@ from deployment import CASES, Fleet
 from nightbench.records.job import Shard
 from scenes import body, cron_just_due, docker, require_base_image, wait_until
 
-pytestmark = [pytest.mark.docker, pytest.mark.fleet]
+pytestmark = [pytest.mark.docker, pytest.mark.fleet, pytest.mark.xdist_group("fleet")]
 
 OWNED = {w: list(filter(Shard(worker=w, among="ab").owns, CASES)) for w in "ab"}
 
