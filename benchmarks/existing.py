@@ -39,6 +39,7 @@ def theirs(clone: Path, span: str) -> float:
 
     is_asv = suite["kind"] == "asv"
     if is_asv:
+        git(clone, "checkout", "--quiet", "-B", "master")  # asv's default branch must exist
         run("asv", "machine", "--yes")
     start = time.monotonic()
     for commit in commits:
