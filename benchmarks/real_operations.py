@@ -30,7 +30,7 @@ CHANGES = [
     ("b7025a70", "2bf7117b", "fused_add_rms_norm[pass=backward]"),
 ]
 FIRST, LAST = "2461e907", "91ae44ae"
-PROCESSES, TRACED_CALLS = 6, 20
+PROCESSES, TRACED_PROCESSES, TRACED_CALLS = 6, 4, 20
 CONFIG = """
 project = "liger"
 [repository]
@@ -81,19 +81,28 @@ def in_one_process(pattern: str, *sources: str) -> None:
 
 
 def traced_us(work) -> float:
-    """The summed durations in a trace of the calls, less those in a trace of their set-up."""
+    """A call's summed durations in a trace. A marker kernel on each side leaves its set-up out."""
     import torch
 
-    def total_us(step) -> float:
+    def trace_calls() -> list:
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
             time.sleep(0.01)  # The profiler can lose the kernels at the start of its window.
             for _ in range(TRACED_CALLS):
-                step()
+                call = work.ready()
+                torch.cuda._sleep(1)
+                call()
+                torch.cuda._sleep(1)
                 torch.cuda.synchronize()
-        return sum(each.self_device_time_total for each in trace.key_averages())
+        on_gpu = (e for e in trace.events() if e.device_type == torch.autograd.DeviceType.CUDA)
+        return sorted(on_gpu, key=lambda event: event.time_range.start)
 
-    total_us(work.ready)
-    return (total_us(lambda: work.ready()()) - total_us(work.ready)) / TRACED_CALLS
+    trace_calls()  # The first trace starts the profiler.
+    events = trace_calls()
+    markers = [n for n, event in enumerate(events) if "spin_kernel" in event.name]
+    if len(markers) != 2 * TRACED_CALLS:
+        sys.exit(f"The trace has {len(markers)} of its {2 * TRACED_CALLS} markers.")
+    calls = (events[a + 1 : b] for a, b in zip(markers[::2], markers[1::2], strict=True))
+    return fmean(sum(event.time_range.elapsed_us() for event in call) for call in calls)
 
 
 class Liger:
@@ -135,9 +144,10 @@ class Liger:
             ):
                 print("  ", json.dumps(row))
         jobs = [(sha, name, str(CASES)) for *shas, name in CHANGES for sha in shas]
-        found = iter(self.in_turn(jobs))
+        # Each process has a level of its own, so one pair of traces is too noisy to judge by.
+        found = zip(*(self.in_turn(jobs) for _ in range(TRACED_PROCESSES)), strict=True)
         for a, b, name in CHANGES:
-            old, new = (next(found)[name]["trace"] for _ in range(2))
+            old, new = (fmean(run[name]["trace"] for run in next(found)) for _ in range(2))
             print(f"Trace, {a} to {b}: {old:.2f} to {new:.2f} µs, {new / old - 1:+.1%}")
 
     def spread(self) -> None:
