@@ -17,6 +17,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from measuring import git
+
 EXAMPLE = Path(__file__).parent.parent / "examples/cuda"
 COMMITS, CULPRIT = 16, 11
 ANCHOR = "  largest = warp_max(largest);\n"
@@ -54,16 +56,12 @@ def main(folder: Path, quiet_nights: int, percent: float) -> None:
     repository = shutil.copytree(EXAMPLE, folder / "kernels")
     shutil.copy(EXAMPLE / "nightbench.toml", folder)
 
-    def git(*arguments: str) -> str:
-        identity = ["-c", "user.name=Example", "-c", "user.email=example@example.com"]
-        return subprocess.check_output(["git", *identity, *arguments], cwd=repository, text=True)
-
     def commit(subject: str, code: str = "") -> str:
         kernel = repository / "kernel.cu"
         kernel.write_text(kernel.read_text().replace(ANCHOR, code + ANCHOR) + f"// {subject}\n")
-        git("add", ".")
-        git("commit", "--quiet", "--message", subject)
-        return git("rev-parse", "HEAD").strip()
+        git(repository, "add", ".")
+        git(repository, "commit", "--quiet", "--message", subject)
+        return git(repository, "rev-parse", "HEAD")
 
     def night() -> None:
         start = time.perf_counter()
@@ -75,7 +73,7 @@ def main(folder: Path, quiet_nights: int, percent: float) -> None:
         print(done.stdout.strip())
         print(f"-> exit {done.returncode}, {emails} emails, {time.perf_counter() - start:.0f} s")
 
-    git("init", "--quiet", "--initial-branch=main")
+    git(repository, "init", "--quiet", "--initial-branch=main")
     for n in range(quiet_nights):
         if n % 5 == 0:
             commit(f"Add comment {n}")

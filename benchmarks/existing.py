@@ -15,9 +15,7 @@ import time
 import tomllib
 from pathlib import Path
 
-
-def git(folder: Path, *arguments: str) -> str:
-    return subprocess.check_output(["git", *arguments], cwd=folder, text=True).strip()
+from measuring import git
 
 
 def ours(clone: Path, span: str) -> float:

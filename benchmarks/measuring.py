@@ -1,4 +1,4 @@
-"""What the benchmarks share: a made-up history, and a command's time and memory."""
+"""What the benchmarks share: git, a made-up history, and a command's time and memory."""
 
 import hashlib
 import os
@@ -14,6 +14,11 @@ import pyarrow.csv
 NIGHTBENCH = str(Path(sys.executable).with_name("nightbench"))
 NIGHTS = 365
 BACKENDS = ("pytorch-cuda", "jax-cuda-jit")
+
+
+def git(folder: Path, *arguments: str) -> str:
+    identity = ["-c", "user.name=Example", "-c", "user.email=example@example.com"]
+    return subprocess.check_output(["git", *identity, *arguments], cwd=folder, text=True).strip()
 
 
 def commit(night: int) -> str:

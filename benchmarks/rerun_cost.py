@@ -13,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from measuring import git
+
 QUIET_NIGHTS, COMMITS, CULPRIT = 2, 4, 3
 LIBRARY = """import torch
 
@@ -65,18 +67,14 @@ runpy.run_module("nightbench", run_name="__main__")
 def make_library(folder: Path) -> list[str]:
     """Returns the commits, oldest first."""
 
-    def git(*arguments: str) -> str:
-        identity = ["-c", "user.name=Example", "-c", "user.email=example@example.com"]
-        return subprocess.check_output(["git", *identity, *arguments], cwd=folder, text=True)
-
     folder.mkdir()
-    git("init", "--quiet", "--initial-branch=main")
+    git(folder, "init", "--quiet", "--initial-branch=main")
     for number in range(COMMITS + 1):
         extra = EXTRA_WORK if number >= CULPRIT else ""
         (folder / "mylib.py").write_text(LIBRARY.format(extra=extra, number=number))
-        git("add", ".")
-        git("commit", "--quiet", "--message", f"Commit {number}")
-    return git("rev-list", "--reverse", "HEAD").split()
+        git(folder, "add", ".")
+        git(folder, "commit", "--quiet", "--message", f"Commit {number}")
+    return git(folder, "rev-list", "--reverse", "HEAD").split()
 
 
 def seconds(python: str, folder: Path, device: str, commits: list[str]) -> dict[str, float]:
