@@ -115,8 +115,8 @@ def typed(text):
     return [shlex.split(line, comments=True)[1:] for line in ours]
 
 
-def find_all_but_torch(name, *more):
-    return None if name == "torch" else find_spec(name, *more)
+def find_all_but_torch(name, package=None):
+    return None if name == "torch" else find_spec(name, package)
 
 
 def set_the_scene(project, name):
