@@ -1,10 +1,12 @@
 import shutil
 import sqlite3
-from contextlib import closing
+import threading
+from contextlib import closing, contextmanager
 
 import pytest
 
 from nightbench.deploy.embedded import EmbeddedAirflow
+from nightbench.tasks.execution.process import tail
 from scenes import Project
 
 
@@ -25,6 +27,26 @@ class Airflow(EmbeddedAirflow):
     def most_tries(self):
         with closing(sqlite3.connect(self.folder / "airflow.db")) as db:
             return db.execute("SELECT max(try_number) FROM task_instance").fetchone()[0]
+
+    def troubles(self):
+        """The tasks that have not succeeded, and the end of every log."""
+        with closing(sqlite3.connect(self.folder / "airflow.db")) as db:
+            tasks = db.execute(
+                "SELECT dag_id, task_id, state, try_number FROM task_instance "
+                "WHERE state != 'success'"
+            ).fetchall()
+        logs = [*self.folder.glob("*.log"), *self.folder.glob("logs/dag_id=*/**/*.log")]
+        return "\n".join([*(f"{log}:\n{tail(log)}" for log in logs), str(tasks)])
+
+    @contextmanager
+    def database_busy(self, seconds):
+        path = self.folder / "airflow.db"
+        with closing(sqlite3.connect(path, timeout=60, check_same_thread=False)) as db:
+            db.execute("BEGIN IMMEDIATE")
+            release = threading.Timer(seconds, db.rollback)
+            release.start()
+            yield
+            release.join()
 
 
 @pytest.fixture(scope="session")

@@ -140,6 +140,8 @@ def test_from_a_scheduled_night_by_its_email_through_the_login_to_a_muted_incide
 
 
 WAITS = "echo $$ > {}; echo warming up; sleep 600"
+# SQLite gives up waiting for a lock after 5 s, and so does a task for the API server's answer.
+LONGER_THAN_DEFAULT_LIMITS_S = 8
 
 
 @pytest.mark.slow
@@ -172,7 +174,10 @@ def test_two_projects_behind_one_login_on_loopback_until_sigterm_stops_a_suite(
 
         wait_until(lambda: len(listed("dags")) == 8, pause=1)
         assert f"healthy at {address}" in other.cli("doctor").stdout
-        admin.post(f"{address}/api/v2/dags/nightbench_other/dagRuns", json={"logical_date": None})
+        with airflow.database_busy(LONGER_THAN_DEFAULT_LIMITS_S):
+            runs = f"{address}/api/v2/dags/nightbench_other/dagRuns"
+            started = admin.post(runs, json={"logical_date": None})
+        assert started.ok, started.text
         assert not any(dag["is_paused"] for dag in listed("dags"))
         assert ("nightbench_local", 1) in [(p["name"], p["slots"]) for p in listed("pools")]
         assert "already up" in project.shell("up", "--port", free_port()).stderr
@@ -201,10 +206,13 @@ def test_two_projects_behind_one_login_on_loopback_until_sigterm_stops_a_suite(
         assert "accepted" in reader.get(f"{ours}/lib/incidents.html").text
 
         logs = "logs/dag_id=nightbench_other/*/task_id=local.measure/*/*.log"
-        wait_until(
-            lambda: any("| warming up" in each.read_text() for each in airflow.folder.glob(logs)),
-            300,
-        )
+        try:
+            wait_until(
+                lambda: any("| warming up" in log.read_text() for log in airflow.folder.glob(logs)),
+                300,
+            )
+        finally:
+            print(airflow.troubles())
         parts.append(psutil.Process(int(pid.read_text())))
     assert not list(other.home.runs.glob("*"))  # which the next night would report as a crash
 

@@ -20,6 +20,9 @@ log = logging.getLogger(__name__)
 
 AIRFLOW = (sys.executable, "-P", "-m", "nightbench.deploy.launch")
 COMMAND_TIMEOUT_S = 3600
+# For the database's lock, and for the API server's answer to a task. Both default to 5 s, which a
+# build on the same machine can use up. The scheduler then exits, or the task fails.
+PATIENCE_S = 120
 DAG_FILE = """from nightbench.dags import project_dags  # Airflow DAGs
 
 project_dags({config!a}, home={home!a})
@@ -61,6 +64,7 @@ class EmbeddedAirflow:
 
     def env(self) -> dict[str, str]:
         """Another Airflow's settings must not reach this one, least of all its database."""
+        database = f"sqlite:///{self.folder / 'airflow.db'}?timeout={PATIENCE_S}"
         return {k: v for k, v in os.environ.items() if not k.startswith("AIRFLOW__")} | {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
             "AIRFLOW_HOME": str(self.folder),
@@ -68,7 +72,9 @@ class EmbeddedAirflow:
             "AIRFLOW__CORE__DAGS_FOLDER": str(self.folder / "dags"),
             "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
             "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
+            "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": database,
             "AIRFLOW__LOGGING__COLORED_CONSOLE_LOG": "false",
+            "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": str(PATIENCE_S),
         }
 
     @property
