@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 # Not under TMPDIR, which differs between the processes that must share these locks.
 LOCKS = "/tmp/nightbench-locks"
+# How long a newcomer gives way to a command that is waiting already, which may be suspended.
+GIVE_WAY_S = 2
 
 _held_s: list[float] = []
 
@@ -39,11 +41,17 @@ def lock_gpu(device: Device, gpu: str, wait_s: float = -1) -> Iterator[bool]:
         folder.chmod(0o777)
     name = f"gpu-{gpu_index(gpu)}" if device == "cuda" else "cpu"
     lock = FileLock(folder / f"{name}.lock", mode=0o666, is_singleton=True)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        log.info("Waiting for %s, which another measurement holds", name)
-        lock.acquire(timeout=wait_s)
+    # Waiting is by polling, so a command that locks again and again would never let another in.
+    with ExitStack() as place_in_line:
+        if not lock.is_locked:
+            next_up = FileLock(folder / f"{name}.next", mode=0o666)
+            with suppress(Timeout):
+                place_in_line.enter_context(next_up.acquire(timeout=GIVE_WAY_S))
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            log.info("Waiting for %s, which another measurement holds", name)
+            lock.acquire(timeout=wait_s)
     newly_locked, start = lock.lock_counter == 1, time.monotonic()
     try:
         yield newly_locked

@@ -1,6 +1,8 @@
 """The lock on a GPU, between real processes."""
 
+import signal
 import subprocess
+import sys
 
 import psutil
 import pynvml
@@ -48,6 +50,35 @@ def test_two_runs_and_another_project_take_turns_and_tell_once(project, tmp_path
     assert len(project.emails()) == 1
 
 
+WAITER = """
+import logging, pathlib, sys
+from nightbench.tasks.execution.gpu_lock import lock_gpu
+
+logging.basicConfig(level="INFO")
+with lock_gpu("cpu", "0"):
+    pathlib.Path(sys.argv[1]).touch()
+"""
+
+
+@pytest.mark.parametrize("suspended", [False, True])
+def test_a_command_that_waits_goes_next_unless_it_is_suspended(tmp_path, suspended):
+    measured = tmp_path / "measured"
+    with lock_gpu("cpu", "0"):
+        command = [sys.executable, "-c", WAITER, measured]
+        waiter = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        assert "Waiting for cpu" in waiter.stderr.readline()
+        with lock_gpu("cpu", "0") as newly_locked:
+            assert not newly_locked
+        if suspended:
+            waiter.send_signal(signal.SIGSTOP)
+            wait_until(lambda: psutil.Process(waiter.pid).status() == psutil.STATUS_STOPPED)
+    with lock_gpu("cpu", "0"):
+        went_first = measured.exists()
+    waiter.send_signal(signal.SIGCONT)
+    waiter.communicate(timeout=60)
+    assert (went_first, measured.exists()) == (not suspended, True)
+
+
 def test_a_killed_night_leaves_the_gpu_free_and_nothing_on_it(project):
     project.configure(base=CONFIG.replace("python3 -S bench.py", "touch started; sleep 600"))
     night = start(project, "run")
@@ -81,4 +112,4 @@ def test_a_gpu_has_one_lock_in_a_container_without_nvml(gpu, tmp_path, monkeypat
     monkeypatch.setattr(machine, "DRIVER_GPUS", tmp_path)
     monkeypatch.setenv("NIGHTBENCH_LOCKS", str(tmp_path / "locks"))
     with lock_gpu("cuda", gpu):
-        assert [path.name for path in (tmp_path / "locks").iterdir()] == ["gpu-1.lock"]
+        assert {path.stem for path in (tmp_path / "locks").iterdir()} == {"gpu-1"}
