@@ -1,6 +1,7 @@
 """The webhook and the commit status, against an HTTP server on loopback."""
 
 import json
+import re
 import threading
 import time
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import pytest
 from nightbench.records import NightbenchError
 from nightbench.tasks.delivery import http as posting
 from nightbench.tasks.delivery import outbox
+from scenes import body
 
 
 @contextmanager
@@ -68,6 +70,27 @@ def test_a_refused_message_is_set_aside_and_not_tried_again(project, server, mon
         project.cli("run")
     project.cli("run")
     assert (server.received, server.waits, len(project.emails())) == ([], [], 1)
+
+
+def test_a_long_name_costs_no_message_its_verdict_its_culprit_or_its_parameters(
+    project, server, monkeypatch
+):
+    name = f"speed: forward[{','.join(f'parameter{n}={n}' for n in range(30))}]"
+    monkeypatch.setenv("NIGHTBENCH_WEBHOOK_URL", f"{server.url}/chat")
+    project.commit(**{name: 10})
+    project.nights(1)
+    monkeypatch.setenv("NIGHTBENCH_GITHUB_TOKEN", "t0ken")
+    project.configure(f"[alerts]\ngithub_repository = 'us/lib'\ngithub_api = '{server.url}'")
+    guilty = project.commit(**{name: 20})
+    project.cli("run", "--no-report")
+    [email], posted = project.emails(), {path: content for path, _, content in server.received}
+    status, chat = posted[f"/repos/us/lib/statuses/{guilty}"], posted["/chat"]
+    for line in (email["Subject"], status["description"], chat["text"].splitlines()[1]):
+        assert re.search(rf"speed: forward.*=29\] slower \(.*\), caused by {guilty[:10]}", line)
+    assert f"  - {name} (" in body(email)
+    assert f">{name} (" in body(email, "html")
+    comment = project.cli("compare", "main~1", "main").stdout.replace("\\", "")
+    assert f"| {name} (" in comment
 
 
 def test_statuses_mark_the_night_and_the_culprit(project, server, monkeypatch):

@@ -106,7 +106,7 @@ def _headed(project: str, alerts: Alerts, name: str, subject: str) -> EmailMessa
 def _header_text(text: str) -> str:
     """One short line. `=?` would start an encoded word (RFC 2047), which can hold a line break."""
     text = "".join(each if each.isprintable() else " " for each in text)
-    text = text.replace("=?", "= ?").replace("×", "x")
+    text = text.replace("=?", "= ?").replace("×", "x").replace("…", "...")
     return textwrap.shorten(text, MAX_SUBJECT, placeholder=" ...")
 
 

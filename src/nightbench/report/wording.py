@@ -22,6 +22,10 @@ from nightbench.records.results import UNKNOWN, WHOLE_SUITE, Result, Status
 from nightbench.records.runs import Cause, Commit
 
 SHORT_SHA = 10
+# The cases of a script may differ in any one of their many parameters, so a label holds them all.
+MAX_LABEL = 700
+# This leaves room for the change and the culprit in an email's subject or a commit's status.
+MAX_NAME_IN_HEADLINE = 90
 BARS = "▁▂▃▄▅▆▇█"
 
 PREDICATES = {
@@ -51,6 +55,12 @@ CELLS = {Status.OK: "measured", Status.VERIFIED_ONLY: "verified only"}
 
 def short(sha: str | None) -> str:
     return sha[:SHORT_SHA] if sha else "unknown"
+
+
+def shortened(text: str, most: int) -> str:
+    """Without its middle, if it is too long."""
+    half = (most - 1) // 2
+    return text if len(text) <= most else f"{text[:half]}…{text[-half:]}"
 
 
 def moment(when: datetime | None) -> str:
@@ -89,7 +99,7 @@ def label(series: Series, metric: Metric = Metric.VALUE) -> str:
         return f"suite {series.suite} on {series.backend}"
     cache = ", cold cache" if series.cache == "cold" else ""
     which = "" if metric == Metric.VALUE else f", {metric.spec.title}"
-    return f"{series.case} ({series.backend}, {series.clock}{cache}{which})"
+    return shortened(f"{series.case} ({series.backend}, {series.clock}{cache}{which})", MAX_LABEL)
 
 
 def summarised(source: Finding | Rerun) -> tuple[float | None, float | None, str, str]:
@@ -220,7 +230,8 @@ def _summary(incident: Incident) -> str:
     if len(names) > 1:
         subject = plural(len(names), "suite" if whole else "case")
     else:
-        subject = f"suite {worst.series.suite}" if whole else worst.series.case
+        name = f"suite {worst.series.suite}" if whole else worst.series.case
+        subject = shortened(name, MAX_NAME_IN_HEADLINE)
     broken_build = all(map(is_broken_build, findings))
     if incident.state == State.RESOLVED and broken_build and not worst.recovery.retired:
         return "the build works again"
@@ -265,7 +276,7 @@ def listed_packages(changes: Sequence[PackageChange], shown: int) -> str:
 
 def some(items: Sequence[str], shown: int = 8) -> str:
     more = f"; and {len(items) - shown} more" if len(items) > shown else ""
-    return "; ".join(item[:200] for item in items[:shown]) + more
+    return "; ".join(shortened(item, MAX_LABEL) for item in items[:shown]) + more
 
 
 def totals(outcome: Outcome) -> str:
