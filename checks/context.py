@@ -48,7 +48,14 @@ def _changed_in_suite(old: Run, new: Run) -> set[str]:
         {pair for pair in run.environment.items() if pair[0].startswith(SUITE_KEYS)}
         for run in (old, new)
     )
-    return {key for key, _ in after - before} if before else set()
+    # A library may generate the same module into another temporary folder in every run.
+    gone = {digest for key, digest in before if key not in new.environment}
+    moved = {
+        (key, digest)
+        for key, digest in after
+        if key.startswith(f"{SUITE_FILE}/") and key not in old.environment and digest in gone
+    }
+    return {key for key, _ in after - before - moved} if before else set()
 
 
 def with_context(history: History, findings: Sequence[Finding]) -> list[Finding]:

@@ -8,6 +8,7 @@ import sysconfig
 from pathlib import Path
 
 import nightbench
+from nightbench.records.job import COMPILE_CACHES
 from nightbench.records.runs import SUITE_FILE
 
 TREE_VARIABLE = "NIGHTBENCH_TREE_"
@@ -21,15 +22,20 @@ def file_digest(path: Path) -> str:
 
 
 class OutsideImports:
-    """The cases' own folder is left out: the pipeline records every file in it."""
+    """The cases' own folder is left out: the pipeline records every file in it.
 
-    def __init__(self, cases: Path) -> None:
+    So are caches and the folders in `ours`, since what they hold is made from other files.
+    """
+
+    def __init__(self, cases: Path, *ours: str) -> None:
         trees = [value for name, value in os.environ.items() if name.startswith(TREE_VARIABLE)]
         roots = [*trees, sysconfig.get_path("stdlib"), *site.getsitepackages()]
         roots += [site.getusersitepackages(), str(Path(nightbench.__file__).parent)]
         # As `pip install --target` and layered environments make. Their versions are recorded.
         roots += [each for each in sys.path if each and any(Path(each).glob("*.dist-info"))]
         roots += [str(cases if cases.is_dir() else cases.parent)]
+        roots += [*ours, *filter(None, map(os.environ.get, COMPILE_CACHES))]
+        roots += [os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")]
         self._inside = tuple(f"{form}/" for root in roots for form in (root, Path(root).resolve()))
         self._seen: set[str] = set()
 

@@ -2,6 +2,10 @@
 
 import pytest
 
+from nightbench.checks.context import environment_changes
+from nightbench.home import load
+from nightbench.records.runs import Run
+from nightbench.warehouse.result_file import MANIFEST_NAME
 from scenes import body
 
 SETTINGS = 'kind = "script"\ncommand = "python benchmarks/speed.py"\n'
@@ -44,6 +48,39 @@ open("mylib/__init__.py", "a").write("spoilt")
 def script(suite, source, more="", **files):
     files = {f"benchmarks/{name}.py": text for name, text in files.items()}
     return suite.set_up(SETTINGS + more, {"benchmarks/speed.py": HEAD + source, **files})
+
+
+GENERATES = """
+import os, sys, tempfile
+
+def generate(name, folder, source):
+    os.makedirs(folder, exist_ok=True)
+    open(f"{folder}/{name}.py", "w").write(source)
+    sys.path.append(folder)
+    __import__(name)
+
+generate("anywhere", tempfile.mkdtemp(dir=os.environ["ELSEWHERE"]), "SAME = 1")
+generate("compiled", os.environ["TORCHINDUCTOR_CACHE_DIR"], f"BUILD = {os.getpid()}")
+generate("extension", os.environ["XDG_CACHE_HOME"], f"BUILD = {os.getpid()}")
+sys.path.append(os.environ["ELSEWHERE"])
+import helper
+do_bench(lambda: mylib.double(1))
+"""
+
+
+def test_only_an_edit_changes_the_suite_and_no_file_that_a_run_makes(suite, project, tmp_path):
+    env = {"ELSEWHERE": tmp_path, "XDG_CACHE_HOME": tmp_path / "cache"}
+    settings = "".join(f"{name} = '{value}'\n" for name, value in env.items())
+    script(suite, GENERATES, f"[build.env]\n{settings}[detection]\nconfirm_budget_s = 0\n")
+    for version in (1, 1, 22):
+        (tmp_path / "helper.py").write_text(f"VERSION = {version}")
+        project.cli("run", "--no-report")
+    assert project.sql("SELECT count(*) FROM results WHERE status = 'ok'") == [(3,)]
+    runs = [load(path, Run) for path in project.home.runs.glob(f"*/{MANIFEST_NAME}")]
+    first, second, third = sorted(runs, key=lambda run: run.measured_at)
+    assert environment_changes(first, second) == ()
+    assert environment_changes(second, third) == (f"file {tmp_path}/helper.py changed",)
+    assert not any("sitecustomize" in key for key in third.environment)
 
 
 def test_names_come_from_the_call_and_not_from_which_others_ran(suite):

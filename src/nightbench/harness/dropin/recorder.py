@@ -65,7 +65,7 @@ class Recorder:
         self.orders = events.read_orders()
         self.job = self.orders.job
         self.source = Path(self.job.source)
-        self._imports = OutsideImports(self.source)
+        self._imports = OutsideImports(self.source, os.environ[events.FOLDER_VARIABLE])
         self._described: Backend | None = None
         self._imports_commit = False
 
