@@ -51,6 +51,14 @@ def test_so_must_the_time_of_a_kernel(now, found):
     assert rises(past, Counts(totals={}, kernels=now), 0.005, wall=False) == found
 
 
+def test_among_several_cases_the_counts_are_those_of_the_one_that_is_named(project):
+    project.commit(add=timed(10, launches=3), mul=timed(20, launches=7))
+    night(project)
+    project.commit(add=timed(15, launches=4), mul=timed(40, launches=9))
+    night(project)
+    assert "Each call of mul does more: launches: 7 → 9.\n" in body(project.emails()[0])
+
+
 def test_a_count_finds_on_the_first_night_what_noise_hides(project):
     project.commit(add=timed(10, launches=3, kernels=kernels(sum=4)))
     # Nights get faster, so that none is a suspect, and differ by more than the change to come.

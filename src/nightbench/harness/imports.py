@@ -35,7 +35,7 @@ class OutsideImports:
         roots += [each for each in sys.path if each and any(Path(each).glob("*.dist-info"))]
         roots += [str(cases if cases.is_dir() else cases.parent)]
         roots += [*ours, *filter(None, map(os.environ.get, COMPILE_CACHES))]
-        roots += [os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")]
+        roots += [os.environ.get("XDG_CACHE_HOME") or os.path.expandvars("$HOME/.cache")]
         self._inside = tuple(f"{form}/" for root in roots for form in (root, Path(root).resolve()))
         self._seen: set[str] = set()
 

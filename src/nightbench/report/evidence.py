@@ -10,10 +10,12 @@ from nightbench.records.metrics import Metric
 from nightbench.records.reruns import Verdict
 from nightbench.records.runs import MAIN
 from nightbench.report.wording import (
+    MAX_NAME_IN_HEADLINE,
     devices,
     listed_packages,
     plural,
     short,
+    shortened,
     some,
     span,
     worst_first,
@@ -51,8 +53,10 @@ def lines_for(incident: Incident) -> list[str]:
         lines.append("It rose gradually over many runs, so no single commit is named.")
     if findings[0].change.no_baseline:
         lines.append("The series has no earlier results, so the rerun alone compared the commits.")
-    if risen := list(dict.fromkeys(line for f in findings for line in f.context.counts)):
-        lines.append(f"Each call does more: {some(risen, 4)}.")
+    if counted := next((f for f in findings if f.context.counts), None):
+        several = len({f.series.case for f in findings}) > 1
+        which = f" of {shortened(counted.series.case, MAX_NAME_IN_HEADLINE)}" if several else ""
+        lines.append(f"Each call{which} does more: {some(counted.context.counts, 4)}.")
     if bisection := next((f.bisection for f in findings if f.bisection), None):
         suspects = bisection.suspects
         if len(suspects) > 1:
