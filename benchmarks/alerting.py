@@ -1,20 +1,24 @@
 """On a GPU: quiet nights, then a small slowdown among 16 commits.
 
-python benchmarks/alerting.py NIGHTS PERCENT
+python benchmarks/alerting.py NIGHTS PERCENT [airflow]
 
 It tracks examples/cuda through `nightbench run`, and needs nvcc. How much extra work that takes
-depends on the GPU, so it first tries several amounts.
+depends on the GPU, so it first tries several amounts. With `airflow`, the last night is a scheduled
+run of the DAG under `nightbench up`, whose email goes to an SMTP server of aiosmtpd.
 """
 
+import email.policy
 import json
 import os
 import shutil
+import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from pathlib import Path
 
 from measuring import git
@@ -26,6 +30,16 @@ EXTRA = "  for (int i = threadIdx.x; i < {}; i += WARP) largest = fmaxf(largest,
 AMOUNTS = [
     EXTRA.format(n, load) for n in (32, 64, 128, 256, 512, 1024) for load in ("__ldcg", "__ldca")
 ]
+# Airflow starts a new schedule's night at once if its time has only just passed.
+SCHEDULED = """
+[schedule]
+cron = "{now.minute} {now.hour} * * *"
+[alerts]
+to = ["team@example.com"]
+smtp_host = "127.0.0.1"
+smtp_port = {port}
+smtp_security = "none"
+"""
 
 
 def build(folder: Path, extra: str) -> Path:
@@ -51,7 +65,36 @@ def extra_work(folder: Path, ratio: float) -> str:
     return min(zip(times, AMOUNTS, strict=True), key=lambda pair: abs(pair[0] / base - ratio))[1]
 
 
-def main(folder: Path, quiet_nights: int, percent: float) -> None:
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+class Inbox(list):
+    async def handle_DATA(self, server, session, envelope) -> str:
+        self.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        return "250 OK"
+
+
+def scheduled_night(folder: Path) -> None:
+    from aiosmtpd.controller import Controller
+
+    inbox, port, start = Inbox(), free_port(), time.perf_counter()
+    Controller(inbox, hostname="127.0.0.1", port=port).start()
+    with (folder / "nightbench.toml").open("a") as config:
+        config.write(SCHEDULED.format(now=datetime.now(UTC), port=port))
+    command = [sys.executable, "-m", "nightbench", "up", f"--port={free_port()}"]
+    with subprocess.Popen(command, cwd=folder) as airflow:
+        logs = folder / ".nightbench/airflow/logs"
+        while airflow.poll() is None and not any(logs.glob("dag_id=*/*/task_id=complete")):
+            time.sleep(1)
+        airflow.terminate()
+    for message in inbox:
+        print(message["Subject"], message.get_body(["plain"]).get_content(), sep="\n")
+    print(f"-> {len(inbox)} emails, {time.perf_counter() - start:.0f} s with Airflow's start")
+
+
+def main(folder: Path, quiet_nights: int, percent: float, by_airflow: bool) -> None:
     extra = extra_work(folder / "trials", 1 + percent / 100)
     repository = shutil.copytree(EXAMPLE, folder / "kernels")
     shutil.copy(EXAMPLE / "nightbench.toml", folder)
@@ -80,11 +123,15 @@ def main(folder: Path, quiet_nights: int, percent: float) -> None:
         night()
     shas = [commit(f"Change {n}", extra if n == CULPRIT else "") for n in range(1, COMMITS + 1)]
     print("The culprit is", shas[CULPRIT - 1])
-    night()
+    if by_airflow:
+        scheduled_night(folder)
+    else:
+        night()
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) < 3 or sys.argv[3:] not in ([], ["airflow"]):
         sys.exit(__doc__)
+    sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), int(sys.argv[1]), float(sys.argv[2]))
+        main(Path(scratch), int(sys.argv[1]), float(sys.argv[2]), bool(sys.argv[3:]))

@@ -3,7 +3,8 @@
 python benchmarks/real_operations.py CHECKOUT [changes] [spread] [itself] [backfill]
 
 changes   `compare` on five real changes, with its explanations, beside a trace of torch's profiler.
-spread    The device clock's spread between processes, beside Triton's `do_bench`.
+spread    The device clock's spread between processes, beside Triton's `do_bench`. It is given for
+          processes that run one at a time, as a night's do, and for those that set up together.
 itself    `compare` of a commit with itself, on 20 cases, five times.
 backfill  A backfill of 26 commits, which hold a precision bug, a slowdown and two speed-ups.
 """
@@ -15,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import fmean, median, stdev
 
@@ -105,6 +106,20 @@ def traced_us(work) -> float:
     return fmean(sum(event.time_range.elapsed_us() for event in call) for call in calls)
 
 
+def print_spreads(title: str, runs: list[dict[str, dict[str, float]]]) -> None:
+    print(title)
+    operations = tuple(name.partition("[")[0] for *_, name in CHANGES)
+    groups = defaultdict(list)
+    for name, timers in runs[0].items():
+        for timer in timers:
+            times = [run[name][timer] for run in runs]
+            spread = stdev(times) / fmean(times)
+            groups["Liger" if name.startswith(operations) else "examples", timer].append(spread)
+            print(f"  {name}, {timer}: {median(times):.2f} µs ± {spread:.2%}")
+    for (group, timer), spreads in groups.items():
+        print(f"  The median of {len(spreads)} cases, {group}, {timer}: {median(spreads):.2%}")
+
+
 class Liger:
     def __init__(self, checkout: Path, folder: Path) -> None:
         self.checkout, self.folder = checkout.resolve(), folder
@@ -151,13 +166,10 @@ class Liger:
             print(f"Trace, {a} to {b}: {old:.2f} to {new:.2f} µs, {new / old - 1:+.1%}")
 
     def spread(self) -> None:
-        runs = self.in_turn([(LAST, "*", str(CASES), str(EXAMPLES))] * PROCESSES)
-        for name, timers in runs[0].items():
-            times = {timer: [run[name][timer] for run in runs] for timer in timers}
-            spreads = (
-                f"{k} {median(v):.2f} µs ± {stdev(v) / fmean(v):.2%}" for k, v in times.items()
-            )
-            print(f"{name}: {', '.join(spreads)}")
+        """Processes that hold memory at the same time get other parts of it, with other speeds."""
+        job = LAST, "*", str(CASES), str(EXAMPLES)
+        print_spreads("One at a time", [self.in_turn([job])[0] for _ in range(PROCESSES)])
+        print_spreads("Set up together", self.in_turn([job] * PROCESSES))
 
     def itself(self) -> None:
         verdicts: Counter[str] = Counter()

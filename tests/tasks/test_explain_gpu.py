@@ -37,17 +37,36 @@ def op(body):
     return f"def check(x):\n    sum(range(20_000))\n\ndef op(x):\n    {body}\n"
 
 
+def jax_op(copies, more="pass"):
+    """Its main kernel writes so many copies of the input."""
+    tile = f"tile = jax.jit(lambda x: jax.numpy.tile(x, ({copies}, 1)) + 1)"
+    return f"import jax\n{tile}\n" + op(f"{more}; return tile(x)")
+
+
+def spins(cycles, more="pass"):
+    return op(f"import torch; {more}; torch.cuda._sleep({cycles}); return x + x")
+
+
 PLAIN, TUNED = op("return x + x"), TRITON.replace("SIZE", "1024")
 RECOMPILES = op("import jax; return jax.jit(lambda x: x + x)(x)")
+TORCH_RECOMPILES = op(
+    "import torch; torch.compiler.reset(); return torch.compile(torch.neg, backend='eager')(x)"
+)
+LGAMMA = "jax.lax.lgamma(x)"
 # The backend, the code before and after, the series, and a cause with a part of its text.
 PLANTED = [
     ("pytorch", TUNED, TRITON.replace("SIZE", "16"), "device", "slower kernel", "BLOCK: 1024 to"),
     ("pytorch", PLAIN, op("return (x + x).cumsum(0)"), "device", "added kernel", "is new"),
     ("pytorch", PLAIN, op("return x.cumsum(0)"), "device", "replaced kernel", "replaces"),
+    ("pytorch", spins(1, "x.cumsum(0)"), spins(1_500_000), "device", "removed kernel", "is gone"),
+    ("pytorch", PLAIN, TORCH_RECOMPILES, "wall", "recompilation", "go from 0 to"),
     ("pytorch", PLAIN, op("x[0, 0].item(); return x + x"), "wall", "synchronisation", "0 to 1"),
     ("pytorch", PLAIN, op("x.cpu(); return x + x"), "device", "host copy", "Memcpy DtoH"),
     ("pytorch", PLAIN, op("check(x); return x + x"), "wall", "host", "check (ops.py)"),
     ("pytorch", PLAIN, op("return x.repeat(8, 1)"), "peak_memory", "memory", "ops.py:5"),
+    ("jax", jax_op(2), jax_op(16), "device", "slower kernel", "longer"),
+    ("jax", jax_op(2, LGAMMA), jax_op(16), "device", "removed kernel", "is gone"),
+    ("jax", PLAIN, op(f"import jax; return {LGAMMA}"), "device", "replaced kernel", "replaces"),
     ("jax", PLAIN, op("return (x + x).sort(0)"), "device", "added kernel", "is new"),
     ("jax", PLAIN, op("(x + x).__array__(); return x + x"), "device", "host copy", "Memcpy DtoH"),
     ("jax", PLAIN, RECOMPILES, "wall", "recompilation", "0 to 1"),
