@@ -138,11 +138,11 @@ def by_commits(runner: SuiteRunner, findings: Sequence[Finding]) -> dict[Ends, l
     groups = defaultdict(list)
     pins: dict[str, Pins | None] = {}
 
-    def urgency(n: int) -> tuple[int, bool, bool, int, float]:
-        kind = findings[n].kind
+    def urgency(n: int) -> tuple[float, ...]:
+        kind, change = findings[n].kind, findings[n].change
         costly = kind == Kind.MISSING  # it may need the whole suite
-        size = findings[n].change.log_size
-        return round_of(findings[n]), costly, not kind.is_failure, list(Kind).index(kind), -size
+        severity = not kind.is_failure, list(Kind).index(kind), -change.log_size
+        return round_of(findings[n]), change.by_count, costly, *severity
 
     for n in sorted((n for n, each in enumerate(findings) if each.needs_rerun), key=urgency):
         finding = findings[n]

@@ -128,6 +128,15 @@ def test_the_new_device_clock_starts_a_series_and_raises_no_alert(project):
     assert project.sql(query) == [("v", 1000), ("v+busy", 2000)]
 
 
+def test_a_backfill_reruns_an_improvement_before_a_suspect_from_a_count(project):
+    start = project.commit(add=timed(10, launches=3), mul=timed(20))
+    project.commit(add=timed(10, launches=4))
+    project.commit(mul=timed(10))
+    logged = project.shell("backfill", f"{start}..main", "--no-report").stderr
+    assert "add (default, wall) does more: launches: 3 → 4" in logged
+    assert logged.index("mul (default, wall): confirmed") < logged.index("add (default, wall): not")
+
+
 def test_a_backfill_lists_improvements_and_what_was_fixed(project):
     start = project.commit(add=timed(10), mul=timed(20))
     project.commit()

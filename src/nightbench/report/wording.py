@@ -301,7 +301,10 @@ def totals(outcome: Outcome) -> str:
 
 def brief(finding: Finding) -> str:
     """Such as "softmax (numpy-cpu, wall) slower +4.9%"."""
-    return f"{label(finding.series, finding.metric)} {happening(finding)}"
+    name = label(finding.series, finding.metric)
+    if finding.change.by_count and not finding.rerun:  # which has yet to measure its change
+        return f"{name} does more: {some(finding.context.counts, 2)}"
+    return f"{name} {happening(finding)}"
 
 
 def at_most(lines: Sequence[str], shown: int = 30) -> list[str]:
