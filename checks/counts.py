@@ -60,7 +60,9 @@ def with_counts(
             if column < first_new or math.isinf(threshold):
                 continue
             past = [ours[each] for each in timed[max(n - PAST_RUNS, 0) : n]]
-            if not (reasons := rises(past, ours[column], threshold, series.clock == "wall")):
+            time_us = float(history.value[row, good])
+            reasons = rises(past, ours[column], threshold, series.clock == "wall", time_us)
+            if not reasons:
                 continue
             old, new = history.runs[good], history.runs[column]
             risen[series, new.run_id] = reasons
@@ -86,11 +88,17 @@ def is_still_raised(history: History, counts: CountHistory, finding: Finding) ->
     )
     if good is None or latest not in ours:
         return False
-    return bool(rises([good], ours[latest], change.size / 2, finding.series.clock == "wall"))
+    wall = finding.series.clock == "wall"
+    return bool(rises([good], ours[latest], change.size / 2, wall, change.before or 0))
 
 
-def rises(past: Sequence[Counts], now: Counts, threshold: float, wall: bool) -> tuple[str, ...]:
-    """What rose beyond its own history by enough to matter. The host matters only on the `wall`."""
+def rises(
+    past: Sequence[Counts], now: Counts, threshold: float, wall: bool, time_us: float
+) -> tuple[str, ...]:
+    """What rose beyond its own history by enough to matter to a series whose time is `time_us`.
+
+    The host matters only on the `wall`.
+    """
     found = []
     for name, value in now.totals.items():
         earlier = [each.totals[name] for each in past if name in each.totals]
@@ -99,17 +107,17 @@ def rises(past: Sequence[Counts], now: Counts, threshold: float, wall: bool) -> 
             if _has_risen(earlier, value, max(share * earlier[-1], least), 0):
                 found.append(f"{COUNTS[name]}: {earlier[-1]:,.0f} → {value:,.0f}")
     traced = [each.kernels for each in past if each.kernels]
-    return (*found, *(_slower_kernels(traced, now.kernels, threshold) if traced else ()))
+    return (*found, *(_slower_kernels(traced, now.kernels, threshold * time_us) if traced else ()))
 
 
 def _slower_kernels(
-    past: Sequence[Mapping[str, float]], now: Mapping[str, float], threshold: float
+    past: Sequence[Mapping[str, float]], now: Mapping[str, float], least_us: float
 ) -> list[str]:
-    """Those that add at least `threshold` to the time of all, the worst first."""
-    least, found = threshold * sum(past[-1].values()), []
+    """Those that add at least `least_us`, the worst first."""
+    found = []
     for name, time in sorted(now.items(), key=lambda each: past[-1].get(each[0], 0) - each[1]):
         earlier = [each.get(name, 0) for each in past]
-        if _has_risen(earlier, time, least, ASSUMED_NOISE * earlier[-1]):
+        if _has_risen(earlier, time, least_us, ASSUMED_NOISE * earlier[-1]):
             before = f"{earlier[-1]:.4g} µs" if earlier[-1] else "not run"
             found.append(f"{name[:MAX_NAME]}: {before} → {time:.4g} µs")
     return found

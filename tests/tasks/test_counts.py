@@ -34,7 +34,7 @@ def night(project):
 )
 def test_a_count_must_rise_beyond_its_history_by_enough_to_matter(past, now, wall, found):
     *past, now = (Counts(totals=each, kernels={}) for each in (*past, now))
-    assert rises(past, now, 0.005, wall) == found
+    assert rises(past, now, 0.005, wall, time_us=100) == found
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,16 @@ def test_a_count_must_rise_beyond_its_history_by_enough_to_matter(past, now, wal
 )
 def test_so_must_the_time_of_a_kernel(now, found):
     past = [Counts(totals={}, kernels={"big": big, "small": 1}) for big in (99, 101, 100, 98, 100)]
-    assert rises(past, Counts(totals={}, kernels=now), 0.005, wall=False) == found
+    assert rises(past, Counts(totals={}, kernels=now), 0.005, False, time_us=101) == found
+
+
+def test_a_kernel_that_cannot_move_a_series_by_its_threshold_is_no_suspect_of_it(project):
+    for time in (40, 50):
+        project.commit(add=timed(1000, kernels=kernels(sum=time)))
+        printed = night(project)
+    assert "suspect" not in printed
+    project.commit(add=timed(1000, kernels=kernels(sum=100)))
+    assert "1 suspect not reproduced" in night(project)
 
 
 def test_among_several_cases_the_counts_are_those_of_the_one_that_is_named(project):
