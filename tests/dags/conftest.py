@@ -40,6 +40,7 @@ class Airflow(EmbeddedAirflow):
 
     @contextmanager
     def database_busy(self, seconds):
+        """Holds its write lock, as a commit to a stalled disk does."""
         path = self.folder / "airflow.db"
         with closing(sqlite3.connect(path, timeout=60, check_same_thread=False)) as db:
             db.execute("BEGIN IMMEDIATE")

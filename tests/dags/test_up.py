@@ -140,8 +140,8 @@ def test_from_a_scheduled_night_by_its_email_through_the_login_to_a_muted_incide
 
 
 WAITS = "echo $$ > {}; echo warming up; sleep 600"
-# SQLite gives up waiting for a lock after 5 s, and so does a task for the API server's answer.
-LONGER_THAN_DEFAULT_LIMITS_S = 8
+# By default, SQLite gives up waiting for a lock after 5 s.
+BUSY_S = 8
 
 
 @pytest.mark.slow
@@ -174,7 +174,7 @@ def test_two_projects_behind_one_login_on_loopback_until_sigterm_stops_a_suite(
 
         wait_until(lambda: len(listed("dags")) == 8, pause=1)
         assert f"healthy at {address}" in other.cli("doctor").stdout
-        with airflow.database_busy(LONGER_THAN_DEFAULT_LIMITS_S):
+        with airflow.database_busy(BUSY_S):
             runs = f"{address}/api/v2/dags/nightbench_other/dagRuns"
             started = admin.post(runs, json={"logical_date": None})
         assert started.ok, started.text
