@@ -166,7 +166,6 @@ class Liger:
             print(f"Trace, {a} to {b}: {old:.2f} to {new:.2f} µs, {new / old - 1:+.1%}")
 
     def spread(self) -> None:
-        """Processes that hold memory at the same time get other parts of it, with other speeds."""
         job = LAST, "*", str(CASES), str(EXAMPLES)
         print_spreads("One at a time", [self.in_turn([job])[0] for _ in range(PROCESSES)])
         print_spreads("Set up together", self.in_turn([job] * PROCESSES))

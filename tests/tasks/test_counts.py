@@ -137,6 +137,7 @@ def test_the_new_device_clock_starts_a_series_and_raises_no_alert(project):
     assert project.sql(query) == [("v", 1000), ("v+busy", 2000)]
 
 
+@pytest.mark.slow
 def test_a_backfill_reruns_an_improvement_before_a_suspect_from_a_count(project):
     start = project.commit(add=timed(10, launches=3), mul=timed(20))
     project.commit(add=timed(10, launches=4))

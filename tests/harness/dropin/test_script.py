@@ -68,6 +68,7 @@ do_bench(lambda: mylib.double(1))
 """
 
 
+@pytest.mark.slow
 def test_only_an_edit_changes_the_suite_and_no_file_that_a_run_makes(suite, project, tmp_path):
     env = {"ELSEWHERE": tmp_path, "XDG_CACHE_HOME": tmp_path / "cache"}
     settings = "".join(f"{name} = '{value}'\n" for name, value in env.items())
