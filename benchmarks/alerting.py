@@ -11,7 +11,6 @@ import email.policy
 import json
 import os
 import shutil
-import socket
 import statistics
 import subprocess
 import sys
@@ -21,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 
-from measuring import git
+from measuring import free_port, git
 
 EXAMPLE = Path(__file__).parent.parent / "examples/cuda"
 COMMITS, CULPRIT = 16, 11
@@ -63,11 +62,6 @@ def extra_work(folder: Path, ratio: float) -> str:
     base, *times = map(softmax_us, programs)
     print("Slowdowns tried:", *(f"{each / base - 1:+.1%}" for each in times))
     return min(zip(times, AMOUNTS, strict=True), key=lambda pair: abs(pair[0] / base - ratio))[1]
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 class Inbox(list):

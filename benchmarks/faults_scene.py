@@ -15,6 +15,7 @@ from email.message import EmailMessage
 from pathlib import Path
 
 from aiosmtpd.controller import Controller
+from measuring import free_port
 
 import nightbench.cli
 from nightbench.home import Home
@@ -55,8 +56,7 @@ class MailServer:
     def __init__(self, folder: Path) -> None:
         self.inbox, self.victim = folder / "inbox", folder / "victim"
         self.inbox.mkdir()
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
 
     async def handle_DATA(self, server, session, envelope) -> str:
         (self.inbox / str(time.time_ns())).write_bytes(envelope.content)

@@ -1,7 +1,8 @@
-"""What the benchmarks share: git, a made-up history, and a command's time and memory."""
+"""What the benchmarks share: git, a port, a made-up history, and a command's time and memory."""
 
 import hashlib
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -19,6 +20,11 @@ BACKENDS = ("pytorch-cuda", "jax-cuda-jit")
 def git(folder: Path, *arguments: str) -> str:
     identity = ["-c", "user.name=Example", "-c", "user.email=example@example.com"]
     return subprocess.check_output(["git", *identity, *arguments], cwd=folder, text=True).strip()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def commit(night: int) -> str:
