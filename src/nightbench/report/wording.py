@@ -94,12 +94,14 @@ def place(*parts: str | None) -> str:
 
 def label(series: Series, metric: Metric = Metric.VALUE) -> str:
     if series.suite == WHOLE_SUITE:
-        return f"worker {series.backend}"
-    if series.whole_suite:
-        return f"suite {series.suite} on {series.backend}"
-    cache = ", cold cache" if series.cache == "cold" else ""
-    which = "" if metric == Metric.VALUE else f", {metric.spec.title}"
-    return shortened(f"{series.case} ({series.backend}, {series.clock}{cache}{which})", MAX_LABEL)
+        text = f"worker {series.backend}"
+    elif series.whole_suite:
+        text = f"suite {series.suite} on {series.backend}"
+    else:
+        cache = ", cold cache" if series.cache == "cold" else ""
+        which = "" if metric == Metric.VALUE else f", {metric.spec.title}"
+        text = f"{series.case} ({series.backend}, {series.clock}{cache}{which})"
+    return shortened(text, MAX_LABEL)
 
 
 def summarised(source: Finding | Rerun) -> tuple[float | None, float | None, str, str]:
