@@ -112,4 +112,4 @@ def test_a_gpu_has_one_lock_in_a_container_without_nvml(gpu, tmp_path, monkeypat
     monkeypatch.setattr(machine, "DRIVER_GPUS", tmp_path)
     monkeypatch.setenv("NIGHTBENCH_LOCKS", str(tmp_path / "locks"))
     with lock_gpu("cuda", gpu):
-        assert {path.stem for path in (tmp_path / "locks").iterdir()} == {"gpu-1"}
+        assert [path.name for path in tmp_path.glob("locks/*.lock")] == ["gpu-1.lock"]
