@@ -28,7 +28,8 @@ PROBLEMS = {
     2: [1, 9, 12, 14, 40, 66, 80, 83],
 }
 LOSSES = {94: "MSELoss", 96: "HuberLoss"}
-CONVOLUTIONS = [50, 54, 55, 57, 63, 64, 67, 82, 83, 87]
+# Of every kind, and with small inputs, since upstream draws them on the CPU seven times.
+CONVOLUTIONS = [50, 54, 56, 58, 72, 75, 79, 80, 81, 83]
 ITSELF = "ModelNew = Model"
 ONE_MORE_PASS = """class ModelNew(Model):
     def forward(self, x):

@@ -129,11 +129,20 @@ class Liger:
         config = CONFIG.format(url=json.dumps(str(self.checkout)), last=LAST, suite=suite)
         (self.folder / "nightbench.toml").write_text(config)
         start, command = time.perf_counter(), [sys.executable, "-m", "nightbench", *arguments]
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
-        if not done.stdout:
-            sys.exit(done.stderr)
-        print(f"nightbench {' '.join(arguments)}: {time.perf_counter() - start:.1f} s")
-        return done.stdout
+        output, profiled_at = self.folder / "output.txt", []
+        with output.open("w") as file:
+            pipes = {"stdout": file, "stderr": subprocess.PIPE, "text": True}
+            with subprocess.Popen(command, cwd=self.folder, **pipes) as process:
+                for line in process.stderr:
+                    sys.stderr.write(line)
+                    if line.rstrip().endswith(" before and after"):
+                        profiled_at.append(time.perf_counter())
+        if not output.read_text():
+            sys.exit("nightbench printed no result.")
+        end = time.perf_counter()
+        explaining = f", the last {end - profiled_at[0]:.1f} s explaining" if profiled_at else ""
+        print(f"nightbench {' '.join(arguments)}: {end - start:.1f} s{explaining}")
+        return output.read_text()
 
     def in_turn(self, jobs: list[tuple[str, ...]]) -> list[dict[str, dict[str, float]]]:
         """Each job is a commit, and the arguments of `in_one_process`."""
