@@ -230,6 +230,14 @@ class SlowBackward(torch.autograd.Function):
 @case(**draw, reference=lambda x: 1 * x, passes=["forward", "backward"])
 def in_autograds_thread(x):
     return SlowBackward.apply(x)
+
+def profiled(rng):
+    with torch.profiler.profile():
+        return draw["inputs"](rng)
+
+@case(inputs=profiled)
+def with_torchs_profiler_before(x):
+    sleep()
 """
 
 
@@ -240,6 +248,7 @@ def test_the_device_clock_is_the_time_that_the_gpu_is_busy(run_cases):
         for name, r in results.items()
     }
     assert sleeps["waits_for_the_host"] == pytest.approx(2, abs=0.1)
+    assert sleeps["with_torchs_profiler_before"] == pytest.approx(1, abs=0.02)
     assert sleeps["overlaps"] == pytest.approx(10, abs=0.4)
     assert sleeps["in_autograds_thread[pass=forward]"] < 0.1
     assert sleeps["in_autograds_thread[pass=backward]"] == pytest.approx(1, abs=0.1)

@@ -27,6 +27,8 @@ GPU_WORK, API_CALLS = (KERNEL, MEMCPY, MEMSET, PEER_MEMCPY), (DRIVER, RUNTIME)
 _FROM_HOST, _TO_HOST, _ON_HOST = (1, 3), (2, 4), 9
 _FORCED_FLUSH = 1
 _BUFFER_BYTES = 2**21
+# std::chrono::system_clock::now, which is CUPTI's own clock. A Python function would need the GIL.
+_SYSTEM_CLOCK = "_ZNSt6chrono3_V212system_clock3nowEv"
 
 # registers, start, end, grid, block, static and dynamic shared memory, local memory, name
 _KERNEL = struct.Struct("<6xH8xQQ20x6iiiI16xQ")
@@ -67,6 +69,9 @@ class Tracer:
     def recording(self, kinds: tuple[int, ...]) -> Iterator[None]:
         # Each time, since a profiler in the measured code may have put its own in their place.
         self._call("cuptiActivityRegisterCallbacks", *self._callbacks)
+        # torch's profiler leaves behind a clock that counts the CPU's cycles, not nanoseconds.
+        # Not checked: where the clock cannot be set, nothing has changed it.
+        self._library.cuptiActivityRegisterTimestampCallback(_cpp_runtime()[_SYSTEM_CLOCK])
         self._kernels.clear()  # An unloaded kernel's address may be given to another.
         try:
             for kind in kinds:
@@ -177,10 +182,14 @@ def _libraries() -> Iterator[Path]:
 
 
 @functools.cache
+def _cpp_runtime() -> ctypes.CDLL:
+    return ctypes.CDLL("libstdc++.so.6")
+
+
+@functools.cache
 def demangled(name: bytes) -> str:
     if name.startswith(b"_Z"):
-        runtime = ctypes.CDLL("libstdc++.so.6")
-        demangle = runtime["__cxa_demangle"]
+        demangle = _cpp_runtime()["__cxa_demangle"]
         demangle.restype = c_char_p
         name = demangle(name, None, None, None) or name
     return name.decode(errors="replace")
