@@ -36,6 +36,16 @@ def fused(x):
 @case(**draw, backends=["jax"])
 def recompiles(x):
     return jax.jit(lambda x: x + 1)(x)
+
+@case(**draw)
+def calls_an_extension(x):
+    method = torch._C.Graph().inputs
+    return method() and x
+
+@case(**draw)
+def recompiles_in_torch(x):
+    torch.compiler.reset()
+    return torch.compile(torch.neg, backend="eager")(x)
 """
 
 
@@ -54,7 +64,8 @@ def test_operators_and_compilations_are_counted(run_cases):
     assert {k.name: k.launches for k in operators.kernels} == {"aten::add": 2, "aten::softmax": 1}
     assert (operators.launches, operators.compilations) == (3, 0)
     assert (results["fused"].launches, results["fused"].compilations) == (1, 0)
-    assert results["recompiles"].compilations == 1
+    assert results["calls_an_extension"].python_calls == 1
+    assert results["recompiles"].compilations == results["recompiles_in_torch"].compilations == 1
 
 
 def launch(start, end, name="k"):

@@ -30,8 +30,10 @@ def of(
     files: set[str] = set()
     repeats = range(calls_within(BUDGET_S, call_s, CALLS))
     with backend.one_thread():
-        profiles = [_on_host(workload.ready(), files) for _ in repeats]
+        profiles = [_in_python(workload.ready(), files) for _ in repeats]
+        c_calls = min(_c_calls(workload.ready()) for _ in repeats)
     counted: dict[str, Any] = {key: min(each[key] for each in profiles) for key in profiles[0]}
+    counted["c_calls"] = c_calls
     counted["compilations"] = -(-sum(each["compilations"] for each in profiles) // len(profiles))
     if traced:
         counted |= {**traced, "kernels": triton_kernels.annotated(traced["kernels"])}
@@ -40,8 +42,13 @@ def of(
     return counted, sorted(files)
 
 
-def _on_host(call: Call, files: set[str]) -> dict[str, int]:
-    profile = cProfile.Profile()
+def entered(call: Call, with_c: bool = False) -> list[Any]:
+    """cProfile's entry for each function that the call enters.
+
+    `with_c` can lose the outer Python functions: from Python 3.12, cProfile sees a method of a
+    C++ extension return but not start.
+    """
+    profile = cProfile.Profile(builtins=with_c)
     collecting = gc.isenabled()
     gc.disable()  # A collection runs the finalisers of other code.
     try:
@@ -50,11 +57,17 @@ def _on_host(call: Call, files: set[str]) -> dict[str, int]:
         if collecting:
             gc.enable()
     del output
-    counts = {"python_calls": 0, "c_calls": -1, "compilations": 0}  # less the profiler's `disable`
-    for entry in profile.getstats():
-        if not isinstance(entry.code, CodeType):
-            counts["c_calls"] += entry.callcount
-            continue
+    return profile.getstats()
+
+
+def _c_calls(call: Call) -> int:
+    in_c = (each for each in entered(call, with_c=True) if not isinstance(each.code, CodeType))
+    return sum(each.callcount for each in in_c if "_lsprof.Profiler" not in each.code)
+
+
+def _in_python(call: Call, files: set[str]) -> dict[str, int]:
+    counts = {"python_calls": 0, "compilations": 0}
+    for entry in entered(call):
         counts["python_calls"] += entry.callcount
         if (frame := frame_of(entry.code)) and frame.own:
             files.add(frame.file)

@@ -1,6 +1,5 @@
 """Profiles one case, for an explanation. These calls come after those that are timed."""
 
-import cProfile
 import linecache
 import signal
 import sys
@@ -13,6 +12,7 @@ from typing import Any
 
 from nightbench.harness.backends.base import Backend
 from nightbench.harness.clocks import Call, Workload
+from nightbench.harness.counts import entered
 from nightbench.harness.frames import frame_of
 from nightbench.harness.launches import Launch
 from nightbench.records.explanations import Allocation, Profile, Stack
@@ -95,10 +95,9 @@ def _stacks(backend: Backend, workload: Workload) -> tuple[Stack, ...]:
 
 
 def _calls(call: Call) -> dict[str, int]:
-    profile, counts = cProfile.Profile(), Counter[str]()
-    profile.runcall(call)
-    for entry in profile.getstats():
-        if isinstance(entry.code, CodeType) and (frame := frame_of(entry.code)):
+    counts = Counter[str]()
+    for entry in entered(call):
+        if frame := frame_of(entry.code):
             counts[str(frame)] += entry.callcount
     return dict(counts.most_common(MAX_FUNCTIONS))
 
