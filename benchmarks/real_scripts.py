@@ -2,9 +2,10 @@
 
 python benchmarks/real_scripts.py CHECKOUT FASTER SLOWER SCRIPT...
 
-It tracks each script at both commits, lists the cases whose name or status differs between them,
-and compares the commits with the first script. In linkedin/Liger-Kernel, for example, 2bf7117b is
-slower than b7025a70 in benchmark/scripts/benchmark_fused_add_rms_norm.py.
+It tracks each script at both commits, and lists the cases whose name or status differs between them.
+If a time rose by a tenth, it compares the commits on the case that rose most. In
+linkedin/Liger-Kernel, for example, 2bf7117b is slower than b7025a70 in
+benchmark/scripts/benchmark_fused_add_rms_norm.py.
 """
 
 import json
@@ -25,9 +26,15 @@ ref = "{ref}"
 [workers.local]
 device = "{device}"
 """
+CLOCKS = {"cuda": "device", "cpu": "wall"}
 NO_RERUNS = "[detection]\nconfirm_budget_s = 0\n"
 SUITE = '[suites.{name}]\nkind = "script"\ncommand = {command}\n'
 RESULTS = "SELECT suite, case_name, clock, status FROM results WHERE commit_sha = '{sha}'"
+RISES = """SELECT suite, case_name, a.value AS faster_us, b.value AS slower_us
+FROM results a JOIN results b USING (suite, case_name, backend, clock)
+WHERE a.commit_sha = '{faster}' AND b.commit_sha = '{slower}' AND clock = '{clock}'
+    AND b.value > 1.1 * a.value
+ORDER BY b.value / a.value DESC"""
 
 
 def main(folder: Path, checkout: Path, faster: str, slower: str, scripts: list[Path]) -> None:
@@ -56,7 +63,12 @@ def main(folder: Path, checkout: Path, faster: str, slower: str, scripts: list[P
         print(sha[:10], dict(Counter(f"{row['suite']} {row['status']}" for row in rows)))
         cells.append({tuple(row.values()) for row in rows})
     print("At only one of the commits:", sorted(cells[0] ^ cells[1]) or "nothing")
-    print(nightbench("compare", faster, slower, "--suite", scripts[0].stem))
+    query = RISES.format(faster=faster, slower=slower, clock=CLOCKS[device])
+    rises = json.loads(nightbench("sql", "--format=json", query))
+    print("Slower by a tenth:", *(rises or ["nothing"]), sep="\n  ")
+    for rise in rises[:1]:
+        only = ["--suite", rise["suite"], "--case", rise["case_name"]]
+        print(nightbench("compare", faster, slower, *only))
 
 
 if __name__ == "__main__":
