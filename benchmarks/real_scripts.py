@@ -2,8 +2,8 @@
 
 python benchmarks/real_scripts.py CHECKOUT FASTER SLOWER SCRIPT...
 
-It tracks each script at both commits, and lists the cases whose name or status differs between them.
-If a time rose by a tenth, it compares the commits on the case that rose most. In
+It tracks each script at both commits, and lists the cases whose name or status differs between
+them. If a time rose by a tenth, it compares the commits on the case that rose most. In
 linkedin/Liger-Kernel, for example, 2bf7117b is slower than b7025a70 in
 benchmark/scripts/benchmark_fused_add_rms_norm.py.
 """
