@@ -108,8 +108,10 @@ def _allocations(backend: Backend, call: Call) -> tuple[Allocation, ...]:
 
     def marked(mark: Callable[[], None]) -> None:
         def trace(frame: FrameType, event: str, argument: Any) -> Any:
+            if event == "call":  # The lines of a function that another answers for change nothing.
+                return trace if _accountable(frame) is frame else None
             at: FrameType | None = frame.f_back if event == "return" else frame
-            if event != "call" and (at := _accountable(at)) and len(lines) < MAX_LINES:
+            if (at := _accountable(at)) and len(lines) < MAX_LINES:
                 place = at.f_code, at.f_lineno
                 if lines[-1:] != [place] or at is frame:
                     lines.append(place)
