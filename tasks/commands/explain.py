@@ -2,7 +2,7 @@
 
 import time
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nightbench.checks.samples import Sample
 from nightbench.config import Config
@@ -46,6 +46,8 @@ def explain(config: Config, home: Home, ends: Ends, budget_s: float) -> list[Exp
                 for metric in (Metric.VALUE, Metric.PEAK_MEMORY):
                     why = explainer.explain(a, b, series, metric, kind)
                     least = (why.before or 0) * (1 + config.detection.threshold(series, metric))
+                    if why.statements and why.after is not None and why.after <= least:
+                        why = replace(why, statements=(), note="its change is below the threshold")
                     if metric == Metric.VALUE or (why.after or 0) > least:
                         found.append(Explained(series=series, metric=metric, explanation=why))
     if not found:

@@ -52,6 +52,14 @@ def explained(project, backend, source):
     return json.loads(project.cli("explain", a, b, "--case=double", "--format=json").stdout)
 
 
+def test_a_change_below_the_threshold_is_given_no_cause(project):
+    a = start(project, "numpy", "[detection]\nmin_change = 1e6\n")
+    b = project.repository.commit({"ops.py": VALIDATES})
+    told = project.cli("explain", a, b, "--case=double").stdout
+    assert "Not explained: its change is below the threshold." in told
+    assert "Why:" not in told
+
+
 def test_a_night_says_why_in_the_email_the_report_and_sql(project):
     start(project, "numpy")
     project.cli("run", "--no-report")
