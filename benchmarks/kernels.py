@@ -23,9 +23,9 @@ from nightbench.harness.supervisor import measure
 from nightbench.records.job import Job, Kernels
 from nightbench.records.results import Header, Result
 
+GIGABYTES = [33, 35, 36, 47, 49, 51, 57, 67, 82, 87, 94, 100]  # of input, and so slow
 PROBLEMS = {
-    1: [1, 2, 3, 6, 12, 13, 16, 17, 40, 50, 54, 56, 72, 83, 88, 95, 98, 99]
-    + [33, 35, 36, 47, 49, 51, 57, 67, 82, 87, 94, 100],  # These have inputs of gigabytes.
+    1: [1, 2, 3, 6, 12, 13, 16, 17, 40, 50, 54, 56, 72, 83, 88, 95, 98, 99, *GIGABYTES],
     2: [1, 9, 12, 14, 22, 29, 30, 33, 40, 62, 63, 66, 70, 76, 80, 83, 86, 95],
 }
 LOSSES = {94: "MSELoss", 96: "HuberLoss"}
