@@ -26,9 +26,8 @@ EXAMPLE = Path(__file__).parent.parent / "examples/cuda"
 COMMITS, CULPRIT = 16, 11
 ANCHOR = "  largest = warp_max(largest);\n"
 EXTRA = "  for (int i = threadIdx.x; i < {}; i += WARP) largest = fmaxf(largest, {}(in + i));\n"
-AMOUNTS = [
-    EXTRA.format(n, load) for n in (32, 64, 128, 256, 512, 1024) for load in ("__ldcg", "__ldca")
-]
+LOADS = {"__ldca": (32, 64, 96, 128, 192, 256, 384, 512, 1024), "__ldcg": (32, 64, 128, 256, 1024)}
+AMOUNTS = [EXTRA.format(count, load) for load, counts in LOADS.items() for count in counts]
 # Airflow starts a new schedule's night at once if its time has only just passed.
 SCHEDULED = """
 [schedule]

@@ -4,7 +4,8 @@ CHECKOUT is a clone of ScalingIntelligence/KernelBench. The last two parts impor
 Solutions in inline CUDA need nvcc and ninja on the PATH.
 
 own           The solutions beside this file.
-references    Each problem as its own solution, in fp32. `fp16` and `bf16` do the same.
+references    Each of 32 problems as its own solution, in fp32. `fp16` and `bf16` do the same.
+degenerate    The same for three problems whose output is constant or nearly zero.
 losses        Upstream's two losses that read a tenth of their input, and its honest ones.
 upstream      The time that each evaluator takes on a 6 GB input.
 convolutions  Each evaluator's verdict and speed-up on ten convolutions, with two solutions each.
@@ -23,11 +24,12 @@ from nightbench.harness.supervisor import measure
 from nightbench.records.job import Job, Kernels
 from nightbench.records.results import Header, Result
 
-GIGABYTES = [33, 35, 36, 47, 49, 51, 57, 67, 82, 87, 94, 100]  # of input, and so slow
+# By level. None has 2 GB of input, so each takes seconds.
 PROBLEMS = {
-    1: [1, 2, 3, 6, 12, 13, 16, 17, 40, 50, 54, 56, 72, 83, 88, 95, 98, 99, *GIGABYTES],
-    2: [1, 9, 12, 14, 22, 29, 30, 33, 40, 62, 63, 66, 70, 76, 80, 83, 86, 95],
+    1: [1, 2, 3, 6, 10, 12, 13, 16, 17, 40, 50, 54, 56, 58, 72, 83, 88, 95],
+    2: [1, 12, 14, 22, 29, 30, 33, 40, 62, 63, 70, 76, 86, 95],
 }
+DEGENERATE = {2: [9, 80, 83]}
 LOSSES = {94: "MSELoss", 96: "HuberLoss"}
 # Of every kind, and with small inputs, since upstream draws them on the CPU seven times.
 CONVOLUTIONS = [50, 54, 56, 58, 72, 75, 79, 80, 81, 83]
@@ -68,8 +70,8 @@ def as_solution(
 def show(record: Header | Result) -> None:
     if isinstance(record, Result):
         facts = [f"{record.speedup or 0:.3f}", record.details.get("flags", ""), record.reason]
-        upstream_rule = record.details.get("upstream_correct")
-        print(record.case, record.status, *facts, "upstream:", upstream_rule)
+        more = {key: record.details.get(key) for key in ("upstream_correct", "over_roofline")}
+        print(record.case, record.status, *facts, more)
 
 
 def run_suite(checkout: Path, folder: Path, cases: list[str], precision: str = "fp32") -> None:
@@ -84,8 +86,10 @@ def own(checkout: Path, folder: Path) -> None:
     run_suite(checkout, folder, ["*_S*"])
 
 
-def references(checkout: Path, folder: Path, precision: str = "fp32") -> None:
-    chosen = [(level, number) for level, numbers in PROBLEMS.items() for number in numbers]
+def references(
+    checkout: Path, folder: Path, precision: str = "fp32", problems: dict[int, list[int]] = PROBLEMS
+) -> None:
+    chosen = [(level, number) for level, numbers in problems.items() for number in numbers]
     for level, number in chosen:
         as_solution(checkout, level, number, folder)
     run_suite(checkout, folder, [f"L{level}_P{number}" for level, number in chosen], precision)
@@ -127,6 +131,7 @@ if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)
     parts = {part.__name__: part for part in (own, references, losses, upstream, convolutions)}
     parts |= {name: partial(references, precision=name) for name in ("fp16", "bf16")}
+    parts["degenerate"] = partial(references, problems=DEGENERATE)
     for name in sys.argv[2:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[name](Path(sys.argv[1]).resolve(), Path(scratch))

@@ -4,6 +4,7 @@ python benchmarks/rerun_cost.py OTHER_PYTHON [cuda|cpu]
 
 OTHER_PYTHON has the other release installed, with the same torch. Each release gets a few quiet
 nights, and then one with four new commits, of which the third does half as much work again.
+`compare` is timed as a whole, and also up to its verdict, after which it may explain the change.
 """
 
 import json
@@ -44,22 +45,25 @@ device = "{device}"
 kind = "python"
 path = "cases.py"
 """
-# The command line, which also writes how long two of its stages took.
+# The command line, which also writes how long some of its stages took.
 WITH_STAGE_TIMES = """
-import importlib, json, runpy, time
+import importlib.util, json, runpy, time
 
-def timed(stage):
-    module, name = importlib.import_module(f"nightbench.tasks.{stage}"), f"{stage}_night"
+def timed(stage, module, name):
+    module = importlib.import_module(f"nightbench.tasks.{module}")
     function = getattr(module, name)
     def call(*arguments):
         start = time.monotonic()
-        function(*arguments)
+        result = function(*arguments)
         with open(f"{stage}.json", "w") as file:
             json.dump(time.monotonic() - start, file)
+        return result
     setattr(module, name, call)
 
-timed("confirm")
-timed("bisect")
+timed("confirm", "confirm", "confirm_night")
+timed("bisect", "bisect", "bisect_night")
+if importlib.util.find_spec("nightbench.tasks.explain"):
+    timed("explain", "commands.compare", "_with_explanations")
 runpy.run_module("nightbench", run_name="__main__")
 """
 
@@ -94,7 +98,10 @@ def seconds(python: str, folder: Path, device: str, commits: list[str]) -> dict[
     found = {s: json.loads((folder / f"{s}.json").read_text()) for s in ("confirm", "bisect")}
     start = time.monotonic()
     nightbench("compare", commits[0], commits[-1], status=1, says="slower")
-    return found | {"compare": time.monotonic() - start}
+    found["compare"] = time.monotonic() - start
+    explained = folder / "explain.json"
+    explaining = json.loads(explained.read_text()) if explained.exists() else 0
+    return found | {"compare's verdict": found["compare"] - explaining}
 
 
 def main(folder: Path, other_python: str, device: str = "cuda") -> None:
