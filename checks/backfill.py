@@ -55,7 +55,7 @@ def every_change(
 def _is_noise_in_hindsight(history: History, finding: Finding) -> bool:
     """A suspect was judged by the runs before it, which may be few. Now the later ones count."""
     change = finding.change
-    if finding.raised or change.by_count or not (change.size and finding.metric.spec.timed):
+    if finding.raised or not (change.size and finding.metric.spec.timed):
         return False
     values = history.values_of(finding)
     columns = np.flatnonzero(values > 0)

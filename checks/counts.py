@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -45,10 +46,18 @@ def with_counts(
     first_new: int,
     findings: Sequence[Finding],
     known: Sequence[Finding],
+    fixed_too: bool,
 ) -> list[Finding]:
-    """`findings`, each slowdown with the counts that rose, and then the suspects that are new."""
-    slowdowns = [f for f in (*findings, *known) if f.kind == Kind.SLOWER and f.metric.spec.timed]
-    covered = {(f.series, run) for f in slowdowns for run in (f.first_bad.run_id, *f.change.nearby)}
+    """`findings`, each slowdown with the counts that rose, and then the suspects that are new.
+
+    `findings` must be final, since a rise that one of them covers gets no suspect of its own.
+    """
+    covered = {
+        (f.series, run)
+        for f in (*findings, *known)
+        if f.kind == Kind.SLOWER and f.metric.spec.timed
+        for run in (f.first_bad.run_id, *(f.change.nearby if f.runs > 1 else ()))
+    }
     risen: dict[tuple[Series, str], tuple[str, ...]] = {}
     suspects = []
     for row, series in enumerate(history.series):
@@ -60,9 +69,9 @@ def with_counts(
             if column < first_new or math.isinf(threshold):
                 continue
             past = [ours[each] for each in timed[max(n - PAST_RUNS, 0) : n]]
-            time_us = float(history.value[row, good])
-            reasons = rises(past, ours[column], threshold, series.clock == "wall", time_us)
-            if not reasons:
+            time_us, wall = float(history.value[row, good]), series.clock == "wall"
+            rose = partial(rises, threshold=threshold, wall=wall, time_us=time_us)
+            if not (reasons := rose(past, ours[column])):
                 continue
             old, new = history.runs[good], history.runs[column]
             risen[series, new.run_id] = reasons
@@ -70,7 +79,13 @@ def with_counts(
                 package_changes(old.environment, new.environment)
             )
             if is_new_code and new.source == PIPELINE and (series, new.run_id) not in covered:
-                suspects.append(_suspect(history, row, good, column))
+                suspect, back = _suspect(history, row, good, column), None
+                for later in reversed(timed[n + 1 :]):
+                    if rose(past, ours[later]) or not rose([ours[later]], ours[column]):
+                        break
+                    back = history.point(later)
+                if fixed_too or not back:
+                    suspects.append(suspect.over_at(back))
     return [
         replace(f, context=replace(f.context, counts=risen.get((f.series, f.first_bad.run_id), ())))
         for f in (*findings, *with_context(history, suspects))

@@ -90,10 +90,10 @@ def judge(config: Config, home: Home, night: Night) -> Judgement:
                     silenced={n for n, key in enumerate(keys) if key[0] in silenced},
                     watched=[each for each in shifts if each.series in history.rows],
                 )
-                found = _with_counts(db, config, history, first, found, [known[k] for k in keys])
+                start = _backfill_start(night, history)
+                before_tonight = [known[key] for key in keys]
+                found = _completed(db, config, history, first, start, found, before_tonight)
                 new = found.new
-                if (start := _backfill_start(night, history)) is not None:
-                    new = backfill.every_change(history, config.detection, start, new, found.known)
                 if not at_head:
                     new = [replace(f, change=replace(f.change, overdue=False)) for f in new]
                 findings += new
@@ -136,27 +136,29 @@ def judge(config: Config, home: Home, night: Night) -> Judgement:
     return judgement
 
 
-def _with_counts(
+def _completed(
     db: Connection,
     config: Config,
     history: History,
     first_new: int,
+    backfill_start: int | None,
     found: verdict.Tonight,
     known: Sequence[Finding],
 ) -> verdict.Tonight:
-    """With the suspects that counts give. `known` are its known findings as they were before."""
+    """With what a backfill and the counts add. `known` are its known findings as they were."""
     ids = {run.run_id for run in history.runs[max(first_new - counts.PAST_RUNS, 0) :]}
     ids |= {f.last_good.run_id for f in known if f.change.by_count and f.last_good}
     columns = {history.columns[each] for each in ids if each in history.columns}
     read = queries.read_counts(db, {run: n for run, n in history.columns.items() if n in columns})
-    return replace(
-        found,
-        new=counts.with_counts(history, read, config.detection, first_new, found.new, found.known),
-        known=[
-            old if not new.recovery.retired and counts.is_still_raised(history, read, old) else new
-            for old, new in zip(known, found.known, strict=True)
-        ],
-    )
+    known = [
+        old if not now.recovery.retired and counts.is_still_raised(history, read, old) else now
+        for old, now in zip(known, found.known, strict=True)
+    ]
+    new, policy, fixed_too = found.new, config.detection, backfill_start is not None
+    if backfill_start is not None:
+        new = backfill.every_change(history, policy, backfill_start, new, known)
+    new = counts.with_counts(history, read, policy, first_new, new, known, fixed_too)
+    return replace(found, new=new, known=known)
 
 
 def _backfill_start(night: Night, history: History) -> int | None:

@@ -147,6 +147,31 @@ def test_a_backfill_reruns_an_improvement_before_a_suspect_from_a_count(project)
     assert logged.index("mul (default, wall): confirmed") < logged.index("add (default, wall): not")
 
 
+def test_a_backfill_keeps_a_count_whose_rise_in_time_looks_like_noise_in_hindsight(project):
+    start = project.commit(add=timed(10, launches=3), **dict.fromkeys("xyz", timed(10)))
+    for _ in range(7):
+        project.commit()
+    guilty = project.commit(add=timed(11, launches=4))
+    # The other series show that this machine is noisier than `add` has looked so far.
+    project.weather(
+        add=[timed(10 + n % 2 / 10, launches=3) for n in range(8)],
+        **dict.fromkeys("xyz", tuple(timed(10 + n % 2 * 10) for n in range(9))),
+    )
+    printed = project.cli("backfill", f"{start}..main", "--no-report").stdout
+    assert f"add slower (+10.0%), caused by {guilty[:10]}" in printed
+
+
+@pytest.mark.parametrize("last", [3, 4])
+def test_a_slowdown_that_only_a_count_shows_is_fixed_once_the_count_is_back(project, last):
+    start = project.commit(add=timed(10, launches=3))
+    guilty = project.commit(add=timed(11, launches=4))
+    project.commit(add=timed(10, launches=3) if last == 3 else timed(11, launches=4))
+    project.weather(add=[timed(12, launches=n) for n in (3, 4, last)])
+    printed = project.cli("backfill", f"{start}..main", "--no-report").stdout
+    [line] = (each for each in printed.splitlines() if f"caused by {guilty[:10]}" in each)
+    assert line.startswith("Fixed since: add slower" if last == 3 else "add slower")
+
+
 def test_a_backfill_lists_improvements_and_what_was_fixed(project):
     start = project.commit(add=timed(10), mul=timed(20))
     project.commit()
