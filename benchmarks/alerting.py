@@ -25,9 +25,10 @@ from measuring import free_port, git
 EXAMPLE = Path(__file__).parent.parent / "examples/cuda"
 COMMITS, CULPRIT = 16, 11
 ANCHOR = "  largest = warp_max(largest);\n"
-EXTRA = "  for (int i = threadIdx.x; i < {}; i += WARP) largest = fmaxf(largest, {}(in + i));\n"
-LOADS = {"__ldca": (32, 64, 96, 128, 192, 256, 384, 512, 1024), "__ldcg": (32, 64, 128, 256, 1024)}
-AMOUNTS = [EXTRA.format(count, load) for load, counts in LOADS.items() for count in counts]
+# Each step takes some 30 cycles, and leaves the result as it is.
+EXTRA = "  largest = fmaxf(largest, __shfl_xor_sync(0xffffffff, largest, 1));\n"
+AMOUNTS = [EXTRA * steps for steps in (1, 2, 3, 4, 5, 6, 8, 12, 16, 32)]
+TRIALS = 3
 # Airflow starts a new schedule's night at once if its time has only just passed.
 SCHEDULED = """
 [schedule]
@@ -58,7 +59,8 @@ def extra_work(folder: Path, ratio: float) -> str:
     extras = ["", *AMOUNTS]
     with ThreadPoolExecutor() as pool:
         programs = list(pool.map(build, [folder / str(n) for n in range(len(extras))], extras))
-    base, *times = map(softmax_us, programs)
+    rounds = [list(map(softmax_us, programs)) for _ in range(TRIALS)]
+    base, *times = map(statistics.median, zip(*rounds, strict=True))
     print("Slowdowns tried:", *(f"{each / base - 1:+.1%}" for each in times))
     return min(zip(times, AMOUNTS, strict=True), key=lambda pair: abs(pair[0] / base - ratio))[1]
 

@@ -184,7 +184,7 @@ class Liger:
         for _ in range(5):
             rows = json.loads(self.nightbench(TWENTY_CASES, "compare", LAST, LAST, "--format=json"))
             verdicts.update(row["verdict"] for row in rows)
-        print(dict(verdicts))
+            print("  So far:", dict(verdicts))
 
     def backfill(self) -> None:
         suite = liger_suite("cross_entropy*", "rms_norm")
