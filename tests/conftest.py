@@ -159,8 +159,11 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
-    """Fails its test on a console error, a dialog, or a request that leaves this machine."""
+def page(browser, project):
+    """Fails its test on a console error, a dialog, or a request that leaves this machine.
+
+    It asks for `project` so as to close first: that moves files which the page may yet load.
+    """
     page, faults = browser.new_page(), []
 
     def guard(route):
