@@ -6,7 +6,7 @@ a rerun, which decides by time.
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -52,6 +52,7 @@ def with_counts(
 
     `findings` must be final, since a rise that one of them covers gets no suspect of its own.
     """
+    # Only a slowdown that has lasted is rerun between wider ends, which take in its nearby runs.
     covered = {
         (f.series, run)
         for f in (*findings, *known)
@@ -79,17 +80,25 @@ def with_counts(
                 package_changes(old.environment, new.environment)
             )
             if is_new_code and new.source == PIPELINE and (series, new.run_id) not in covered:
-                suspect, back = _suspect(history, row, good, column), None
-                for later in reversed(timed[n + 1 :]):
-                    if rose(past, ours[later]) or not rose([ours[later]], ours[column]):
-                        break
-                    back = history.point(later)
+                fallen = _runs_fallen(rose, past, [ours[each] for each in timed[n:]])
+                back = history.point(timed[-fallen]) if fallen else None
                 if fixed_too or not back:
-                    suspects.append(suspect.over_at(back))
+                    suspects.append(_suspect(history, row, good, column).over_at(back))
     return [
         replace(f, context=replace(f.context, counts=risen.get((f.series, f.first_bad.run_id), ())))
         for f in (*findings, *with_context(history, suspects))
     ]
+
+
+def _runs_fallen(
+    rose: Callable[[Sequence[Counts], Counts], tuple[str, ...]],
+    past: Sequence[Counts],
+    since: Sequence[Counts],
+) -> int:
+    """How many of the last runs are back at the `past`, and clearly below the first of `since`."""
+    risen, *later = since
+    fallen = (not rose(past, each) and rose([each], risen) for each in reversed(later))
+    return len(list(itertools.takewhile(bool, fallen)))
 
 
 def is_still_raised(history: History, counts: CountHistory, finding: Finding) -> bool:

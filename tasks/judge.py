@@ -79,6 +79,7 @@ def judge(config: Config, home: Home, night: Night) -> Judgement:
             )
             for history in _histories(db, runs, orphans, devices[suite]):
                 keys = [key for key, finding in known.items() if finding.series in history.rows]
+                before_tonight = [known[key] for key in keys]
                 first = min(
                     n for run, n in history.columns.items() if run in tonights or run in late
                 )
@@ -86,12 +87,11 @@ def judge(config: Config, home: Home, night: Night) -> Judgement:
                     history,
                     config.detection,
                     first,
-                    known=[known[key] for key in keys],
+                    known=before_tonight,
                     silenced={n for n, key in enumerate(keys) if key[0] in silenced},
                     watched=[each for each in shifts if each.series in history.rows],
                 )
                 start = _backfill_start(night, history)
-                before_tonight = [known[key] for key in keys]
                 found = _completed(db, config, history, first, start, found, before_tonight)
                 new = found.new
                 if not at_head:

@@ -161,6 +161,16 @@ def test_a_backfill_keeps_a_count_whose_rise_in_time_looks_like_noise_in_hindsig
     assert f"add slower (+10.0%), caused by {guilty[:10]}" in printed
 
 
+def test_a_spike_in_the_last_run_does_not_hide_a_count_that_rose_just_before(project):
+    start = project.commit(add=timed(10, launches=3))
+    project.commit()
+    guilty = project.commit(add=timed(11, launches=4))
+    project.commit()
+    project.weather(add=[timed(t, launches=n) for t, n in ((10, 3), (10, 3), (10, 4), (20, 4))])
+    printed = project.cli("backfill", f"{start}..main", "--no-report").stdout
+    assert f"add slower (+10.0%), caused by {guilty[:10]}" in printed
+
+
 @pytest.mark.parametrize("last", [3, 4])
 def test_a_slowdown_that_only_a_count_shows_is_fixed_once_the_count_is_back(project, last):
     start = project.commit(add=timed(10, launches=3))
