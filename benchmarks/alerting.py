@@ -25,7 +25,7 @@ from measuring import free_port, git
 EXAMPLE = Path(__file__).parent.parent / "examples/cuda"
 COMMITS, CULPRIT = 16, 11
 ANCHOR = "  largest = warp_max(largest);\n"
-# Each step takes some 30 cycles, and leaves the result as it is.
+# Each step waits for the one before, and leaves the result as it is.
 EXTRA = "  largest = fmaxf(largest, __shfl_xor_sync(0xffffffff, largest, 1));\n"
 AMOUNTS = [EXTRA * steps for steps in (1, 2, 3, 4, 5, 6, 8, 12, 16, 32)]
 TRIALS = 3
