@@ -27,7 +27,7 @@ COMMITS, CULPRIT = 16, 11
 ANCHOR = "  largest = warp_max(largest);\n"
 # Each step waits for the one before, and leaves the result as it is.
 EXTRA = "  largest = fmaxf(largest, __shfl_xor_sync(0xffffffff, largest, 1));\n"
-AMOUNTS = [EXTRA * steps for steps in (1, 2, 3, 4, 5, 6, 8, 12, 16, 32)]
+AMOUNTS = [EXTRA * steps for steps in (1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 20, 24, 32, 48)]
 TRIALS = 3
 # Airflow starts a new schedule's night at once if its time has only just passed.
 SCHEDULED = """
