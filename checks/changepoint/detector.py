@@ -42,6 +42,8 @@ DRIFT_THRESHOLDS = 2
 DRIFT_SPREADS = 2
 # One run is a suspect when it lies this many spreads out. A wrong guess costs only a rerun.
 SUSPECT_SPREADS = 4
+# Fewer will do for a series this steady. In noisier ones, that costs many reruns that find nothing.
+STEADY_SPREAD, STEADY_SUSPECT_SPREADS = 0.005, 2
 # However noisy the series, so is a run that is half as slow again as its worst.
 SUSPECT_RECORD = np.log(1.5)
 CHUNK = 1000  # rows tested at a time, to bound the memory
@@ -217,7 +219,9 @@ class _Detector:
         large = sudden & (rise >= self.threshold[rows])
         rows, rise, end = rows[large], rise[large], end[large]
         noise = levels.noise(rows, end)
-        bar = np.minimum(SUSPECT_SPREADS * stats.spread(noise), quantile(noise, 1) + SUSPECT_RECORD)
+        spread = stats.spread(noise)
+        spreads = np.where(spread <= STEADY_SPREAD, STEADY_SUSPECT_SPREADS, SUSPECT_SPREADS)
+        bar = np.minimum(spreads * spread, quantile(noise, 1) + SUSPECT_RECORD)
         # History alone will never detect a step this early, so its noise gets no benefit of doubt.
         bar = np.where(end < MIN_HISTORY, SUSPECT_SPREADS * quantile(np.abs(noise), 0.5), bar)
         for row, size in zip(rows[rise >= bar].tolist(), rise[rise >= bar].tolist(), strict=True):

@@ -82,6 +82,21 @@ def test_a_large_step_is_a_suspect_on_its_first_night(earlier):
     assert (step.first_bad, step.settled) == (earlier, False)
 
 
+@pytest.mark.parametrize(
+    ("swing", "rise", "suspects"),
+    [
+        (0.003, 0.0100, 1),  # steady, and three spreads out
+        (0.003, 0.0058, 0),  # over the threshold, but under two spreads
+        (0.001, 0.0040, 0),  # many spreads out, but under the threshold
+        (0.006, 0.0200, 0),  # three spreads are too few in a noisier series
+        (0.006, 0.0270, 1),
+    ],
+)
+def test_a_steady_series_is_a_suspect_at_two_spreads_and_a_noisy_one_at_four(swing, rise, suspects):
+    cost = np.array([[*[swing, -swing] * 10, rise]])
+    assert len(scan(cost, np.log([1.005]), suspects_from=20)) == suspects
+
+
 def test_a_large_step_does_not_hide_the_next():
     assert rises(stepped(noise(), at30=3, at36=1.05)) == [(30, 32), (36, 38)]
 
