@@ -3,8 +3,9 @@
 python benchmarks/alerting.py NIGHTS PERCENT [airflow]
 
 It tracks examples/cuda through `nightbench run`, and needs nvcc. How much extra work that takes
-depends on the GPU, so it first tries several amounts. With `airflow`, the last night is a scheduled
-run of the DAG under `nightbench up`, whose email goes to an SMTP server of aiosmtpd.
+depends on the GPU, so it measures that first. Chance has a part in the last night, so
+several copies of the project play it. With `airflow`, it is one scheduled run of the DAG under
+`nightbench up`, whose email goes to an SMTP server of aiosmtpd.
 """
 
 import email.policy
@@ -27,8 +28,7 @@ COMMITS, CULPRIT = 16, 11
 ANCHOR = "  largest = warp_max(largest);\n"
 # Each step waits for the one before, and leaves the result as it is.
 EXTRA = "  largest = fmaxf(largest, __shfl_xor_sync(0xffffffff, largest, 1));\n"
-AMOUNTS = [EXTRA * steps for steps in (1, 2, 3, 4, 5, 6, 8, 10, 12, 14, 16, 20, 24, 32, 48)]
-TRIALS = 3
+MANY_STEPS, TRIALS, COPIES = 32, 15, 5
 # Airflow starts a new schedule's night at once if its time has only just passed.
 SCHEDULED = """
 [schedule]
@@ -55,14 +55,20 @@ def softmax_us(program: Path) -> float:
     return next(statistics.median(r["samples_us"]) for r in rows if r.get("clock") == "device")
 
 
-def extra_work(folder: Path, ratio: float) -> str:
-    extras = ["", *AMOUNTS]
-    with ThreadPoolExecutor() as pool:
-        programs = list(pool.map(build, [folder / str(n) for n in range(len(extras))], extras))
-    rounds = [list(map(softmax_us, programs)) for _ in range(TRIALS)]
-    base, *times = map(statistics.median, zip(*rounds, strict=True))
-    print("Slowdowns tried:", *(f"{each / base - 1:+.1%}" for each in times))
-    return min(zip(times, AMOUNTS, strict=True), key=lambda pair: abs(pair[0] / base - ratio))[1]
+def slowdown(folder: Path, base: Path, steps: int) -> float:
+    slower = build(folder, EXTRA * steps)
+    ratios = [softmax_us(slower) / softmax_us(base) for _ in range(TRIALS)]
+    mean, error = statistics.fmean(ratios) - 1, statistics.stdev(ratios) / TRIALS**0.5
+    print(f"{steps} steps cost {mean:+.2%}, with a standard error of {error:.2%}")
+    return mean
+
+
+def extra_work(folder: Path, wanted: float) -> str:
+    """One step is lost in the noise, so its cost is taken from that of many."""
+    base = build(folder / "base", "")
+    steps = max(round(wanted / slowdown(folder / "many", base, MANY_STEPS) * MANY_STEPS), 1)
+    slowdown(folder / "planted", base, steps)
+    return EXTRA * steps
 
 
 class Inbox(list):
@@ -89,8 +95,19 @@ def scheduled_night(folder: Path) -> None:
     print(f"-> {len(inbox)} emails, {time.perf_counter() - start:.0f} s with Airflow's start")
 
 
-def main(folder: Path, quiet_nights: int, percent: float, by_airflow: bool) -> None:
-    extra = extra_work(folder / "trials", 1 + percent / 100)
+def night(folder: Path) -> str:
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "nightbench", "run"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    emails = len(list(folder.glob(".nightbench/outbox/*.eml")))
+    if done.returncode not in (0, 1) or "Results:" not in done.stdout:  # a crash exits 1 too
+        sys.exit(f"A night did not run:\n{done.stderr}")
+    seconds = time.perf_counter() - start
+    return f"{done.stdout}-> exit {done.returncode}, {emails} emails, {seconds:.0f} s"
+
+
+def main(scratch: Path, quiet_nights: int, percent: float, by_airflow: bool) -> None:
+    extra, folder = extra_work(scratch / "trials", percent / 100), scratch / "project"
     repository = shutil.copytree(EXAMPLE, folder / "kernels")
     shutil.copy(EXAMPLE / "nightbench.toml", folder)
 
@@ -101,27 +118,19 @@ def main(folder: Path, quiet_nights: int, percent: float, by_airflow: bool) -> N
         git(repository, "commit", "--quiet", "--message", subject)
         return git(repository, "rev-parse", "HEAD")
 
-    def night() -> None:
-        start = time.perf_counter()
-        command = [sys.executable, "-m", "nightbench", "run"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-        emails = len(list(folder.glob(".nightbench/outbox/*.eml")))
-        if done.returncode not in (0, 1) or "Results:" not in done.stdout:  # a crash exits 1 too
-            sys.exit(f"A night did not run:\n{done.stderr}")
-        print(done.stdout.strip())
-        print(f"-> exit {done.returncode}, {emails} emails, {time.perf_counter() - start:.0f} s")
-
     git(repository, "init", "--quiet", "--initial-branch=main")
     for n in range(quiet_nights):
         if n % 5 == 0:
             commit(f"Add comment {n}")
-        night()
+        print(night(folder))
     shas = [commit(f"Change {n}", extra if n == CULPRIT else "") for n in range(1, COMMITS + 1)]
     print("The culprit is", shas[CULPRIT - 1])
     if by_airflow:
         scheduled_night(folder)
     else:
-        night()
+        copies = [shutil.copytree(folder, scratch / str(n), symlinks=True) for n in range(COPIES)]
+        with ThreadPoolExecutor() as pool:  # They take turns at the GPU, under its lock.
+            print(*pool.map(night, copies), sep="\n")
 
 
 if __name__ == "__main__":
