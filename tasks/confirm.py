@@ -171,8 +171,14 @@ def _pins(runner: SuiteRunner, point: Point) -> Pins | None:
     return pins
 
 
-def rerun(sampler: Sampler, good: Pins, bad: Pins, findings: Sequence[Finding]) -> list[Rerun]:
-    """One answer for each finding. An inconclusive one says what limited it."""
+def rerun(
+    sampler: Sampler, good: Pins, bad: Pins, findings: Sequence[Finding], same_cases: bool = False
+) -> list[Rerun]:
+    """One answer for each finding. An inconclusive one says what limited it.
+
+    A case is dropped once it has its answer. That can move the times of the others in its process,
+    which `same_cases` prevents.
+    """
     pairs: list[tuple[Sample, Sample]] = []
     answers: dict[int, Rerun] = {}
     wanted = {finding.series for finding in findings}
@@ -200,9 +206,10 @@ def rerun(sampler: Sampler, good: Pins, bad: Pins, findings: Sequence[Finding]) 
             for n, finding in enumerate(findings):
                 if n not in answers and is_final(finding, found := answer(finding)):
                     answers[n] = found
-            wanted &= {finding.series for n, finding in enumerate(findings) if n not in answers}
-            if not wanted:
+            if len(answers) == len(findings):
                 break
+            if not same_cases:
+                wanted &= {each.series for n, each in enumerate(findings) if n not in answers}
     return [answers.get(n) or replace(answer(f), note=note) for n, f in enumerate(findings)]
 
 

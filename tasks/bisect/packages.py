@@ -62,13 +62,14 @@ def _search(
         return [
             f.with_package_search(PackageSearch(untested=untested, note=note)) for f in findings
         ]
-    answers = rerun(sampler, _after(pins, steps, 0), _after(pins, steps, len(steps)), findings)
+    good, bad = _after(pins, steps, 0), _after(pins, steps, len(steps))
+    answers = rerun(sampler, good, bad, findings, same_cases=True)
     confirmed = {
         n: finding.with_rerun(answer)
         for n, (finding, answer) in enumerate(zip(findings, answers, strict=True))
         if answer.verdict == Verdict.CONFIRMED
     }
-    prober, done = Prober(sampler, list(confirmed.values())), []
+    prober, done = Prober(sampler, findings), []
     for n, (finding, answer) in enumerate(zip(findings, answers, strict=True)):
         if n in confirmed:
             search = replace(_bisect(prober, pins, steps, confirmed[n]), untested=untested)

@@ -183,7 +183,8 @@ def test_a_bisection_out_of_time_gives_the_range(project):
 def test_noise_that_misleads_a_search_convicts_nobody(project):
     project.nights(1)
     innocent, _ = project.commit(), project.commit(mul=40)
-    project.weather(mul=[1] * 9 + [2, 2])  # the night, four pairs, and then the innocent commit
+    # After the night, twice: four pairs at the ends, the innocent commit, and four pairs for it.
+    project.weather(mul=[1] + ([1] * 8 + [2, 2] + [1] * 8) * 2)
     text = project.cli("run").stdout
     assert project.sql(INCIDENTS) == [("slower", "open", None)]
     assert f"the search led to {innocent[:10]}, which a rerun found not reproduced" in text

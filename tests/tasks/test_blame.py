@@ -151,3 +151,48 @@ def test_a_rerun_says_whether_the_budget_limited_it(project):
     text = project.cli("run", "--no-report").stdout
     assert "the time budget for reruns ran out" in text
     assert "noisy" not in text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("speed", [0.5, 2], ids=["all look good", "all look bad"])
+def test_the_culprit_is_named_when_the_machines_speed_moves_after_the_rerun(project, speed):
+    project.nights(1)
+    _, _, guilty, _ = project.commit(), project.commit(), project.commit(mul=40), project.commit()
+    project.weather(mul=[1] * 9 + [speed] * 200)  # The night and four pairs come first.
+    run(project)
+    assert project.sql(INCIDENTS) == [("slower", "open", guilty)]
+
+
+@pytest.mark.slow
+def test_a_commit_that_lay_between_the_levels_is_tried_again(project):
+    project.nights(1)
+    _, guilty = project.commit(), project.commit(mul=40)
+    times = [40, *[20, 40, 40, 20] * 2, *[(20 * 40) ** 0.5] * 6]  # the night, the rerun, one commit
+    project.weather(mul=[{"median_us": time} for time in times])
+    run(project)
+    assert project.sql(INCIDENTS) == [("slower", "open", guilty)]
+
+
+@pytest.mark.slow
+def test_the_culprit_is_named_when_a_case_is_faster_without_the_other_suspects(project):
+    bench = (project.repository.path / "bench.py").read_text()
+    alone = "time = time / 2 if wanted == ['mul'] else time\n        # Weather"
+    project.repository.commit({"bench.py": bench.replace("# Weather", alone)})
+    project.nights(1)
+    _, guilty, _, _ = project.commit(), project.commit(mul=40), project.commit(), project.commit()
+    project.weather(add=[2])  # So both are rerun, and only mul is bisected.
+    run(project)
+    assert project.sql(INCIDENTS) == [("slower", "open", guilty)]
+
+
+@pytest.mark.slow
+def test_a_range_that_a_misled_search_gave_is_not_reported(project):
+    project.configure("[build]\ncommand = 'sh build.sh'")
+    project.repository.commit({"build.sh": "true"})
+    project.nights(1)
+    guilty, _ = project.commit(mul=40), project.commit()
+    project.repository.commit({"build.sh": "false"})
+    project.repository.commit({"build.sh": "true"})
+    project.weather(mul=[1] * 9 + [0.5] * 200)
+    run(project)
+    assert project.sql(INCIDENTS) == [("slower", "open", guilty)]
