@@ -1,10 +1,10 @@
 """On a GPU: quiet nights, then a small slowdown among 16 commits.
 
-python benchmarks/alerting.py NIGHTS PERCENT [airflow]
+python benchmarks/alerting.py NIGHTS PERCENT [COPIES|airflow]
 
 It tracks examples/cuda through `nightbench run`, and needs nvcc. How much extra work that takes
 depends on the GPU, so it measures that first. Chance has a part in the last night, so
-several copies of the project play it. With `airflow`, it is one scheduled run of the DAG under
+several COPIES of the project can play it. With `airflow`, it is one scheduled run of the DAG under
 `nightbench up`, whose email goes to an SMTP server of aiosmtpd.
 """
 
@@ -28,7 +28,7 @@ COMMITS, CULPRIT = 16, 11
 ANCHOR = "  largest = warp_max(largest);\n"
 # Each step waits for the one before, and leaves the result as it is.
 EXTRA = "  largest = fmaxf(largest, __shfl_xor_sync(0xffffffff, largest, 1));\n"
-MANY_STEPS, TRIALS, COPIES = 32, 15, 5
+MANY_STEPS, TRIALS = 32, 15
 # Airflow starts a new schedule's night at once if its time has only just passed.
 SCHEDULED = """
 [schedule]
@@ -106,7 +106,7 @@ def night(folder: Path) -> str:
     return f"{done.stdout}-> exit {done.returncode}, {emails} emails, {seconds:.0f} s"
 
 
-def main(scratch: Path, quiet_nights: int, percent: float, by_airflow: bool) -> None:
+def main(scratch: Path, quiet_nights: int, percent: float, last_night: str = "1") -> None:
     extra, folder = extra_work(scratch / "trials", percent / 100), scratch / "project"
     repository = shutil.copytree(EXAMPLE, folder / "kernels")
     shutil.copy(EXAMPLE / "nightbench.toml", folder)
@@ -125,17 +125,20 @@ def main(scratch: Path, quiet_nights: int, percent: float, by_airflow: bool) -> 
         print(night(folder))
     shas = [commit(f"Change {n}", extra if n == CULPRIT else "") for n in range(1, COMMITS + 1)]
     print("The culprit is", shas[CULPRIT - 1])
-    if by_airflow:
+    if last_night == "airflow":
         scheduled_night(folder)
     else:
-        copies = [shutil.copytree(folder, scratch / str(n), symlinks=True) for n in range(COPIES)]
+        copies = [scratch / str(n) for n in range(int(last_night))]
+        for copy in copies:
+            shutil.copytree(folder, copy, symlinks=True)
         with ThreadPoolExecutor() as pool:  # They take turns at the GPU, under its lock.
-            print(*pool.map(night, copies), sep="\n")
+            for output in pool.map(night, copies):
+                print(output)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 3 or sys.argv[3:] not in ([], ["airflow"]):
+    if len(sys.argv) not in (3, 4):
         sys.exit(__doc__)
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), int(sys.argv[1]), float(sys.argv[2]), bool(sys.argv[3:]))
+        main(Path(scratch), int(sys.argv[1]), float(sys.argv[2]), *sys.argv[3:])
