@@ -23,6 +23,7 @@ from nightbench.checks.samples import (
 )
 from nightbench.records import NightbenchError
 from nightbench.records.findings import Finding, Loss, Point
+from nightbench.records.job import Checks
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
 from nightbench.records.reruns import Rerun, Verdict
@@ -118,7 +119,8 @@ def _verdict_line(finding: Finding) -> str:
 def sampler_for(runner: SuiteRunner, group: Sequence[Finding], deadline: float) -> Sampler:
     """For one of the groups that `by_commits` makes."""
     sampler = Sampler(runner, group[0].series.suite, deadline, group[0].metric == Metric.COMPILE)
-    sampler.always_check = any(f.kind.is_failure or f.metric == Metric.ERROR_RATIO for f in group)
+    if any(f.kind.is_failure or f.metric == Metric.ERROR_RATIO for f in group):
+        sampler.recheck = Checks.ALL
     return sampler
 
 

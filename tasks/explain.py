@@ -15,6 +15,7 @@ from nightbench.checks.samples import Pairs
 from nightbench.home import write_whole
 from nightbench.records.explanations import ChangedFile, Explanation
 from nightbench.records.findings import Finding, Series
+from nightbench.records.job import Checks
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
 from nightbench.records.packages import PACKAGES_PIN
@@ -34,7 +35,9 @@ log = logging.getLogger(__name__)
 
 # More pairs are profiled only while their wall times are unlike the confirmed slowdown.
 PAIRS, MOST_PAIRS = 2, 4
-PROFILED_KINDS = (Kind.SLOWER, Kind.MEMORY, Kind.INCORRECT, Kind.PRECISION)
+# A finding of these kinds has passed its checks, so its profiles skip them.
+COSTS = (Kind.SLOWER, Kind.MEMORY)
+PROFILED_KINDS = (*COSTS, Kind.INCORRECT, Kind.PRECISION)
 
 
 def explain_night(runner: SuiteRunner) -> None:
@@ -121,7 +124,8 @@ class Explainer:
         profiles = kind_of(self.runner.config.suites[series.suite]).profiles
         if profiles and kind in PROFILED_KINDS and metric != Metric.COMPILE and self.budget_s:
             try:
-                sides = self.sides(good, bad, series, 1 if kind.is_failure else PAIRS, ratio)
+                pairs, checked = 1 if kind.is_failure else PAIRS, kind not in COSTS
+                sides = self.sides(good, bad, series, pairs, ratio, checked)
                 if kind.is_failure and not sides[1].wrong:
                     explanation = Explanation(note="its result was right in the profiled process")
                 else:
@@ -134,10 +138,16 @@ class Explainer:
         return with_files(explanation, self.files(good, bad), *sides)
 
     def sides(
-        self, good: Pins, bad: Pins, series: Series, pairs: int, ratio: float | None = None
+        self,
+        good: Pins,
+        bad: Pins,
+        series: Series,
+        pairs: int,
+        ratio: float | None = None,
+        checked: bool = True,
     ) -> tuple[Side, Side]:
         """`ratio` is the slowdown that their wall times should show."""
-        key = str((good, bad, series.suite, series.case, series.backend, series.cache))
+        key = str((good, bad, series.suite, series.case, series.backend, series.cache, checked))
         if key not in self._sides:
             log.info("Profiling %s before and after", series.case)
             on_gpu = self.runner.config.workers[self.runner.worker].device == "cuda"
@@ -145,7 +155,8 @@ class Explainer:
             wanted = [replace(series, clock=clock) for clock in clocks]
             runner, deadline = replace(self.runner, fresh=True), self._started + self.budget_s
             with closing(Sampler(runner, series.suite, deadline)) as sampler:
-                sampler.always_check = sampler.profile = True
+                sampler.profile, sampler.recheck = True, Checks.ALL if checked else Checks.NONE
+                sampler.trust(good, bad)
                 with sampler.gpu_for(good, bad):
                     alternating = sampler.alternate(good, bad, wanted, likely=pairs)
                     taken = list(itertools.islice(alternating, pairs))

@@ -14,7 +14,7 @@ from nightbench.home import Home
 from nightbench.records import NightbenchError, PermanentError
 from nightbench.records.comparison import WORSE, Comparison, Row, Touched, is_unsettled
 from nightbench.records.findings import Series
-from nightbench.records.job import matches
+from nightbench.records.job import Checks, matches
 from nightbench.records.kinds import Kind
 from nightbench.records.packages import PACKAGES_PIN
 from nightbench.records.reruns import Verdict
@@ -222,14 +222,16 @@ class _Suite:
         config = self.sampler.runner.config
         undecided: set[Series] = set()  # at first the whole suite
         # A result may be wrong only now and then, so the first pairs are all checked.
-        self.sampler.always_check, less_precise = True, False
+        self.sampler.recheck = Checks.NO_FRESH_INPUTS
         for old, new in self.sampler.alternate(a, b, undecided):
             if not old.built:
                 raise NightbenchError(f"the first commit does not build: {old.failure}")
             self.pairs.append((old, new))
             log.info("Measured pair %d of %s", len(self.pairs), self.name)
-            less_precise |= is_less_precise(old, new)
-            self.sampler.always_check = less_precise or len(self.pairs) < STATUS_PAIRS
+            if any(is_less_precise(*pair) for pair in self.pairs):
+                self.sampler.recheck = Checks.ALL
+            elif len(self.pairs) >= STATUS_PAIRS:
+                self.sampler.recheck = Checks.NONE
             seen = undecided or {s for pair in self.pairs for each in pair for s in each.results}
             ours = [series for series in seen if self.wants(series.case)]
             tested = max(len(self.rows), len(ours))

@@ -11,6 +11,7 @@ from nightbench.checks.paired import ANALYSES
 from nightbench.checks.samples import Sample
 from nightbench.records.aliases import all_names, current_name
 from nightbench.records.findings import Series
+from nightbench.records.job import Checks
 from nightbench.records.packages import PACKAGES_PIN
 from nightbench.records.results import FIXED_CONTROL, PASSES, UNKNOWN, Cell, Result, Status
 from nightbench.records.runs import Pins
@@ -37,8 +38,8 @@ class Sampler:
         assert runner.fresh, "both sides of a verdict must be built in the same environment"
         self.runner, self.suite, self._deadline = runner, suite, deadline
         self._times_compilation = times_compilation
-        # Otherwise a commit's results are checked only until a process has found them right.
-        self.always_check = False
+        # What is still checked at a commit once a process has found its results right.
+        self.recheck = Checks.NONE
         self.profile = False
         self._checked: dict[Key, dict[Cell, Result]] = {}
         self._trusted: set[Key] = set()
@@ -165,7 +166,7 @@ class Sampler:
         for pins in commits:
             # In the hope that the commit's first process will find it right.
             hopeful = _key(pins) in dict(self._waiting) and _key(pins) not in self._checked
-            trusted = self._is_trusted(pins, narrow) or (hopeful and not self.always_check)
+            trusted = self._is_trusted(pins, narrow) or hopeful
             folder = self._held.enter_context(draft_folder(self.runner.home))
             waiting = WaitingRun(self._run(pins, folder, narrow, trusted))
             self._held.callback(waiting.close)
@@ -174,8 +175,6 @@ class Sampler:
             waiting.wait_until_ready()
 
     def _is_trusted(self, pins: Pins, narrow: Collection[Series]) -> bool:
-        if self.always_check:
-            return False
         results = self._checked.get(_key(pins), {})
         cells = [series.cell for series in narrow] or results
         right = (c in results and results[c].status in (*PASSES, Status.UNSUPPORTED) for c in cells)
@@ -192,7 +191,7 @@ class Sampler:
             clocks=tuple(sorted({series.clock for series in narrow})) or run.clocks,
             shard=None,
             timeout_s=min(self._time_left(), run.timeout_s),
-            timing_only=trusted and kind_of(run.suite).takes_turns,
+            checks=self.recheck if trusted and kind_of(run.suite).takes_turns else Checks.ALL,
             times_compilation=self._times_compilation,
             profile=self.profile,
         )
@@ -206,10 +205,12 @@ class Sampler:
         checked, results = self._checked.setdefault(_key(pins), {}), {}
         for recorded in found.results:
             result = replace(recorded, case=current_name(recorded.case, self.runner.night.aliases))
-            if not run.timing_only:
+            if run.checks == Checks.ALL or (run.checks and result.status not in PASSES):
                 checked[result.cell] = result
             elif result.cell in checked:
-                result = replace(result, error_ratio=checked[result.cell].error_ratio)
+                ratios = (each.error_ratio for each in (result, checked[result.cell]))
+                worst = max((each for each in ratios if each is not None), default=None)
+                result = replace(result, error_ratio=worst)
             device = found.header.device or UNKNOWN
             own = Series(**vars(result.cell), suite=self.suite, device=device, unit=result.unit)
             results[named.get((result.cell, result.unit), own)] = result
@@ -238,7 +239,7 @@ def _covers(run: SuiteRun, needed: SuiteRun) -> bool:
     wide = all(
         not has or (wants and set(wants) <= set(has)) for has, wants in zip(*filters, strict=True)
     )
-    return wide and run.timing_only <= needed.timing_only
+    return wide and run.checks >= needed.checks
 
 
 def _errors(sample: Sample) -> set[object]:

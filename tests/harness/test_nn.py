@@ -37,7 +37,7 @@ for case in (case for case in nn.cases() if case.name.endswith(sys.argv[3])):
             trial.start()
         except NotImplementedError:
             break
-        trial.check_again()
+        trial.check_again(fresh_inputs=True)
         worst = max(worst, *trial.ratios)
 print(worst)
 """

@@ -1,7 +1,9 @@
 """Reruns set their processes up side by side, and time them one at a time."""
 
 import itertools
+import json
 import time
+from collections import Counter
 from contextlib import closing
 
 import psutil
@@ -80,3 +82,71 @@ def test_a_wrong_commit_is_checked_every_time_and_no_process_is_left(pairs):
 def test_an_error_that_the_waiting_processes_caused_does_not_count(pairs):
     statuses, _ = pairs(1, more=CROWDED)
     assert statuses == [["ok", "ok"]]
+
+
+DOUBLING = """
+import os
+import side
+from nightbench import case
+
+def reference(x):
+    print(os.getpid(), file=open({log!r}, "a"))
+    return 2 * x
+
+@case(backends=["numpy"], inputs=lambda rng: [rng.random(8)], reference=reference, stress={stress})
+def double(x):
+    return side.double(x)
+"""
+RIGHT = "def double(x): return x + x"
+STALE = "seen = []\ndef double(x):\n    seen.append(x + x)\n    return seen[0]"
+# Each process takes the next free number.
+WRONG_IN_THE_THIRD_PROCESS = """
+import os
+for n in range(99):
+    try:
+        os.mkdir({folder!r} + f"/{{n}}")
+        break
+    except FileExistsError:
+        pass
+def double(x): return x + x + (n == 2)
+"""
+
+
+@pytest.fixture
+def compared(project, tmp_path):
+    def compare(changed, stress=False, at_once=4):
+        """The verdict, and how many processes called the reference how often."""
+        log, settings = tmp_path / "log", f"parallel_setup = {at_once}\n[workers"
+        project.configure(base=PYTHON_SUITE.replace("[workers", settings))
+        (project.path / "cases.py").write_text(DOUBLING.format(log=str(log), stress=stress))
+        a, b = (project.repository.commit({"side.py": each}) for each in (RIGHT, changed))
+        rows = json.loads(project.cli("compare", a, b, "--format=json").stdout)
+        return rows[0]["verdict"], Counter(Counter(log.read_text().split()).values())
+
+    return compare
+
+
+SLOWER = "import time\ndef double(x): return time.sleep(0.001) or x + x"
+
+
+@pytest.mark.slow
+def test_compare_tries_fresh_inputs_once_at_each_commit_and_profiles_unchecked(compared):
+    assert compared(SLOWER, at_once=1) == ("slower", {2: 2, 1: 4})
+
+
+@pytest.mark.slow
+def test_compare_tries_hard_inputs_in_every_checked_process(compared):
+    assert compared(SLOWER, stress=["wide"], at_once=1) == ("slower", {2: 6})
+
+
+@pytest.mark.slow
+def test_a_result_that_only_fresh_inputs_show_wrong_is_not_taken_for_flaky(compared):
+    assert compared(STALE)[0] == "incorrect"
+
+
+@pytest.mark.slow
+def test_compare_sees_a_result_that_is_wrong_in_one_later_process(compared, tmp_path):
+    assert (
+        compared(WRONG_IN_THE_THIRD_PROCESS.format(folder=str(tmp_path)), at_once=1)[0]
+        == "incorrect"
+    )

@@ -17,7 +17,7 @@ from nightbench.harness.prepared_call import PreparedCall
 from nightbench.harness.prepared_case import PreparedCase
 from nightbench.harness.verify import Incorrect
 from nightbench.records.explanations import ERRORS, PROFILE, Profile
-from nightbench.records.job import Job
+from nightbench.records.job import Checks, Job
 from nightbench.records.params import params_details
 from nightbench.records.results import FILES, Cell, Result, Status, series_version
 
@@ -84,7 +84,7 @@ class Meter:
 
     def _prepare(self, case: Case) -> PreparedCase:
         job = self._job
-        return PreparedCase(case, self._backend, job.seed, not job.timing_only, job.profile)
+        return PreparedCase(case, self._backend, job.seed, job.checks > Checks.NONE, job.profile)
 
     def time(self, blank: Result, prepared: PreparedCall) -> Result:
         """`blank`, with all that is measured of a call that has been started."""
@@ -96,10 +96,10 @@ class Meter:
         timing.outputs.clear()  # frees their memory before the next call
         growth = prepared.growth() or ("its time rose all through" if samples.rising else "")
         counted, files = dict(timing.counts), list[str]()
-        if not self._job.timing_only:
+        if self._job.checks > Checks.NONE or self._job.profile:
             counted, files = counts.of(self._backend, prepared.workload, prepared.call_s, counted)
         profile = self._profile(blank, prepared, timing) if self._job.profile else None
-        prepared.check_again()
+        prepared.check_again(fresh_inputs=self._job.checks == Checks.ALL)
 
         time_us, taint_reason = median(samples.values_us), reading.taint_reason
         limits = self._backend.roofline() if prepared.moved or prepared.flops else None

@@ -39,7 +39,7 @@ class PreparedCall:
     def check_timed(self, outputs: Sequence[Any]) -> None:
         """Raise Incorrect if a timed call went wrong."""
 
-    def check_again(self) -> None:
+    def check_again(self, fresh_inputs: bool) -> None:
         """Raise Incorrect if it goes wrong on other inputs."""
 
     def growth(self) -> str:

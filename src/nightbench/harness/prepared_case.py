@@ -107,9 +107,9 @@ class PreparedCase(PreparedCall):
         """Leave the inputs as they were, since cases may share them."""
         self._inputs.reset()
 
-    def check_again(self) -> None:
+    def check_again(self, fresh_inputs: bool) -> None:
         """Check the case on other input values. This runs after timing, so as not to affect it."""
-        if self._reference and not self._tried_other_values:
+        if self._reference and (fresh_inputs or self._case.stress) and not self._tried_other_values:
             try:
                 self._check_other_values()
             finally:

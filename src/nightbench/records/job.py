@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from fnmatch import fnmatchcase
 from typing import Literal
 
@@ -24,6 +25,15 @@ INHERITED = (
     "CC", "CXX", "CPATH", "LIBRARY_PATH", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH",
     "CARGO_HOME", "RUSTUP_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR", "PIP_CERT",
 )  # fmt: skip
+
+
+class Checks(IntEnum):
+    """How much a job checks. A rerun may do less where an earlier process found a commit right."""
+
+    NONE = 0  # And it counts nothing, unless it profiles.
+    # The fresh inputs have a fixed seed, so they show only what they showed that process.
+    NO_FRESH_INPUTS = 1
+    ALL = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,8 +102,7 @@ class Job:
     kernels: Kernels | None = None
     program: Program | None = None
     shard: Shard | None = None
-    # Skip the checks and the counts, as a rerun may where an earlier run has made them.
-    timing_only: bool = False
+    checks: Checks = Checks.ALL
     # Add a Profile to each result.
     profile: bool = False
     # A folder for what Triton, Inductor and CuPy compile. By default they use their own.

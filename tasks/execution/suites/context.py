@@ -9,7 +9,7 @@ from pathlib import Path
 from nightbench.artifacts import cases_path, copy_cases
 from nightbench.config import Config, Suite, Worker
 from nightbench.home import Home
-from nightbench.records.job import Shard
+from nightbench.records.job import Checks, Shard
 from nightbench.records.results import Clock
 from nightbench.records.runs import MAIN, Night
 from nightbench.tasks.execution.build_cache import Built
@@ -74,7 +74,7 @@ class SuiteRun(SuiteContext):
     # in threads, so store only a finished answer.
     memo: dict[str, str]
     # A rerun may skip the checks of correctness, or may be about the time that compiling takes.
-    timing_only: bool = False
+    checks: Checks = Checks.ALL
     times_compilation: bool = False
     profile: bool = False
     # Set up, create READY in the folder, and time nothing until GO appears there.

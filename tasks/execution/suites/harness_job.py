@@ -41,7 +41,7 @@ def run_cases(
             job_for(run, source),
             program=program,
             backends=() if program else run.backends,
-            timing_only=run.timing_only,
+            checks=run.checks,
             profile=run.profile,
             compile_cache=str(cache),
             times_compilation=from_nothing,

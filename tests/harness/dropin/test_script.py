@@ -4,6 +4,7 @@ import pytest
 
 from nightbench.checks.context import environment_changes
 from nightbench.home import load
+from nightbench.records.job import Checks
 from nightbench.records.runs import Run
 from nightbench.warehouse.result_file import MANIFEST_NAME
 from scenes import body
@@ -149,7 +150,7 @@ do_bench(unneeded), do_bench(fills), NEEDS, do_bench(wanted)
 """
     for needs, calls in (("0", 0), ("filled[0]", 1)):
         script(suite, source.replace("NEEDS", needs))
-        assert list(suite.run(cases=("speed: wanted",), timing_only=True)) == ["speed: wanted"]
+        assert list(suite.run(cases=("speed: wanted",), checks=Checks.NONE)) == ["speed: wanted"]
         assert (suite.failure, suite.log.count("called\n")) == ("", calls)
 
 

@@ -111,9 +111,7 @@ class _Supervisor:
     def _has_all_that_is_wanted(self) -> bool:
         """A run that checks goes on to the end, where a second callable may have the same name."""
         job = self._job
-        return (
-            job.exact and (job.timing_only or job.profile) and self._places.keys() >= {*job.cases}
-        )
+        return job.exact and (not job.checks or job.profile) and self._places.keys() >= {*job.cases}
 
     def _handle(self, event: events.Event) -> Iterator[Record]:
         match event:
