@@ -137,7 +137,7 @@ def main(scratch: Path, quiet_nights: int, percent: float, last_night: str = "1"
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (3, 4):
+    if len(sys.argv) not in (3, 4) or not all(a == "airflow" or a.isdigit() for a in sys.argv[3:]):
         sys.exit(__doc__)
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as scratch:
