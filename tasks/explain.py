@@ -124,8 +124,7 @@ class Explainer:
         profiles = kind_of(self.runner.config.suites[series.suite]).profiles
         if profiles and kind in PROFILED_KINDS and metric != Metric.COMPILE and self.budget_s:
             try:
-                pairs, checked = 1 if kind.is_failure else PAIRS, kind not in COSTS
-                sides = self.sides(good, bad, series, pairs, ratio, checked)
+                sides = self.sides(good, bad, series, kind, ratio)
                 if kind.is_failure and not sides[1].wrong:
                     explanation = Explanation(note="its result was right in the profiled process")
                 else:
@@ -138,16 +137,12 @@ class Explainer:
         return with_files(explanation, self.files(good, bad), *sides)
 
     def sides(
-        self,
-        good: Pins,
-        bad: Pins,
-        series: Series,
-        pairs: int,
-        ratio: float | None = None,
-        checked: bool = True,
+        self, good: Pins, bad: Pins, series: Series, kind: Kind, ratio: float | None
     ) -> tuple[Side, Side]:
         """`ratio` is the slowdown that their wall times should show."""
-        key = str((good, bad, series.suite, series.case, series.backend, series.cache, checked))
+        pairs = 1 if kind.is_failure else PAIRS
+        checks = Checks.NONE if kind in COSTS else Checks.ALL
+        key = str((good, bad, series.suite, series.case, series.backend, series.cache, checks))
         if key not in self._sides:
             log.info("Profiling %s before and after", series.case)
             on_gpu = self.runner.config.workers[self.runner.worker].device == "cuda"
@@ -155,7 +150,7 @@ class Explainer:
             wanted = [replace(series, clock=clock) for clock in clocks]
             runner, deadline = replace(self.runner, fresh=True), self._started + self.budget_s
             with closing(Sampler(runner, series.suite, deadline)) as sampler:
-                sampler.profile, sampler.recheck = True, Checks.ALL if checked else Checks.NONE
+                sampler.profile, sampler.recheck = True, checks
                 sampler.trust(good, bad)
                 with sampler.gpu_for(good, bad):
                     alternating = sampler.alternate(good, bad, wanted, likely=pairs)

@@ -67,7 +67,7 @@ class CommitSearch:
         The machine's speed may have moved since then, and a case's time can depend on which other
         cases run in its process.
         """
-        done = self._searched()
+        done = self._searched(self.findings)
         if not (places := [n for n, each in enumerate(self.findings) if each in self._misled]):
             return done
         log.info("  Measuring both ends again, for a second search")
@@ -78,16 +78,14 @@ class CommitSearch:
             for n, answer in zip(places, answers, strict=True)
             if answer.verdict == Verdict.CONFIRMED
         }
-        second = CommitSearch(self.sampler, self.good, self.bad, list(fresh.values()))
-        second.prober = Prober(self.sampler, misled)  # the cases that the levels were taken with
-        for n, finding in zip(fresh, second._searched(), strict=True):
+        self.prober = Prober(self.sampler, misled)  # the cases that the levels were taken with
+        for n, finding in zip(fresh, self._searched(list(fresh.values())), strict=True):
             done[n] = min(done[n], finding, key=_suspect_count)
-        self.remainders += second.remainders
         return done
 
-    def _searched(self) -> list[Finding]:
-        searches = [self._search(finding) for finding in self.findings]
-        done = [f.with_bisection(s[0]) for f, s in zip(self.findings, searches, strict=True)]
+    def _searched(self, findings: Sequence[Finding]) -> list[Finding]:
+        searches = [self._search(finding) for finding in findings]
+        done = [f.with_bisection(s[0]) for f, s in zip(findings, searches, strict=True)]
         # Noise can lead a search astray, so what it found must also fail against its own parent.
         checks = defaultdict(list)
         for n, (bisection, _, _) in enumerate(searches):
@@ -104,7 +102,7 @@ class CommitSearch:
                 if answer.verdict == Verdict.CONFIRMED:
                     done[n] = self._with_its_share(done[n], answer, before, after)
                 elif first == last or answer.ratio:  # A range stands if time has run out.
-                    self._misled.append(self.findings[n])
+                    self._misled.append(findings[n])
                     span = " to ".join(dict.fromkeys([first[:10], last[:10]]))
                     note = f"the search led to {span}, which a rerun found {answer.verdict}"
                     suspects = tuple(mirror.commits(graph).values())

@@ -228,7 +228,7 @@ class _Suite:
                 raise NightbenchError(f"the first commit does not build: {old.failure}")
             self.pairs.append((old, new))
             log.info("Measured pair %d of %s", len(self.pairs), self.name)
-            if any(is_less_precise(*pair) for pair in self.pairs):
+            if self.sampler.recheck == Checks.ALL or is_less_precise(old, new):
                 self.sampler.recheck = Checks.ALL
             elif len(self.pairs) >= STATUS_PAIRS:
                 self.sampler.recheck = Checks.NONE
