@@ -114,10 +114,15 @@ class TorchArrays(NumPyArrays):
         import torch
 
         stored = _stored(array)
-        source = torch.from_numpy(np.require(np.asarray(values), requirements=["C", "W"]))
         with torch.inference_mode(array.is_inference()):
-            array.data[stored].copy_(source[stored])
+            array.data[stored].copy_(self.on_host(values)[stored])
         return array
+
+    def on_host(self, values: Array, dtype: str | None = None) -> Any:
+        """A tensor that is only to be read, since it shares the memory of `values` if it can."""
+        import torch
+
+        return torch.from_numpy(np.require(np.asarray(values), dtype, ["C", "W"]))
 
     def mark_changed(self, array: Any) -> None:
         import torch

@@ -40,8 +40,8 @@ ZERO_GRADIENT = 1e-9
 GRADIENT_ROUNDINGS, STEP_ROUNDINGS = 3, 10
 _EPSILON = {"bfloat16": 2**-7, "float16": 2**-10, "float32": 2**-23, "float64": 2**-52}
 NUMERIC_KINDS = "biufc"
-TENSOR_CHUNK = 2**24
-CHUNK = 2**14  # elements compared at a time, which stay in the CPU's cache
+# Elements compared at a time. On a CPU, they stay in its cache.
+CPU_CHUNK, GPU_CHUNK = 2**14, 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,8 +197,8 @@ class Reference:
         if 0 in output.shape:
             return 0.0
         rtol, atol = self._tolerances(output.dtype, want)
-        on_device = output.is_float_tensor and want.is_float_tensor
-        if on_device and (ratio := _tensor_ratio(output.array, want.array, rtol, atol)) <= 1:
+        on_device = output.is_float_tensor and want.kind == "f"
+        if on_device and (ratio := _tensor_ratio(output.array, want, rtol, atol)) <= 1:
             return ratio
         actual, expected = output.values, want.values
         ratio = max(float(part.max()) for part in _error_ratios(actual, expected, rtol, atol))
@@ -260,11 +260,13 @@ def _root_mean_square(values: NDArray[Any]) -> float:
     return float(largest * np.sqrt(np.mean((magnitudes / largest) ** 2))) if largest else 0.0
 
 
-def _tensor_ratio(actual: Any, expected: Any, rtol: float, atol: float) -> float:
+def _tensor_ratio(actual: Any, want: Expected, rtol: float, atol: float) -> float:
     """As the largest of `_error_ratios`, but NaN wherever a value is not finite."""
     import torch
 
-    pairs = zip(*(each.flatten().split(TENSOR_CHUNK) for each in (actual, expected)), strict=True)
+    expected = want.array if want.is_float_tensor else TORCH.on_host(want.values, "float64")
+    chunk = GPU_CHUNK if actual.is_cuda else CPU_CHUNK
+    pairs = zip(*(each.flatten().split(chunk) for each in (actual, expected)), strict=True)
     wide = ((got.double(), wanted.to(got.device).double()) for got, wanted in pairs)
     worst = [((got - wanted).abs() / (atol + rtol * wanted.abs())).max() for got, wanted in wide]
     return float(torch.stack(worst).max())
@@ -275,8 +277,8 @@ def _error_ratios(
 ) -> Iterator[NDArray[np.float64]]:
     """|actual - expected| / (atol + rtol |expected|). Infinities and NaNs must match exactly."""
     actual, expected = actual.ravel(), expected.ravel()
-    for start in range(0, len(expected), CHUNK):
-        got, wanted = actual[start : start + CHUNK], expected[start : start + CHUNK]
+    for start in range(0, len(expected), CPU_CHUNK):
+        got, wanted = actual[start : start + CPU_CHUNK], expected[start : start + CPU_CHUNK]
         wide = wanted.astype(np.result_type(wanted, np.float64), copy=False)
         with np.errstate(all="ignore"):
             ratios, allowed = np.abs(got - wide), np.abs(wide)
