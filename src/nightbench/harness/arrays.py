@@ -6,7 +6,7 @@ no arrays, so this imports none.
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,9 @@ from numpy.typing import NDArray
 from nightbench.harness.dtypes import BFloat16, dtype_name
 
 Array = NDArray[Any]
+
+# Elements compared at a time. On a CPU they stay in its cache, and on a GPU they take little room.
+CPU_CHUNK, GPU_CHUNK = 2**14, 2**24
 
 
 class NumPyArrays:
@@ -73,6 +76,10 @@ class NumPyArrays:
 
     def equal(self, ours: Any, theirs: Any) -> bool:
         return same_values(ours, theirs)
+
+    def holds(self, array: Any, values: Array) -> bool:
+        """Whether it has these values, as `read` would give them. NaNs count as equal."""
+        return same_values(self.read(array), values)
 
 
 class CuPyArrays(NumPyArrays):
@@ -183,6 +190,19 @@ class TorchArrays(NumPyArrays):
 
     def equal(self, ours: Any, theirs: Any) -> bool:
         return ours.device == theirs.device and bool(ours.equal(theirs))
+
+    def holds(self, array: Any, values: Array) -> bool:
+        narrow = _is_narrow(self.dtype(array))
+        pairs = self.chunks(array.detach(), self.on_host(values))
+        equal = ((ours.float() if narrow else ours).equal(theirs) for ours, theirs in pairs)
+        # The device is quicker, but there a NaN differs from itself.
+        return (array.shape == values.shape and all(equal)) or super().holds(array, values)
+
+    def chunks(self, ours: Any, theirs: Any) -> Iterator[tuple[Any, Any]]:
+        """The matching parts of two tensors of one shape, on the device of the first."""
+        size = GPU_CHUNK if ours.is_cuda else CPU_CHUNK
+        for part, other in zip(*(t.flatten().split(size) for t in (ours, theirs)), strict=True):
+            yield part, other.to(part.device)
 
 
 class JaxArrays(NumPyArrays):

@@ -165,4 +165,4 @@ def _draw(case: Case, rng: np.random.Generator, device: str) -> Any:
 def _holds(array: Any, library: NumPyArrays, values: Array) -> bool:
     if library.is_gone(array):
         return False
-    return not library.mutable or arrays.same_values(library.read(array), values)
+    return not library.mutable or library.holds(array, values)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nightbench.harness import error_pattern
-from nightbench.harness.arrays import TORCH, library_of, to_numpy
+from nightbench.harness.arrays import CPU_CHUNK, TORCH, library_of, to_numpy
 from nightbench.harness.case import Case
 
 # Room for the rounding of a long reduction. Those of float32 and float64 are still tight enough
@@ -40,8 +40,6 @@ ZERO_GRADIENT = 1e-9
 GRADIENT_ROUNDINGS, STEP_ROUNDINGS = 3, 10
 _EPSILON = {"bfloat16": 2**-7, "float16": 2**-10, "float32": 2**-23, "float64": 2**-52}
 NUMERIC_KINDS = "biufc"
-# Elements compared at a time. On a CPU, they stay in its cache.
-CPU_CHUNK, GPU_CHUNK = 2**14, 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -265,9 +263,7 @@ def _tensor_ratio(actual: Any, want: Expected, rtol: float, atol: float) -> floa
     import torch
 
     expected = want.array if want.is_float_tensor else TORCH.on_host(want.values, "float64")
-    chunk = GPU_CHUNK if actual.is_cuda else CPU_CHUNK
-    pairs = zip(*(each.flatten().split(chunk) for each in (actual, expected)), strict=True)
-    wide = ((got.double(), wanted.to(got.device).double()) for got, wanted in pairs)
+    wide = ((got.double(), wanted.double()) for got, wanted in TORCH.chunks(actual, expected))
     worst = [((got - wanted).abs() / (atol + rtol * wanted.abs())).max() for got, wanted in wide]
     return float(torch.stack(worst).max())
 
