@@ -19,6 +19,7 @@ from nightbench.records.kinds import Kind
 from nightbench.records.packages import PACKAGES_PIN
 from nightbench.records.reruns import Verdict
 from nightbench.records.runs import MAIN, Pins
+from nightbench.report.wording import label
 from nightbench.tasks.commands.touched import files_by_case
 from nightbench.tasks.confirm import ALL_TAINTED, OUT_OF_TIME, TOO_NOISY
 from nightbench.tasks.execution.mirror import GitError, Mirror
@@ -169,6 +170,8 @@ def _measure(suites: Sequence["_Suite"], a: Pins, b: Pins) -> None:
 def _with_explanations(runner: SuiteRunner, a: Pins, b: Pins, rows: list[Row]) -> list[Row]:
     explainer = Explainer(runner, runner.config.detection.explain_budget_s)
     worst = sorted((row for row in rows if row.verdict in WORSE), key=lambda row: row.urgency)
+    for row in worst[:MAX_EXPLAINED]:  # Explaining takes a while.
+        log.info("%s: %s", label(row.series), row.verdict)
     found = {
         id(row): explainer.explain(a, b, row.series, row.metric, Kind(row.verdict), row.rerun)
         for row in worst[:MAX_EXPLAINED]
