@@ -23,11 +23,19 @@ def calls(x, n):
         helper(x)
 """
 FRAMEWORKS = """
-import jax, torch
+import itertools, jax, torch
 
 @case(**draw)
 def operators(x):
     return torch.nn.functional.softmax(x + x, 0) + x
+
+traces = itertools.count()
+
+@case(**draw)
+def slow_in_most_traces(x):
+    if torch.autograd._profiler_enabled() and next(traces) % 8 != 5:
+        torch.ones(2**22)
+    return x.cos()
 
 @case(**draw, backends=["jax-jit"])
 def fused(x):
@@ -63,6 +71,7 @@ def test_operators_and_compilations_are_counted(run_cases):
     operators = results["operators"]
     assert {k.name: k.launches for k in operators.kernels} == {"aten::add": 2, "aten::softmax": 1}
     assert (operators.launches, operators.compilations) == (3, 0)
+    assert [kernel.name for kernel in results["slow_in_most_traces"].kernels] == ["aten::cos"]
     assert (results["fused"].launches, results["fused"].compilations) == (1, 0)
     assert results["calls_an_extension"].python_calls == 1
     assert results["recompiles"].compilations == results["recompiles_in_torch"].compilations == 1

@@ -10,7 +10,7 @@ from nightbench.harness import triton_kernels
 from nightbench.harness.backends.base import Backend
 from nightbench.harness.clocks import Call, Workload, calls_within
 from nightbench.harness.frames import frame_of
-from nightbench.harness.launches import per_call
+from nightbench.harness.launches import busy_us, per_call
 
 # The least count of several calls is kept, since another thread's calls may be counted too.
 CALLS, BUDGET_S = 4, 0.2
@@ -37,8 +37,10 @@ def of(
     counted["compilations"] = -(-sum(each["compilations"] for each in profiles) // len(profiles))
     if traced:
         counted |= {**traced, "kernels": triton_kernels.annotated(traced["kernels"])}
-    elif backend.device == "cpu" and (traces := backend.operators(workload, len(repeats))):
-        counted |= per_call(traces)
+    elif backend.device == "cpu":
+        # The profiler's own memory breaks up the heap, so some calls pay for fresh pages.
+        traces = backend.operators(workload, calls_within(BUDGET_S, call_s, 2 * CALLS))
+        counted |= per_call([min(traces, key=busy_us)]) if traces else {}
     return counted, sorted(files)
 
 
