@@ -148,6 +148,8 @@ def add(
             opened = replace(_opened(finding, night, commits), ref=ref)
             target, by_id[opened.id], members[opened.id] = opened.id, opened, []
         members[target].append(finding)
+        if not finding.is_over:
+            active.add(_identity(finding))
     for key, theirs in members.items():
         is_new = not by_id[key].findings
         by_id[key] = replace(by_id[key], findings=tuple(theirs))

@@ -53,7 +53,8 @@ def confirm(runner: SuiteRunner, findings: Sequence[Finding], budget_s: float) -
     deadline = time.monotonic() + budget_s
     done = confirm_by(runner, findings, deadline)
     # A spike just before a step, or a lucky run just after, puts its start at an innocent commit.
-    cleared = [n for n, each in enumerate(done) if _needs_wider_ends(each)]
+    confirmed = [f for f in done if f.verdict == Verdict.CONFIRMED and not f.is_over]
+    cleared = [n for n, each in enumerate(done) if _needs_wider_ends(each, confirmed)]
     widened = [done[n].to_test(done[n].investigation.bracket) for n in cleared]
     wider = confirm_by(runner, widened, deadline)
     for n, finding in zip(cleared, wider, strict=True):
@@ -70,10 +71,13 @@ def confirm(runner: SuiteRunner, findings: Sequence[Finding], budget_s: float) -
     return done
 
 
-def _needs_wider_ends(finding: Finding) -> bool:
+def _needs_wider_ends(finding: Finding, confirmed: Sequence[Finding]) -> bool:
     bracket, rerun = finding.investigation.bracket, finding.rerun
     if not (bracket and rerun) or rerun.verdict == Verdict.CONFIRMED:
         return False
+    alike = (f for f in confirmed if (f.kind, f.key) == (finding.kind, finding.key))
+    if any(other.runs <= finding.runs + 1 for other in alike):
+        return False  # That one began between the wider ends, which would only find it again.
     cleared = rerun.verdict == Verdict.NOT_REPRODUCED or (
         rerun.at_both and not finding.kind.is_failure
     )

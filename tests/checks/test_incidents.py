@@ -12,7 +12,8 @@ from nightbench.home import adapter
 from nightbench.records.findings import Finding
 from nightbench.records.incidents import Judgement, State
 from nightbench.records.kinds import Kind
-from nightbench.records.reruns import Rerun, Verdict
+from nightbench.records.reruns import Bisection, Rerun, Verdict
+from nightbench.records.runs import Commit
 
 OTHER = replace(SERIES, case="add")
 LATER = datetime(2999, 1, 1, tzinfo=UTC)
@@ -65,6 +66,13 @@ def test_only_people_accept_a_slowdown():
 def test_a_stored_slowdown_that_nobody_accepted_is_opened(told, state):
     stored = opened(finding(Kind.ENVIRONMENT), state=State.ACCEPTED, told=told)
     assert age(stored, night(2), AT_HEAD, LATER).state == state
+
+
+def test_two_findings_that_are_traced_to_one_change_list_their_series_once():
+    bisection = Bisection(suspects=(Commit(sha="culprit"),))
+    found = [finding(at=at).with_bisection(bisection) for at in (1, 2)]
+    [incident] = add([], found, night(2), None, {})
+    assert incident.findings == (found[0],)
 
 
 def test_an_open_incident_takes_in_another_series_with_its_cause():

@@ -59,6 +59,21 @@ def test_a_spike_is_not_reproduced_and_nobody_is_blamed(project):
     assert project.emails() == project.sql(INCIDENTS) == []
 
 
+@pytest.mark.slow
+def test_a_spike_is_not_confirmed_by_the_real_slowdown_that_follows_it(project):
+    project.nights(1)
+    project.weather(mul=[1.1])
+    project.cli("run", "--no-report")
+    culprit = project.commit(mul=40)
+    night = project.cli("run", "--no-report")
+    assert "1 suspect not reproduced" in night.stdout
+    assert night.stdout.count("- mul (default, wall)") == 1
+    for _ in range(5):
+        project.cli("run", "--no-report")
+    assert project.sql(INCIDENTS) == [("slower", "open", culprit)]
+    assert len(project.emails()) == 1
+
+
 @pytest.mark.slow_variants
 @pytest.mark.parametrize(
     ("spike", "answer"), [(2, "1 suspect not reproduced"), (1.1, "1 suspect inconclusive")]
