@@ -1,7 +1,9 @@
+import fcntl
 import gc
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from aiosmtpd.controller import Controller
@@ -47,6 +49,16 @@ def pytest_runtest_setup(item):
         pytest.skip("there is no NVIDIA GPU")
     if item.get_closest_marker("docker") and (problem := engine_problem()):
         without("DOCKER", f"there is no Docker engine: {problem}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Tests on a GPU take turns, or they would taint each other's results."""
+    if not item.get_closest_marker("gpu"):
+        return (yield)
+    with Path(__file__).open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        return (yield)
 
 
 @pytest.fixture(autouse=True)
