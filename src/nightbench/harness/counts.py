@@ -10,7 +10,7 @@ from nightbench.harness import triton_kernels
 from nightbench.harness.backends.base import Backend
 from nightbench.harness.clocks import Call, Workload, calls_within
 from nightbench.harness.frames import frame_of
-from nightbench.harness.launches import busy_us, per_call
+from nightbench.harness.launches import per_call
 
 # The least count of several calls is kept, since another thread's calls may be counted too.
 CALLS, BUDGET_S = 4, 0.2
@@ -38,9 +38,8 @@ def of(
     if traced:
         counted |= {**traced, "kernels": triton_kernels.annotated(traced["kernels"])}
     elif backend.device == "cpu":
-        # The profiler's own memory breaks up the heap, so some calls pay for fresh pages.
-        traces = backend.operators(workload, calls_within(BUDGET_S, call_s, 2 * CALLS))
-        counted |= per_call([min(traces, key=busy_us)]) if traces else {}
+        operators = backend.operators(workload, calls_within(BUDGET_S, call_s, 2 * CALLS))
+        counted |= {} if operators is None else per_call([operators])
     return counted, sorted(files)
 
 

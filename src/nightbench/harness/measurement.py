@@ -149,8 +149,8 @@ class Meter:
         if cell.clock == "device":
             return Profile(timeline=profiling.timeline(timing.launches))
         on_cpu = self._backend.device == "cpu"
-        traces = self._backend.operators(prepared.workload, 2) if on_cpu else []
-        host = profiling.of_host(self._backend, prepared.workload, traces[-1] if traces else ())
+        operators = self._backend.operators(prepared.workload, 2) if on_cpu else None
+        host = profiling.of_host(self._backend, prepared.workload, operators or ())
         return replace(host, output=prepared.summary)
 
     def _sample(self, cell: Cell, prepared: PreparedCall) -> Timing:

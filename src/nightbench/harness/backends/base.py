@@ -79,9 +79,9 @@ class Backend:
         """Within this, the framework runs Python code only in the thread that calls it."""
         return nullcontext()
 
-    def operators(self, work: Workload, calls: int) -> list[list[Launch]]:
-        """What each of up to `calls` calls runs on a CPU. Empty if the framework does not tell."""
-        return []
+    def operators(self, work: Workload, calls: int) -> list[Launch] | None:
+        """What the quickest of up to `calls` calls runs on a CPU, if the framework tells."""
+        return None
 
     def fetch(self, output: Any) -> list[Output]:
         return [self.download(leaf) for leaf in leaves(output)]

@@ -66,7 +66,7 @@ class Jax(Backend):
     def autotunes(self) -> bool:
         return self.device == "cuda"
 
-    def operators(self, work: Workload, calls: int) -> list[list[Launch]]:
+    def operators(self, work: Workload, calls: int) -> list[Launch]:
         """Of one call, since the profiler is slow to start."""
         call = work.ready()
         options = jax.profiler.ProfileOptions()
@@ -75,14 +75,13 @@ class Jax(Backend):
             with jax.profiler.trace(folder, profiler_options=options):
                 self.wait(call())
             data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
-        launches = outermost(
+        return outermost(
             Launch(int(event.start_ns), int(event.end_ns), Kernel(name=event.name))
             for plane in data.planes
             for line in plane.lines
             for event in line.events
             if "hlo_op" in dict(event.stats)
         )
-        return [launches]
 
     def memory_between_marks(self, run: Marked) -> list[tuple[int, int]]:
         return []  # XLA plans the memory of a whole computation, and of no line.

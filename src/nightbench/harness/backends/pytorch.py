@@ -17,7 +17,7 @@ from nightbench.harness.case import Function
 from nightbench.harness.clocks import Call, Workload
 from nightbench.harness.dtypes import BFloat16
 from nightbench.harness.gradients import Passes, TorchPasses
-from nightbench.harness.launches import Launch, outermost
+from nightbench.harness.launches import Launch, busy_us, outermost
 from nightbench.harness.trees import flatten
 from nightbench.harness.verify import Output
 from nightbench.records import NightbenchError
@@ -77,15 +77,17 @@ class PyTorch(Backend):
     def one_thread(self) -> AbstractContextManager[object]:
         return torch.autograd.set_multithreading_enabled(False)
 
-    def operators(self, work: Workload, calls: int) -> list[list[Launch]]:
-        return [
+    def operators(self, work: Workload, calls: int) -> list[Launch]:
+        # The profiler's own memory breaks up the heap, so some calls pay for fresh pages.
+        traces = (
             outermost(
                 Launch(event.start_ns(), event.end_ns(), Kernel(name=event.name()))
                 for event in _profile(work.ready(), memory=False).events()
                 if "::" in event.name() and not event.name().startswith(_AUTOGRAD)
             )
             for _ in range(calls)
-        ]
+        )
+        return min(traces, key=busy_us)
 
     def memory_between_marks(self, run: Marked) -> list[tuple[int, int]]:
         return _stretches(lambda: run(_mark), self.device)[1:]
