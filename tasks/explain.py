@@ -87,10 +87,8 @@ def _ends(runner: SuiteRunner, finding: Finding) -> tuple[Pins, Pins] | None:
         if not (finding.bisection and (suspects := finding.bisection.suspects)):
             return dict(good), dict(bad)
         name = suspects[0].repository
-        graph = Mirror.of(runner.config, runner.home, name).between(
-            dict(good)[name], dict(bad)[name]
-        )
-        parent = next(iter(graph.get(suspects[0].sha, ())), dict(good)[name])
+        mirror = Mirror.of(runner.config, runner.home, name)
+        parent = mirror.before(suspects[0].sha, dict(good)[name], dict(bad)[name])
         return {**dict(bad), name: parent}, {**dict(bad), name: suspects[-1].sha}
     return None
 

@@ -94,8 +94,8 @@ class CommitSearch:
                 checks[bisection.suspects[0].sha, bisection.suspects[-1].sha].append(n)
         for (first, last), places in checks.items():
             pins, mirror = searches[places[0]][1:]
-            graph = mirror.between(self.good[mirror.name], self.bad[mirror.name])
-            parent = next(iter(graph[first]), self.good[mirror.name])
+            ends = self.good[mirror.name], self.bad[mirror.name]
+            parent = mirror.before(first, *ends)
             before, after = ({**pins, mirror.name: sha} for sha in (parent, last))
             answers = rerun(self.sampler, before, after, [done[n] for n in places])
             for n, answer in zip(places, answers, strict=True):
@@ -105,7 +105,7 @@ class CommitSearch:
                     self._misled.append(findings[n])
                     span = " to ".join(dict.fromkeys([first[:10], last[:10]]))
                     note = f"the search led to {span}, which a rerun found {answer.verdict}"
-                    suspects = tuple(mirror.commits(graph).values())
+                    suspects = tuple(mirror.commits(mirror.between(*ends)).values())
                     whole = replace(searches[n][0], suspects=suspects, note=note)
                     done[n] = done[n].with_bisection(whole)
         return done

@@ -169,12 +169,13 @@ def _measure(suites: Sequence["_Suite"], a: Pins, b: Pins) -> None:
 
 def _with_explanations(runner: SuiteRunner, a: Pins, b: Pins, rows: list[Row]) -> list[Row]:
     explainer = Explainer(runner, runner.config.detection.explain_budget_s)
-    worst = sorted((row for row in rows if row.verdict in WORSE), key=lambda row: row.urgency)
-    for row in worst[:MAX_EXPLAINED]:  # Explaining takes a while.
+    worse = (row for row in rows if row.verdict in WORSE)
+    worst = sorted(worse, key=lambda row: row.urgency)[:MAX_EXPLAINED]
+    for row in worst:  # Explaining takes a while.
         log.info("%s: %s", label(row.series), row.verdict)
     found = {
         id(row): explainer.explain(a, b, row.series, row.metric, Kind(row.verdict), row.rerun)
-        for row in worst[:MAX_EXPLAINED]
+        for row in worst
     }
     return [replace(row, explanation=found.get(id(row))) for row in rows]
 

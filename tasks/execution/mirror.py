@@ -241,6 +241,10 @@ class Mirror:
         lines = self._about([good, bad], "rev-list", *options, bad, f"^{good}").splitlines()
         return {sha: parents for sha, *parents in map(str.split, lines)}
 
+    def before(self, sha: str, good: str, bad: str) -> str:
+        """The commit to compare it with: its first parent in the graph `between`, or `good`."""
+        return next(iter(self.between(good, bad).get(sha, ())), good)
+
     def forked_from(self, sha: str, tip: str) -> str | None:
         """The last first parent of `tip` that `sha` descends from, unless it is one itself."""
         ahead = list(self.between(sha, tip, first_parent=True).values())
