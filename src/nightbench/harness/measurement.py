@@ -7,6 +7,7 @@ from statistics import median
 from typing import Any
 
 from nightbench.harness import counts, profiling, roofline, triton_kernels
+from nightbench.harness.allocator import keeping_freed_memory
 from nightbench.harness.backends.base import Backend
 from nightbench.harness.case import Case
 from nightbench.harness.clocks import Timing
@@ -86,6 +87,7 @@ class Meter:
         job = self._job
         return PreparedCase(case, self._backend, job.seed, job.checks > Checks.NONE, job.profile)
 
+    @keeping_freed_memory()
     def time(self, blank: Result, prepared: PreparedCall) -> Result:
         """`blank`, with all that is measured of a call that has been started."""
         timing, reading = self._health.retry_if_tainted(lambda: self._sample(blank, prepared))

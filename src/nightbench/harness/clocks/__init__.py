@@ -9,8 +9,10 @@ from nightbench.harness.launches import Launch
 
 Call = Callable[[], Any]
 
-# Stored in each run's environment. Keep its wording.
-TIMING_POLICY = "adaptive sampling, wall and graph controls, TF32 off, JAX x64, 1 CPU thread"
+# Stored in each run's environment, where new wording shows as a possible cause of a change.
+TIMING_POLICY = (
+    "adaptive sampling, wall and graph controls, TF32 off, JAX x64, 1 CPU thread, freed memory kept"
+)
 # How long a cell may be sampled when some of its calls are much slower than the rest.
 UNEVEN_BUDGET_S = 10.0
 

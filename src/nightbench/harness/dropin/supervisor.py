@@ -21,8 +21,8 @@ from nightbench.records import NightbenchError
 from nightbench.records.job import Job
 from nightbench.records.results import FIXED_CONTROL, Header, Result, Status
 
-# Stored in each run's environment. Keep its wording.
-TIMING_POLICY = "adaptive sampling, no garbage collection"
+# Stored in each run's environment, where new wording shows as a possible cause of a change.
+TIMING_POLICY = "adaptive sampling, no garbage collection, freed memory kept"
 POLL_S = 0.02
 NOT_THE_COMMIT = (
     "the benchmarks import nothing from the measured commit. Add the library's folder to"

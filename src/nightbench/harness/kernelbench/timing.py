@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from nightbench.harness.allocator import keeping_freed_memory
 from nightbench.harness.clocks import cuda_events
 from nightbench.harness.clocks.sampling import collect
 from nightbench.harness.kernelbench.correctness import ModelPair
@@ -69,6 +70,7 @@ class Stopwatch:
         return Timed(*cuda_events.all_streams_us(launch, max(self._host_s)), outputs[0])
 
 
+@keeping_freed_memory()
 def time_models(models: ModelPair, uneven_budget_s: float, wrong: list[Incorrect]) -> PairedTimes:
     """While `wrong` is empty, each timed output is checked, and a fault is added to it."""
     seeds, stopwatch = itertools.count(FIRST_SEED), Stopwatch(models.device)
