@@ -196,3 +196,16 @@ def test_a_range_that_a_misled_search_gave_is_not_reported(project):
     project.weather(mul=[1] * 9 + [0.5] * 200)
     run(project)
     assert project.sql(INCIDENTS) == [("slower", "open", guilty)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by_a_commit", [False, True])
+def test_a_speed_up_is_credited_to_a_commit_only_if_the_commit_changed(project, by_a_commit):
+    project.nights(8)
+    if by_a_commit:
+        credit = f" since {project.commit(add=5)[:10]}"
+    else:
+        project.weather(add=[0.5] * 20)
+        credit = ""
+    said = "".join(project.cli("run", "--no-report").stdout for _ in range(6))
+    assert f"Good news: add faster (-50.0%){credit}  [" in said

@@ -275,14 +275,16 @@ class Finding:
         """False where what is known points away from the commits."""
         if self.guilty_packages:
             return False
-        if self.verdict == Verdict.CONFIRMED or self.kind == Kind.FASTER:
+        if self.verdict == Verdict.CONFIRMED:
             return True
+        good, bad = self.last_good, self._worst_run
+        same_code = good is not None and (good.commit_sha, good.pins) == (bad.commit_sha, bad.pins)
+        if self.kind == Kind.FASTER:
+            return not same_code
         if self.kind in (Kind.ENVIRONMENT, Kind.FLAKY) or self.verdict == Verdict.NOT_REPRODUCED:
             return False
         if self.rerun and self.rerun.at_both:
             return False
-        good, bad = self.last_good, self._worst_run
-        same_code = good is not None and (good.commit_sha, good.pins) == (bad.commit_sha, bad.pins)
         return not (same_code or self.context.suite_changed or self.failure.loss == Loss.TAINTED)
 
     def to_test(self, ends: tuple[Point, Point] | None) -> Self:
