@@ -1,14 +1,14 @@
-"""Record this release for tests/test_releases.py: python tests/releasing.py"""
+"""Record this release for tests/test_releases.py: python tests/releasing.py VERSION"""
 
 import json
 import shutil
+import sys
 import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 
 import typer.main
 
-from nightbench import __version__
 from nightbench.cli import app
 from nightbench.config import Config
 from nightbench.tasks.commands.watchdog import watch
@@ -59,15 +59,26 @@ def live_a_little(project):
     solution = {"case": "L1_P1", "speedup": 2, "details": {"level": 1, "problem": 1}}
     (files / "kernels.jsonl").write_text(json.dumps(solution))
     project.cli("import", files)
-    project.commit(div=5, pow="unsupported")
+    project.commit(div=5, pow="unsupported", sub=8, neg=3, exp=7, log=9, abs=2, sin=4)
     for _ in range(5):
         project.commit()
+    project.commit("Check the bounds", abs=3, sin=2)
     project.cli("backfill", f"{project.first}..main")
+    # What no commit holds: a large shift, a small one, a flaky case and a spike.
+    project.weather(sub=[1.5] * 500, neg=[1.03] * 500, exp=["error"], log=[2])
+    for _ in range(3):
+        project.commit()
+        project.cli("run")
+    project.commit("Branch more", log=18)
+    project.cli("run")
+    project.commit("Branch less", log=9)
     project.commit("Unroll less", mul=25)
     project.commit("Round early", div="incorrect")
     project.cli("run")
     [(wrong,)] = project.sql("SELECT id FROM incidents WHERE kind = 'incorrect'")
     project.cli("incidents", "mute", wrong, "--until=2999-01-01", "--reason=a fix is on its way")
+    [(shift,)] = project.sql("SELECT id FROM incidents WHERE kind = 'environment'")
+    project.cli("incidents", "ack", shift, "--reason=a new driver")
     watch(project.config, project.home, Channels(), datetime.now(UTC))
 
 
@@ -89,4 +100,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         sample = Project(Path(scratch))
         live_a_little(sample)
-        record(sample, RELEASES / __version__)
+        record(sample, RELEASES / sys.argv[1])

@@ -5,7 +5,7 @@ from typing import Any
 from nightbench.harness.case import case
 
 __all__ = ["case", "cast"]
-__version__ = "0.1.0"
+__version__ = "0.3.0.dev0"
 
 
 def cast(values: Any, dtype: str) -> Any:

@@ -12,6 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nightbench import __version__
 from nightbench.home import Home, adapter, copy_whole, encodable, load, save
 from nightbench.records import FORMAT_VERSION, NightbenchError
 from nightbench.records.results import UNKNOWN, Cell
@@ -36,6 +37,8 @@ class StoredImport:
     origin: str | None = None
     # The suite of each run that was given a separate one, by the run's index in the file.
     suites: Mapping[int, str] = field(default_factory=dict)
+    # The release that imported it. Those that did not record this called themselves 0.1.0.
+    nightbench_version: str = "0.1.0"
     format_version: int = FORMAT_VERSION
 
     @classmethod
@@ -49,6 +52,7 @@ class StoredImport:
             imported_at=datetime.now(UTC),
             origin=origin,
             suites=suites,
+            nightbench_version=__version__,
             format_version=LEGACY_FORMAT if source.legacy else FORMAT_VERSION,
         )
 
@@ -56,7 +60,7 @@ class StoredImport:
     def id(self) -> str:
         # A direction may be given, changed and given again, and each time counts.
         giving = self.options.bigger_is_better or self.options.smaller_is_better
-        ignored = {"origin"} if giving else {"origin", "imported_at"}
+        ignored = {"origin", "nightbench_version", *(() if giving else ["imported_at"])}
         content = adapter(StoredImport).dump_json(self, exclude=ignored)
         return hashlib.sha256(content).hexdigest()[:16]
 
@@ -119,7 +123,12 @@ def with_options(batch: Batch, name: str, options: Options) -> Batch:
 def add_import(db: Connection, import_id: str, stored: StoredImport, batch: Batch) -> Added:
     """Load a batch from `with_options`, and the directions that were given with the import."""
     runs = [
-        replace(run, run_id=f"{import_id}.{index:06}", suite=stored.suites.get(index, run.suite))
+        replace(
+            run,
+            run_id=f"{import_id}.{index:06}",
+            suite=stored.suites.get(index, run.suite),
+            nightbench_version=stored.nightbench_version,
+        )
         for index, run in enumerate(batch.runs)
     ]
     options, when = stored.options, naive_utc(stored.imported_at)
