@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from itertools import zip_longest
 
 from nightbench.artifacts import outcome_path, read_findings, read_judgement
-from nightbench.checks import incidents
-from nightbench.checks.shifts import is_worth_watching
+from nightbench.checks.history.shifts import is_worth_watching
+from nightbench.checks.incidents import grouping as incidents
 from nightbench.config import Config
 from nightbench.home import Home, save
 from nightbench.records.incidents import Backlog, Incident, Outcome, State

@@ -11,9 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from nightbench.artifacts import findings_path, read_findings, write_findings
-from nightbench.checks.changepoint.noise import logs
-from nightbench.checks.paired import ANALYSES, rules_out
-from nightbench.checks.samples import (
+from nightbench.checks.history.changepoint.noise import logs
+from nightbench.checks.investigation.paired import ANALYSES, rules_out
+from nightbench.checks.investigation.samples import (
     INTERMITTENT_PAIRS,
     STATUS_PAIRS,
     Pairs,

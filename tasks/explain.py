@@ -9,9 +9,9 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 
 from nightbench.artifacts import findings_path, read_findings, trace_path, write_findings
-from nightbench.checks.explanation import Side, explain, shows, with_files
-from nightbench.checks.perfetto import trace_of
-from nightbench.checks.samples import Pairs
+from nightbench.checks.explanation.perfetto import trace_of
+from nightbench.checks.explanation.profiles import Side, explain, shows, with_files
+from nightbench.checks.investigation.samples import Pairs
 from nightbench.home import write_whole
 from nightbench.records.explanations import ChangedFile, Explanation
 from nightbench.records.findings import Finding, Series

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from nightbench.artifacts import judgement_path, outcome_path, plan_path
-from nightbench.checks import backfill, counts, verdict
-from nightbench.checks.correctness import failing_suite, suite_series
 from nightbench.checks.failures import same_failure
-from nightbench.checks.latency import too_little_history
+from nightbench.checks.history import backfill, counts, verdict
+from nightbench.checks.history.metrics import too_little_history
+from nightbench.checks.history.statuses import failing_suite, suite_series
 from nightbench.config import Config
 from nightbench.home import Home, load_readable, save
 from nightbench.records.findings import Finding, Point, Series

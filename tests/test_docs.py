@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from pydantic import BaseModel
 
-from nightbench.checks.changepoint.detector import scan
-from nightbench.checks.paired import is_bad, paired
+from nightbench.checks.history.changepoint.detector import scan
+from nightbench.checks.investigation.paired import is_bad, paired
 from nightbench.config import Config, tables
 from releasing import commands
 from scenes import CONFIG, ROOT, history_csv

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from nightbench.checks.bisection import Search
+from nightbench.checks.investigation.bisection import Search
 from nightbench.records.findings import Finding, Point
 from nightbench.records.reruns import Bisection, Probe, Rerun, Verdict
 from nightbench.records.runs import MAIN, Pins

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nightbench.checks.package_order import required_names, upgrade_order
+from nightbench.checks.investigation.package_order import required_names, upgrade_order
 from nightbench.records.packages import ABSENT, PackageChange, as_pin
 from nightbench.tasks.bisect.probing import NoVerdict
 from nightbench.tasks.execution.package_overlay import Unavailable, installed, overlay

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from nightbench.checks.bisection import Search
+from nightbench.checks.investigation.bisection import Search
 from nightbench.records.findings import Finding
 from nightbench.records.packages import PACKAGES_PIN, PackageChange, PackageSearch, as_pin
 from nightbench.records.reruns import Verdict

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
-from nightbench.checks.paired import is_bad
-from nightbench.checks.samples import Sample
+from nightbench.checks.investigation.paired import is_bad
+from nightbench.checks.investigation.samples import Sample
 from nightbench.records.findings import Finding
 from nightbench.records.runs import Pins
 from nightbench.tasks.confirm import needs_whole_suite

@@ -6,9 +6,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 
-from nightbench.checks import paired
-from nightbench.checks.comparison import ANALYSES, has_crashed_once, is_less_precise, rows_of
-from nightbench.checks.samples import STATUS_PAIRS, Sample
+from nightbench.checks.investigation import paired
+from nightbench.checks.investigation.comparison import (
+    ANALYSES,
+    has_crashed_once,
+    is_less_precise,
+    rows_of,
+)
+from nightbench.checks.investigation.samples import STATUS_PAIRS, Sample
 from nightbench.config import Config
 from nightbench.home import Home
 from nightbench.records import NightbenchError, PermanentError

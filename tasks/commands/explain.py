@@ -4,7 +4,7 @@ import time
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from nightbench.checks.samples import Sample
+from nightbench.checks.investigation.samples import Sample
 from nightbench.config import Config
 from nightbench.home import Home
 from nightbench.records import NightbenchError

@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Iterator
 
-from nightbench.checks import verdict
-from nightbench.checks.latency import too_little_history
+from nightbench.checks.history import verdict
+from nightbench.checks.history.metrics import too_little_history
 from nightbench.config import Config, detection_of
 from nightbench.home import Home
 from nightbench.records.findings import Finding

@@ -14,8 +14,8 @@ from nightbench.artifacts import (
     read_nights,
     watch_path,
 )
-from nightbench.checks.correctness import suite_series
-from nightbench.checks.incidents import unmuted
+from nightbench.checks.history.statuses import suite_series
+from nightbench.checks.incidents.grouping import unmuted
 from nightbench.config import Config
 from nightbench.home import Home, load, save
 from nightbench.records import NightbenchError

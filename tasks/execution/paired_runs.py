@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from nightbench.checks.paired import ANALYSES
-from nightbench.checks.samples import Sample
+from nightbench.checks.investigation.paired import ANALYSES
+from nightbench.checks.investigation.samples import Sample
 from nightbench.records.aliases import all_names, current_name
 from nightbench.records.findings import Series
 from nightbench.records.job import Checks

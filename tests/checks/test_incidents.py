@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from histories import SERIES, finding, night, point
-from nightbench.checks.incidents import add, age, settle
+from nightbench.checks.incidents.grouping import add, age, settle
 from nightbench.home import adapter
 from nightbench.records.findings import Finding
 from nightbench.records.incidents import Judgement, State

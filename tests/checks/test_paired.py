@@ -3,8 +3,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nightbench.checks.bisection import Search
-from nightbench.checks.paired import ANALYSES, ERROR_RATE, controlled, paired, rules_out
+from nightbench.checks.investigation.bisection import Search
+from nightbench.checks.investigation.paired import (
+    ANALYSES,
+    ERROR_RATE,
+    controlled,
+    paired,
+    rules_out,
+)
 from nightbench.records.reruns import Rerun, Verdict
 
 

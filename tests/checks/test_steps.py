@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nightbench.checks.changepoint.detector import scan
+from nightbench.checks.history.changepoint.detector import scan
 
 
 def noise(series=1, runs=80, spread=0.005, seed=0):

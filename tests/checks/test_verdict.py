@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from histories import finding, history
-from nightbench.checks.incidents import settle
-from nightbench.checks.paired import paired
-from nightbench.checks.shifts import is_worth_watching
-from nightbench.checks.verdict import replay, tonight
+from nightbench.checks.history.shifts import is_worth_watching
+from nightbench.checks.history.verdict import replay, tonight
+from nightbench.checks.incidents.grouping import settle
+from nightbench.checks.investigation.paired import paired
 from nightbench.config import Detection
 from nightbench.records.findings import Loss
 from nightbench.records.kinds import Kind

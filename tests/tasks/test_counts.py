@@ -2,7 +2,7 @@
 
 import pytest
 
-from nightbench.checks.counts import rises
+from nightbench.checks.history.counts import rises
 from nightbench.records.history import Counts
 from scenes import body
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nightbench.checks.samples import STATUS_PAIRS
+from nightbench.checks.investigation.samples import STATUS_PAIRS
 from nightbench.records.explanations import Explanation, KernelPair
 from nightbench.records.findings import Series
 from nightbench.records.kinds import Kind

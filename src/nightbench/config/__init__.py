@@ -1,7 +1,8 @@
 """nightbench.toml, the whole policy. docs/config.md describes every key."""
 
+from nightbench.config.detection import Detection
 from nightbench.config.project import HUB_QUEUE, Config, detection_of, load_config, optional_config
-from nightbench.config.tables import Alerts, Detection, Retention, Suite, Worker
+from nightbench.config.tables import Alerts, Retention, Suite, Worker
 from nightbench.config.values import describe
 
 __all__ = [

@@ -16,10 +16,10 @@ from pydantic import (
 )
 
 from nightbench import __version__
+from nightbench.config.detection import Detection
 from nightbench.config.tables import (
     Alerts,
     Build,
-    Detection,
     Report,
     Repository,
     Retention,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nightbench.checks.context import environment_changes
+from nightbench.checks.history.context import environment_changes
 from nightbench.home import load
 from nightbench.records.job import Checks
 from nightbench.records.runs import Run

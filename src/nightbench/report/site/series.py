@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from nightbench.checks.context import environment_changes
+from nightbench.checks.history.context import environment_changes
 from nightbench.records.findings import Finding
 from nightbench.records.history import ABSENT, CODE, History, Matrix
 from nightbench.records.kinds import Kind

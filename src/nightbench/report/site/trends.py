@@ -10,7 +10,8 @@ from itertools import chain
 
 import numpy as np
 
-from nightbench.checks import baselines, latency
+from nightbench.checks.history import baselines
+from nightbench.checks.history import metrics as latency
 from nightbench.config import Config, Detection, detection_of
 from nightbench.records.findings import Finding, Series
 from nightbench.records.history import History, Matrix

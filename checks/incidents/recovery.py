@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nightbench.checks import correctness, latency
+from nightbench.checks.history import metrics as latency
+from nightbench.checks.history import statuses as correctness
 from nightbench.config import Detection
 from nightbench.records.findings import Finding, Loss, Point
 from nightbench.records.history import ABSENT, History

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from nightbench.checks.changepoint.noise import Array, quantile
+from nightbench.checks.history.changepoint.noise import Array, quantile
 
 Rows = NDArray[np.intp]
 

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nightbench.checks import correctness, latency, shifts
-from nightbench.checks.changepoint.detector import HORIZON
-from nightbench.checks.context import with_context, with_successors
 from nightbench.checks.failures import much_worse, same_failure
-from nightbench.checks.precision import error_jumps
-from nightbench.checks.recovery import brought_up_to_date, is_ignored
+from nightbench.checks.history import metrics as latency
+from nightbench.checks.history import shifts
+from nightbench.checks.history import statuses as correctness
+from nightbench.checks.history.changepoint.detector import HORIZON
+from nightbench.checks.history.context import with_context, with_successors
+from nightbench.checks.history.precision import error_jumps
+from nightbench.checks.incidents.recovery import brought_up_to_date, is_ignored
 from nightbench.config import Detection
 from nightbench.records.findings import Change, Finding, Point
 from nightbench.records.history import ABSENT, CODE, History

@@ -6,7 +6,7 @@ Values are logarithms of a cost, with no gaps, up to the run that detected the c
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nightbench.checks.changepoint.noise import LEAST_NOISE, TO_DEVIATION, Array
+from nightbench.checks.history.changepoint.noise import LEAST_NOISE, TO_DEVIATION, Array
 
 WINDOW_RUNS = 40
 LEAST_RUNS = 5

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from nightbench.checks.failures import signature
-from nightbench.checks.paired import ANALYSES, controlled, paired
+from nightbench.checks.investigation.paired import ANALYSES, controlled, paired
 from nightbench.records.findings import Finding, Loss, Series
 from nightbench.records.metrics import Metric
 from nightbench.records.reruns import Rerun

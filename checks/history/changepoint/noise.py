@@ -48,6 +48,15 @@ def _runs(values: Array) -> NDArray[np.intp]:
     return runs
 
 
+def deviation(values: Array) -> float:
+    """A series' noise as a standard deviation, or NaN with under two values.
+
+    It comes from the differences between neighbouring runs, so that a step is no noise.
+    """
+    steps = np.abs(np.diff(values[np.isfinite(values)]))
+    return float(TO_DEVIATION * np.median(steps)) if steps.size else np.nan
+
+
 def spread(noise: Array, q: float = 0.68) -> Array:
     """A robust standard deviation, widened where few runs make it uncertain."""
     runs = _runs(noise)

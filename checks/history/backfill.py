@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from nightbench.checks import correctness, latency
-from nightbench.checks.changepoint.noise import TO_DEVIATION
-from nightbench.checks.context import with_context
-from nightbench.checks.precision import error_jumps
+from nightbench.checks.history import metrics as latency
+from nightbench.checks.history import statuses as correctness
+from nightbench.checks.history.changepoint.noise import TO_DEVIATION
+from nightbench.checks.history.context import with_context
+from nightbench.checks.history.precision import error_jumps
 from nightbench.config import Detection
 from nightbench.records.findings import Finding, Investigation
 from nightbench.records.history import History, Matrix

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import stdtrit
 
-from nightbench.checks.changepoint.noise import LEAST_NOISE, logs
+from nightbench.checks.history.changepoint.noise import LEAST_NOISE, logs
 from nightbench.records.reruns import Rerun, Verdict
 
 # With fewer than four pairs, a bimodal series too often looks changed in every pair.

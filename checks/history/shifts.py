@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from nightbench.checks import latency
-from nightbench.checks.changepoint.detector import MIN_HISTORY
-from nightbench.checks.changepoint.noise import TO_DEVIATION, Array
-from nightbench.checks.changepoint.segments import LEVEL_RUNS
-from nightbench.checks.correctness import GONE_RUNS
-from nightbench.checks.recovery import is_ignored
+from nightbench.checks.history import metrics as latency
+from nightbench.checks.history.changepoint.detector import MIN_HISTORY
+from nightbench.checks.history.changepoint.noise import TO_DEVIATION, Array
+from nightbench.checks.history.changepoint.segments import LEVEL_RUNS
+from nightbench.checks.history.statuses import GONE_RUNS
+from nightbench.checks.incidents.recovery import is_ignored
 from nightbench.config import Detection
 from nightbench.records.findings import ZERO, Finding
 from nightbench.records.history import History

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from nightbench.checks.correctness import as_flaky
 from nightbench.checks.failures import same_failure
-from nightbench.checks.shifts import REPORTED, UNEXPLAINED_RUNS
-from nightbench.config.tables import MIN_CHANGE
+from nightbench.checks.history.shifts import REPORTED, UNEXPLAINED_RUNS
+from nightbench.checks.history.statuses import as_flaky
+from nightbench.config.detection import MIN_CHANGE
 from nightbench.records.findings import Finding, Point, Series
 from nightbench.records.incidents import Incident, Judgement, State
 from nightbench.records.kinds import Kind

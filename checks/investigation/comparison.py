@@ -5,9 +5,15 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nightbench.checks import paired
 from nightbench.checks.failures import much_worse, signature
-from nightbench.checks.samples import STATUS_PAIRS, Pairs, Sample, paired_test, same_version
+from nightbench.checks.investigation import paired
+from nightbench.checks.investigation.samples import (
+    STATUS_PAIRS,
+    Pairs,
+    Sample,
+    paired_test,
+    same_version,
+)
 from nightbench.config import Detection
 from nightbench.records.comparison import GATE, Row
 from nightbench.records.findings import Series

@@ -8,8 +8,8 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from nightbench.checks.context import suite_changed
 from nightbench.checks.failures import signature
+from nightbench.checks.history.context import suite_changed
 from nightbench.records.findings import (
     Context,
     Failure,

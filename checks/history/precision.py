@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nightbench.checks.correctness import GOOD
+from nightbench.checks.history.statuses import GOOD
 from nightbench.records.findings import Change, Finding
 from nightbench.records.history import History
 from nightbench.records.kinds import Kind

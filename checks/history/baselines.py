@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nightbench.checks.changepoint.noise import LEAST_NOISE, TO_DEVIATION, quantile
+from nightbench.checks.history.changepoint.noise import LEAST_NOISE, TO_DEVIATION, quantile
 from nightbench.records.history import Matrix
 
 # A baseline is the median of a series' last trusted values, sought among the runs just before.

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from nightbench.checks.changepoint.detector import MIN_HISTORY, QUICK, ChangePoint, scan
-from nightbench.checks.changepoint.drift import ramp_start
-from nightbench.checks.changepoint.noise import logs
-from nightbench.checks.changepoint.segments import LEVEL_RUNS
+from nightbench.checks.history.changepoint.detector import MIN_HISTORY, QUICK, ChangePoint, scan
+from nightbench.checks.history.changepoint.drift import ramp_start
+from nightbench.checks.history.changepoint.noise import logs
+from nightbench.checks.history.changepoint.segments import LEVEL_RUNS
 from nightbench.config import Detection
 from nightbench.records.findings import ZERO, Change, Chart, Finding, Series
 from nightbench.records.history import History, Matrix

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
-from nightbench.checks import kernel_pairs
-from nightbench.checks.kernel_pairs import is_copy, short_name, stem
-from nightbench.checks.output_change import output_change
+from nightbench.checks.explanation import kernel_pairs
+from nightbench.checks.explanation.kernel_pairs import is_copy, short_name, stem
+from nightbench.checks.explanation.output_change import output_change
 from nightbench.home import adapter
 from nightbench.records.explanations import (
     ERRORS,

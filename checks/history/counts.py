@@ -12,10 +12,10 @@ from functools import partial
 
 import numpy as np
 
-from nightbench.checks import latency
-from nightbench.checks.changepoint.detector import SUSPECT_SPREADS
-from nightbench.checks.changepoint.noise import TO_DEVIATION
-from nightbench.checks.context import with_context
+from nightbench.checks.history import metrics as latency
+from nightbench.checks.history.changepoint.detector import SUSPECT_SPREADS
+from nightbench.checks.history.changepoint.noise import TO_DEVIATION
+from nightbench.checks.history.context import with_context
 from nightbench.config import Detection
 from nightbench.records.findings import Change, Finding, Series
 from nightbench.records.history import CountHistory, Counts, History, case_key

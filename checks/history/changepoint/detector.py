@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from nightbench.checks.changepoint import noise as stats
-from nightbench.checks.changepoint.noise import Array, quantile
-from nightbench.checks.changepoint.segments import NOISE_RUNS, REFRESH_RUNS, Rows, Segments
+from nightbench.checks.history.changepoint import noise as stats
+from nightbench.checks.history.changepoint.noise import Array, quantile
+from nightbench.checks.history.changepoint.segments import NOISE_RUNS, REFRESH_RUNS, Rows, Segments
 
 MIN_HISTORY = 5
 # No test looks further back than this, so a night need not scan more.

@@ -1,0 +1,1 @@
+"""Why did it change? Kernels, host stacks, memory and outputs."""

@@ -1,0 +1,1 @@
+"""Did it change? Change points, counts, precision and failures, from the stored runs alone."""
