@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from nightbench.checks.history.changepoint.detector import scan
 from nightbench.checks.investigation.paired import is_bad, paired
-from nightbench.config import Config, tables
+from nightbench.config import Config, detection, tables
 from releasing import commands
 from scenes import CONFIG, ROOT, history_csv
 
@@ -46,7 +46,7 @@ def test_every_setting_is_described_under_its_table():
     names = {"Suite": "suites", "Worker": "workers", "Override": "detection"}
     models = [
         each
-        for each in vars(tables).values()
+        for each in (vars(tables) | vars(detection)).values()
         if isinstance(each, type) and issubclass(each, BaseModel) and each.model_fields
     ]
     assert len(models) > 10
