@@ -16,7 +16,7 @@ from nightbench.checks import quality
 from nightbench.harness.machine import describe
 from nightbench.records.results import json_line
 from nightbench.tasks.execution import runtime
-from nightbench.warehouse import store
+from nightbench.warehouse import schema, store
 
 DESCRIBE_CPU = (sys.executable, "-P", "-m", "nightbench.harness.machine", "cpu")
 # Leaves an engine as it was before a load. It fails on one whose settings a user's query locked.
@@ -61,9 +61,9 @@ def reuse_duckdb_engines(patch):
 
 def create_the_schema_once(patch, home):
     """A new warehouse starts as a copy of an empty one. Its migrations take a sixth of a second."""
-    attached, migrate = store._attached, store._migrate
+    attached, migrate = store._attached, schema.update
     with store.writing(home):
-        known = len(store.migrations())
+        known = len(schema.migrations())
 
     def copied_if_new(path, options):
         if "READ_ONLY" not in options and not path.exists():
@@ -71,7 +71,7 @@ def create_the_schema_once(patch, home):
         return attached(path, options)
 
     patch.setattr(store, "_attached", copied_if_new)
-    patch.setattr(store, "_migrate", lambda db, version: migrate(db, version or known))
+    patch.setattr(schema, "update", lambda db, version: migrate(db, version or known))
 
 
 def leave_writes_to_the_page_cache(patch):

@@ -15,6 +15,7 @@ import duckdb
 
 from nightbench.home import Home, copy_whole, publish
 from nightbench.records import NightbenchError
+from nightbench.warehouse import schema
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -30,11 +31,6 @@ class DamagedWarehouse(NightbenchError):
 
 def statement(name: str) -> str:
     return (files("nightbench.warehouse") / "sql" / f"{name}.sql").read_text(encoding="utf-8")
-
-
-def migrations() -> list[str]:
-    scripts = (files("nightbench.warehouse") / "migrations").iterdir()
-    return [s.read_text(encoding="utf-8") for s in sorted(scripts, key=lambda s: s.name)]
 
 
 def literal(text: str | Path) -> str:
@@ -70,10 +66,10 @@ def _opened(home: Home, path: Path) -> Iterator[tuple[Connection, int]]:
                 f"cannot open {home.warehouse}: {error}\n"
                 "If no program holds it open for writing, `nightbench rebuild` restores it."
             ) from None
-        if version > len(migrations()):
+        if version > len(schema.migrations()):
             raise NightbenchError(
                 f"{home.warehouse} has schema {version}, from a newer nightbench, and this one "
-                f"knows {len(migrations())}: upgrade nightbench. The file is left as it is."
+                f"knows {len(schema.migrations())}: upgrade nightbench. The file is left as it is."
             )
         yield db, version
 
@@ -86,11 +82,11 @@ def reading(home: Home) -> Iterator[Connection]:
             "`nightbench run` or `nightbench import` starts one"
         )
     with _opened(home, home.warehouse) as (db, version):
-        if version == len(migrations()):
+        if schema.is_current(db, version):
             yield db
             return
     with writing(home):
-        pass  # which migrates it
+        pass  # which updates its schema
     with _attached(home.warehouse, "READ_ONLY") as db:
         yield db
 
@@ -109,7 +105,7 @@ def writing(home: Home, anew: bool = False) -> Iterator[Connection]:
                 db.execute(f"SET memory_limit = {literal(LOAD_MEMORY)}")
                 db.execute(f"SET temp_directory = {literal(scratch / 'spill')}")
                 db.execute("SET preserve_insertion_order = false; BEGIN")
-                _migrate(db, version)
+                schema.update(db, version)
                 yield db
                 db.execute("COMMIT; CHECKPOINT history")
             draft.chmod(0o444)
@@ -129,13 +125,6 @@ def _start_draft(home: Home, draft: Path, anew: bool) -> int:
         publish(draft, home.backups / "before-rebuild.duckdb")
         return 0
     with _opened(home, draft) as (_, version):
-        if version < len(migrations()):
+        if version < len(schema.migrations()):
             copy_whole(draft, home.backups / f"schema-{version}.duckdb")
     return version
-
-
-def _migrate(db: Connection, version: int) -> None:
-    db.execute("CREATE TABLE IF NOT EXISTS schema_version (version INTEGER NOT NULL)")
-    for number, script in enumerate(migrations()[version:], version + 1):
-        db.execute(script)
-        db.execute("INSERT INTO schema_version VALUES (?)", [number])

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,10 +15,11 @@ import faults
 from nightbench.home import Home
 from nightbench.records import NightbenchError
 from nightbench.tasks.commands.history import rebuild
-from nightbench.warehouse import store
+from nightbench.warehouse import schema, store
 from nightbench.warehouse.importing import import_paths
 from nightbench.warehouse.loader import attempt, load_failures
 from nightbench.warehouse.parsing.source import Options
+from releasing import RELEASES
 from scenes import NIGHTBENCH, history_csv, rows
 
 KILLS = 20
@@ -119,7 +121,12 @@ def test_loaders_queue(home, tmp_path):
 
 
 @pytest.mark.skipif(not OLD_CLIENT.exists(), reason="`make test` installs DuckDB 1.x")
-def test_an_old_client_reads_every_view(home):
+@pytest.mark.parametrize("release", [None, "0.1.0", "0.2.0"])
+def test_an_old_client_reads_every_view(home, release, tmp_path):
+    if release:
+        home = Home(tmp_path / release)
+        shutil.unpack_archive(RELEASES / release / "home.zip", home.root)
+        import_paths(home, [tmp_path / "first.csv"], Options())
     script = """if True:
         import duckdb, sys
         db = duckdb.connect(sys.argv[1], read_only=True)
@@ -144,14 +151,30 @@ def test_a_newer_warehouse_is_refused_untouched(home, more):
 
 
 def test_a_migration_makes_a_backup_and_a_failed_one_changes_nothing(home, monkeypatch):
-    before, known = home.warehouse.read_bytes(), store.migrations()
-    monkeypatch.setattr(store, "migrations", lambda: [*known, "DROP VIEW results; nonsense"])
+    before, known = home.warehouse.read_bytes(), schema.migrations()
+    monkeypatch.setattr(schema, "migrations", lambda: [*known, "DROP TABLE runs; nonsense"])
     with pytest.raises(NightbenchError):
         count(home)
     assert home.warehouse.read_bytes() == before
-    monkeypatch.setattr(store, "migrations", lambda: [*known, "CREATE VIEW newer AS FROM results"])
+    monkeypatch.setattr(schema, "migrations", lambda: [*known, "CREATE TABLE newer AS FROM runs"])
     assert len(rows(home, "FROM newer")) == 2
     assert (home.backups / f"schema-{len(known)}.duckdb").read_bytes() == before
+
+
+def test_the_views_follow_their_text(home, monkeypatch):
+    known = schema.views()
+    with monkeypatch.context() as patch:
+        patch.setattr(schema, "views", lambda: known + "CREATE VIEW newer AS FROM results;")
+        assert len(rows(home, "FROM newer")) == 2
+        written = home.warehouse.stat().st_mtime_ns
+        assert count(home) == 2
+        assert home.warehouse.stat().st_mtime_ns == written
+    assert rows(home, "FROM dictionary WHERE name = 'newer'") == []
+    assert not home.backups.exists()
+
+
+def test_a_migration_defines_no_view_or_macro():
+    assert not re.search(r"\b(VIEW|MACRO)\b", "".join(schema.migrations()))
 
 
 def test_a_log_that_a_writing_client_left_does_not_break_the_next_file(home, more):

@@ -1,0 +1,110 @@
+-- Incidents, their findings and their explanations, from the JSON in incident_records.
+-- DuckDB 1.1.0 gives JSON's null as the text 'null', so each cast is a try_cast.
+
+CREATE VIEW incidents AS
+SELECT
+    record ->> 'id' AS id,
+    record ->> 'kind' AS kind,
+    record ->> 'state' AS state,
+    record ->> '$.first_bad.sha' AS first_bad_commit,
+    record ->> '$.culprit.sha' AS culprit_commit,
+    record ->> 'project' AS project,
+    try_cast(record ->> 'opened_at' AS TIMESTAMP) AS opened_at,
+    try_cast(record ->> 'resolved_at' AS TIMESTAMP) AS resolved_at,
+    try_cast(record ->> 'muted_until' AS TIMESTAMP) AS muted_until,
+    nullif(record ->> 'reason', '') AS reason,
+    json_array_length(record, 'findings') AS series,
+    record ->> 'ref' AS ref
+FROM incident_records;
+COMMENT ON VIEW incidents IS 'Findings, grouped by their cause.';
+COMMENT ON COLUMN incidents.state IS 'open, acknowledged, muted, accepted or resolved.';
+COMMENT ON COLUMN incidents.first_bad_commit IS 'The first measured commit that showed it.';
+COMMENT ON COLUMN incidents.culprit_commit IS 'The commit that a rerun or a bisection blamed.';
+COMMENT ON COLUMN incidents.ref IS 'The other branch or old commit that it was found at. NULL for the tracked branch.';
+
+CREATE VIEW findings AS
+SELECT
+    incident_id,
+    finding ->> 'kind' AS kind,
+    finding ->> '$.series.suite' AS suite,
+    finding ->> '$.series.case' AS case_name,
+    finding ->> '$.series.backend' AS backend,
+    finding ->> '$.series.clock' AS clock,
+    finding ->> '$.series.cache' AS cache,
+    finding ->> '$.series.device' AS device,
+    finding ->> '$.last_good.commit_sha' AS last_good_commit,
+    finding ->> '$.first_bad.commit_sha' AS first_bad_commit,
+    try_cast(finding ->> 'before' AS DOUBLE) AS before,
+    try_cast(finding ->> 'after' AS DOUBLE) AS after,
+    after / nullif(before, 0) - 1 AS change,
+    CASE metric WHEN 'peak_memory' THEN 'bytes' WHEN 'error_ratio' THEN 'error_ratio'
+        ELSE finding ->> '$.series.unit' END AS unit,
+    finding ->> '$.rerun.verdict' AS rerun,
+    nullif(finding ->> 'detail', '') AS detail,
+    metric
+FROM (
+    SELECT
+        *,
+        coalesce(
+            finding ->> 'metric',
+            CASE finding ->> 'kind'
+                WHEN 'memory' THEN 'peak_memory' WHEN 'precision' THEN 'error_ratio' ELSE 'value'
+            END
+        ) AS metric
+    FROM (
+        SELECT record ->> 'id' AS incident_id, unnest(json_extract(record, '$.findings[*]')) AS finding
+        FROM incident_records
+    )
+);
+COMMENT ON VIEW findings IS 'One row for each series of each incident.';
+COMMENT ON COLUMN findings.metric IS 'value, mean, peak_memory, error_ratio or compile.';
+
+CREATE VIEW explanations AS
+SELECT
+    incident_id,
+    finding ->> '$.series.suite' AS suite,
+    finding ->> '$.series.case' AS case_name,
+    finding ->> '$.series.backend' AS backend,
+    finding ->> '$.series.clock' AS clock,
+    finding ->> 'metric' AS metric,
+    rank,
+    statement ->> 'cause' AS cause,
+    statement ->> 'text' AS text,
+    try_cast(statement ->> 'amount' AS DOUBLE) AS amount,
+    amount / (
+        try_cast(finding ->> '$.explanation.after' AS DOUBLE)
+        - try_cast(finding ->> '$.explanation.before' AS DOUBLE)
+    ) AS share,
+    json_extract_string(finding, '$.explanation.files[*].path') AS changed_files,
+    json_extract_string(finding, '$.package_search.culprits[*].name') AS guilty_packages
+FROM (
+    SELECT *, unnest(statements) AS statement, generate_subscripts(statements, 1) AS rank
+    FROM (
+        SELECT
+            *,
+            -- An explanation with no statement still has its files.
+            list_resize(given, greatest(len(given), 1)) AS statements
+        FROM (
+            SELECT *, json_extract(finding, '$.explanation.statements[*]') AS given
+            FROM (
+                SELECT record ->> 'id' AS incident_id, unnest(json_extract(record, '$.findings[*]')) AS finding
+                FROM incident_records
+            )
+            WHERE json_type(finding, '$.explanation') = 'OBJECT'
+        )
+    )
+);
+COMMENT ON VIEW explanations IS 'One row for each statement of each explained finding.';
+COMMENT ON COLUMN explanations.incident_id IS 'Joins incidents and findings.';
+COMMENT ON COLUMN explanations.suite IS 'The suite within the project.';
+COMMENT ON COLUMN explanations.case_name IS 'The case that was profiled.';
+COMMENT ON COLUMN explanations.backend IS 'What ran the case.';
+COMMENT ON COLUMN explanations.clock IS 'wall or device.';
+COMMENT ON COLUMN explanations.metric IS 'As in findings.';
+COMMENT ON COLUMN explanations.rank IS 'Its place in the Why line, from 1.';
+COMMENT ON COLUMN explanations.cause IS 'Such as slower kernel, host or memory. NULL where nothing was profiled.';
+COMMENT ON COLUMN explanations.text IS 'The statement, as the alert gives it.';
+COMMENT ON COLUMN explanations.amount IS 'How much of the change it accounts for, in microseconds or bytes.';
+COMMENT ON COLUMN explanations.share IS 'The amount, as a share of the change in the profiled processes.';
+COMMENT ON COLUMN explanations.changed_files IS 'Up to 50, with those on the profiled path first.';
+COMMENT ON COLUMN explanations.guilty_packages IS 'The packages that caused it, if no commit did.';
