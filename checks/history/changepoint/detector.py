@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nightbench.checks.history.changepoint import noise as stats
-from nightbench.checks.history.changepoint.noise import Array, quantile
+from nightbench.checks.history.changepoint.noise import Array, median, quantile
 from nightbench.checks.history.changepoint.segments import NOISE_RUNS, REFRESH_RUNS, Rows, Segments
 
 MIN_HISTORY = 5
@@ -90,10 +90,14 @@ def scan(
         for row in established.get(column, ()):
             if np.isfinite(cost[row, column]) and detector.levels.seen[row] > 1:
                 detector.levels.begin(row, int(detector.levels.seen[row]) - 1, may_be_return=False)
-        detector.quick_steps(rows)
+        runs = column + 1 - skipped  # no row has more
+        if runs >= MIN_HISTORY + QUICK:
+            detector.quick_steps(rows)
         for window in LONGER:
-            detector.slow_steps(rows, window)
-        detector.drift(rows)
+            if runs >= MIN_HISTORY + window:
+                detector.slow_steps(rows, window)
+        if runs >= 2 * DRIFT_RUNS:
+            detector.drift(rows)
         if suspects_from is not None and column >= suspects_from:
             detector.suspects(rows)
     return list(detector.found.values())
@@ -108,6 +112,8 @@ class _Detector:
     def quick_steps(self, rows: Rows) -> None:
         tested = rows[self.levels.seen[rows] >= MIN_HISTORY + QUICK]
         moved, size = self._moved(tested, QUICK)
+        if not moved.size:
+            return
         wanted = (size > 0) | self.levels.began_with_a_rise(moved)
         moved, size = moved[wanted], size[wanted]
         evidence = self._evidence(moved, size, QUICK)
@@ -123,6 +129,8 @@ class _Detector:
     def slow_steps(self, rows: Rows, window: int) -> None:
         tested = rows[self.levels.seen[rows] >= MIN_HISTORY + window]
         moved, size = self._moved(tested, window)
+        if not moved.size:
+            return
         # Neighbouring runs are not independent, so a long window counts for less than its length.
         evidence = self._evidence(moved, size, window) * np.sqrt(QUICK / window)
         self._step(moved[stats.discoveries(evidence, len(tested), LONGER_RATE)], window)
@@ -135,8 +143,10 @@ class _Detector:
         last = levels.latest[rows] - levels.level[rows, end - 1]
         possible = (np.abs(last) >= HELD * least) & (end - levels.start[rows] >= QUICK)
         rows, least = rows[possible], least[possible]
+        if not rows.size:
+            return rows, least
         recent = levels.recent(rows, window)
-        size = quantile(recent, 0.5)
+        size = median(recent)
         away = np.sign(size)[:, None] * recent
         # Every run of a short window, and three quarters of a long one with its last.
         held = np.minimum(np.sort(away)[:, window // 4], away[:, -1])
@@ -218,6 +228,8 @@ class _Detector:
         sudden = levels.values[rows, end] - levels.values[rows, end - 1] > rise / 2
         large = sudden & (rise >= self.threshold[rows])
         rows, rise, end = rows[large], rise[large], end[large]
+        if not rows.size:
+            return
         noise = levels.noise(rows, end)
         spread = stats.spread(noise)
         spreads = np.where(spread <= STEADY_SPREAD, STEADY_SUSPECT_SPREADS, SUSPECT_SPREADS)

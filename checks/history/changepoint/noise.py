@@ -43,6 +43,14 @@ def quantile(values: Array, q: float) -> Array:
     return result
 
 
+def median(values: Array) -> Array:
+    """`quantile` at a half, in fewer steps, since it is taken at every run."""
+    ordered, runs, rows = np.sort(values, axis=1), _runs(values), np.arange(len(values))
+    below, above = ordered[rows, (runs - 1) // 2], ordered[rows, runs // 2]
+    result: Array = below + (above - below) * np.float64(0.5)
+    return result
+
+
 def _runs(values: Array) -> NDArray[np.intp]:
     runs: NDArray[np.intp] = (values == values).sum(axis=1, dtype=np.uint8).astype(np.intp)
     return runs

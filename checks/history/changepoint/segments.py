@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from nightbench.checks.history.changepoint.noise import Array, quantile
+from nightbench.checks.history.changepoint.noise import Array, median
 
 Rows = NDArray[np.intp]
 
@@ -26,9 +26,10 @@ class Segments:
         count, runs = cost.shape
         self.columns = np.argsort(~np.isfinite(cost), axis=1, kind="stable").astype(np.int32)
         # NaN stands in front of each row, so that a window may reach back before its first run.
-        self._values = np.full((count, NOISE_RUNS + runs), np.nan, np.float32)
-        self._distances = self._values.copy()  # from the level, for levels that have ended
-        self.values = self._values[:, NOISE_RUNS:]
+        padded = np.full((2, count, NOISE_RUNS + runs), np.nan, np.float32)
+        # Distances are from the level, for segments that have ended.
+        self.values, self._distances = padded[:, :, NOISE_RUNS:]
+        self._values_before, self._distances_before = sliding_window_view(padded, NOISE_RUNS, 2)
         self.values[:] = np.take_along_axis(cost, self.columns, axis=1)
         self.seen = np.zeros(count, np.intp)
         self.latest = np.zeros(count, np.float32)
@@ -38,21 +39,22 @@ class Segments:
         self._ended: dict[int, list[tuple[int, float]]] = {}  # by row: each one's start and value
 
     def advance(self, rows: Rows) -> None:
-        self.seen[rows] += 1
-        seen = self.seen[rows]
-        self.latest[rows] = self.values[rows, seen - 1]
-        self.level[rows, seen - 1] = self.level[rows, seen - 2]
+        place = self.seen[rows]
+        self.seen[rows] = seen = place + 1
+        self.latest[rows] = self.values[rows, place]
+        self.level[rows, place] = self.level[rows, place - 1]
         due = rows[(seen - self.start[rows] <= LEVEL_RUNS // 2) | (seen % REFRESH_RUNS == 0)]
-        values = self.before(due, self.seen[due], LEVEL_RUNS, self.start[due])
-        self.level[due, self.seen[due] - 1] = quantile(values, 0.5)
+        if due.size:
+            end = self.seen[due]
+            self.level[due, end - 1] = median(self.before(due, end, LEVEL_RUNS, self.start[due]))
         due = rows[seen % (2 * REFRESH_RUNS) == 0]
-        differences = np.diff(self.before(due, self.seen[due], LEVEL_RUNS))
-        self.jitter[due] = quantile(np.abs(differences), 0.5)
+        if due.size:
+            self.jitter[due] = median(np.abs(np.diff(self.before(due, self.seen[due], LEVEL_RUNS))))
 
     def before(self, rows: Rows, end: Rows, count: int, start: Rows | None = None) -> Array:
         """The `count` values before `end`, with NaN for those before `start`."""
-        values = _windows(self._values, rows, end, count)
-        if start is not None:
+        values: Array = self._values_before[rows, end, -count:]
+        if start is not None and start.any():
             young = np.flatnonzero(end - start < count)
             early = np.arange(-count, 0) < (start - end)[young, None]
             values[young] = np.where(early, np.nan, values[young])
@@ -70,7 +72,7 @@ class Segments:
         noise: Array = self.before(rows, end, count) - self.level[rows, end - 1, None]
         changed = np.flatnonzero(self.start[rows] > np.maximum(end - count, 0))
         early = np.arange(-count, 0) < (self.start[rows] - end)[changed, None]
-        older = _windows(self._distances, rows[changed], end[changed], count)
+        older = self._distances_before[rows[changed], end[changed], -count:]
         noise[changed] = np.where(early, older, noise[changed])
         return noise
 
@@ -93,11 +95,6 @@ class Segments:
             self.start[row], self.level[row, start:seen] = ended.pop()
             return
         ended.append((start, old))
-        self._distances[row, NOISE_RUNS:][start:onset] = self.values[row, start:onset] - old
+        self._distances[row, start:onset] = self.values[row, start:onset] - old
         self.level[row, onset:seen] = new
         self.start[row] = onset
-
-
-def _windows(padded: Array, rows: Rows, end: Rows, count: int) -> Array:
-    windows: Array = sliding_window_view(padded, count, axis=1)[rows, NOISE_RUNS + end - count]
-    return windows
