@@ -51,8 +51,7 @@ def run_suite(runner: SuiteRunner, suite: str, progress: Progress | None = None)
             failure = built.failure or runner.run(suite, built, folder, shard=shard, tick=tick)
         lost = trim_run(folder / RESULTS_NAME, folder / "suite.log")
         failure, found = failure or lost, read_results(folder / RESULTS_NAME)
-        settings = runner.config.suites[suite]
-        idle = shard and kind_of(settings).may_be_empty(settings, shard)
+        idle = shard and kind_of(runner.config.suites[suite]).may_be_empty(shard)
         if not (failure or idle or found.results or found.header.planned):
             failure = "missing: the suite ran, and measured nothing"
         run = replace(

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 from nightbench.artifacts import cases_path, copy_cases, plan_path, read_night
 from nightbench.config import Config
+from nightbench.config.suites import PinnedSuite
 from nightbench.home import Home, save
 from nightbench.records import NightbenchError, PermanentError
 from nightbench.records.runs import MAIN, Night, Pins, Purpose
@@ -61,11 +62,12 @@ def pin(
 
     case_pins = {}
     for name, suite in config.suites.items():
-        if (path := kind_of(suite).pinned_path(suite)) is None:
+        if (path := kind_of(suite).pinned_path()) is None:
             continue
-        if suite.ref or suite.repository or (kind_of(suite).in_repository and config.repository):
-            source = suite.repository or MAIN
-            case_pins[name] = resolve(source, suite.ref) if suite.ref else tips[source]
+        if suite.needs_repository or (kind_of(suite).in_repository and config.repository):
+            source = suite.repository_name
+            cases_ref = suite.ref if isinstance(suite, PinnedSuite) else None
+            case_pins[name] = resolve(source, cases_ref) if cases_ref else tips[source]
         else:
             copy_cases(config.folder / path, cases_path(home, night_id) / name, name)
 

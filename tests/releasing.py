@@ -11,6 +11,7 @@ import typer.main
 
 from nightbench.cli import app
 from nightbench.config import Config
+from nightbench.config.suites import SUITE_KEYS
 from nightbench.tasks.commands.watchdog import watch
 from nightbench.tasks.delivery.outbox import Channels
 from scenes import CONFIG, Project, history_csv
@@ -47,6 +48,7 @@ def surface(project):
     return {
         *(f"{name} {option}" for name, options in commands().items() for option in options),
         *(f"{name}.{key}" for name, table in tables.items() for key in table.get("properties", ())),
+        *(f"Suite.{key}" for key in SUITE_KEYS),
         *(f"{row['name']} {row['column_name'] or ''} {row['type']}" for row in listed),
     }
 

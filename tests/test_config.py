@@ -8,9 +8,12 @@ from hypothesis import strategies as st
 
 from imported import ODD_NUMBERS, ODD_TEXTS, seeded
 from nightbench.config import Config, load_config
+from nightbench.config.suites import SUITE_KINDS
 from nightbench.records import NightbenchError
 from nightbench.records.findings import Series
 from scenes import CONFIG
+
+SUITE = CONFIG + "[suites.x]\n"
 
 
 @pytest.mark.parametrize(
@@ -24,6 +27,15 @@ from scenes import CONFIG
         (CONFIG + "[build]\ntimeout_s = 0\n", "build.timeout_s: Input should be greater than 0"),
         (CONFIG + "[suites.x]\nkind = 'python'\n", "suites.x: a python suite needs 'path'"),
         (CONFIG + "[suites.x]\nkind = 'nn'\npath = 'a'\n", "'path' does not apply to a nn suite"),
+        (SUITE + "path = 'a'", "suites.x.kind: Field required"),
+        (SUITE + "knd = 'python'\npath = 'a'", "unknown key 'knd' (did you mean 'kind'?)"),
+        (SUITE + "kind = 'pyton'\npath = 'a'", "suites.x.kind: must be one of 'nn', 'python'"),
+        (SUITE + "kind = 'python'\npth = 'a'", "unknown key 'pth' (did you mean 'path'?)"),
+        (SUITE + "kind = 'command'\ncommand = ''", "suites.x: a command suite needs 'command'"),
+        (SUITE + "kind = 'nn'\ndtypes = 'f8'", "suites.x.dtypes.0: Input should be 'f32'"),
+        (SUITE + "kind = 'asv'\npath = '../a'", "suites.x: 'path' must be relative"),
+        (SUITE + "kind = 'asv'\npath = 'a'\nref = 'b'\npin = false", "and 'pin' is false"),
+        (SUITE + "kind = 'asv'\npath = 'a'\nrepository = 'b'", "there is no repository 'b'"),
         (CONFIG + "[suites.x]\nkind = 'nn'\nworkers = 'b'\n", "no worker, model or host 'b'"),
         (CONFIG + "[suites.'../x']\nkind = 'nn'\n", "letters, digits, - and _"),
         (CONFIG + "[schedule]\ntimezone = 'Mars'\n", "unknown time zone 'Mars'"),
@@ -52,6 +64,12 @@ def test_a_file_as_notepad_saves_it_reads_like_a_clean_one(tmp_path):
     typed = CONFIG.replace("device = ", "Device = ").replace('"cpu"', '"CPU"')
     (tmp_path / "saved.toml").write_text(typed, encoding="utf-8-sig", newline="\r\n")
     assert load_config(tmp_path / "saved.toml") == load_config(tmp_path / "clean.toml")
+
+
+def test_the_digest_covers_the_keys_of_a_suites_own_kind(project):
+    before = project.config.digest
+    project.configure(base=CONFIG.replace("python3 -S", "python3"))
+    assert project.config.digest != before
 
 
 def test_another_encoding_is_named(tmp_path):
@@ -160,5 +178,16 @@ def test_any_value_is_taken_or_refused_by_name(tmp_path, key, value, listed):
     (tmp_path / "a.toml").write_text(
         text if table == "repository" else f"{CONFIG}[{table}]\n{entry}"
     )
+    with suppress(NightbenchError):
+        assert load_config(tmp_path / "a.toml").model_dump_json()
+
+
+@settings(seeded, max_examples=200)
+@given(st.sampled_from(sorted(SUITE_KINDS)), st.sampled_from(ODD), st.data())
+def test_any_value_in_a_suite_is_taken_or_refused_by_name(tmp_path, kind, value, data):
+    fields = SUITE_KINDS[kind].model_fields
+    table = {key: repr(kind) for key, field in fields.items() if field.is_required()}
+    table[data.draw(st.sampled_from(sorted(fields)))] = value
+    (tmp_path / "a.toml").write_text(SUITE + "".join(f"{k} = {v}\n" for k, v in table.items()))
     with suppress(NightbenchError):
         assert load_config(tmp_path / "a.toml").model_dump_json()

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from nightbench.checks.history.changepoint.detector import scan
 from nightbench.checks.investigation.paired import is_bad, paired
 from nightbench.config import Config, detection, tables
+from nightbench.config.suites import SUITE_KEYS
 from releasing import commands
 from scenes import CONFIG, ROOT, history_csv
 
@@ -43,13 +44,14 @@ def test_every_command_and_option_is_listed_and_no_other():
 def test_every_setting_is_described_under_its_table():
     sections = dict(re.findall(r"## `\[(\w+)(.*?)(?=\n## |\Z)", page("config"), re.DOTALL))
     assert set(Config.model_fields) - set(sections) == {"project", "repositories"}
-    names = {"Suite": "suites", "Worker": "workers", "Override": "detection"}
+    names = {"Worker": "workers", "Override": "detection"}
     models = [
         each
         for each in (vars(tables) | vars(detection)).values()
         if isinstance(each, type) and issubclass(each, BaseModel) and each.model_fields
     ]
-    assert len(models) > 10
+    assert len(models) >= 10
+    assert [key for key in SUITE_KEYS if f"`{key}`" not in sections["suites"]] == []
     for model in models:
         text = sections[names.get(model.__name__, model.__name__.lower())]
         assert [key for key in model.model_fields if f"`{key}`" not in text] == [], model

@@ -85,8 +85,8 @@ def _measured(config: Config, home: Home, last: Night) -> set[tuple[str | None, 
 
     @functools.cache
     def pinned(sha: str, suite: str) -> str:
-        mirror = Mirror.of(config, home, config.suites[suite].repository or MAIN)
-        path = kind_of(config.suites[suite]).pinned_path(config.suites[suite]) or "."
+        mirror = Mirror.of(config, home, config.suites[suite].repository_name)
+        path = kind_of(config.suites[suite]).pinned_path() or "."
         return mirror.git("ls-tree", sha, "--", path) if mirror.known([sha]) else sha
 
     def cases(night: Night, suite: str) -> str:

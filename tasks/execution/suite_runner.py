@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from nightbench.config import Config
+from nightbench.config.suites import CaseSuite, TimedSuite
 from nightbench.home import Home
 from nightbench.records.job import Shard
 from nightbench.records.runs import SUITE_FILE, SUITE_SETTINGS, Night, Pins
@@ -105,8 +106,8 @@ class SuiteRunner:
             timeout_s=suite.timeout_s,
             fresh=self.fresh,
             cases=suite.cases,
-            backends=suite.backends,
-            clocks=suite.clocks,
+            backends=suite.backends if isinstance(suite, CaseSuite) else (),
+            clocks=suite.clocks if isinstance(suite, TimedSuite) else (),
             shard=self.config.shard_of(self.worker, suite_name),
             tick=None,
             memo=self._memo,

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 from nightbench.config import Suite
+from nightbench.config.suites import TimedSuite
 from nightbench.harness.machine import memory
 from nightbench.records.job import GO, READY
 from nightbench.tasks.execution.suites import kind_of
@@ -24,8 +25,10 @@ def at_once(suite: Suite) -> int:
     """How many runs of the suite may be set up together."""
     if not kind_of(suite).takes_turns:
         return 1
+    if isinstance(suite, TimedSuite) and suite.parallel_setup:
+        return suite.parallel_setup
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
-    return suite.parallel_setup or max(min(MOST_AT_ONCE, cores, memory()[0] // BYTES_FOR_EACH), 1)
+    return max(min(MOST_AT_ONCE, cores, memory()[0] // BYTES_FOR_EACH), 1)
 
 
 class _Cancelled(Exception):

@@ -42,7 +42,7 @@ def receive_night(config: Config, home: Home, night_id: str, worker: str) -> Sui
             "this host's nightbench.toml, or its release of nightbench, differs from the one that "
             "began the night: give it the hub's"
         )
-    if any(kind_of(suite).pinned_path(suite) for suite in config.suites.values()):
+    if any(kind_of(suite).pinned_path() for suite in config.suites.values()):
         storage.fetch(cases_path(home, night.cases_of))
     return SuiteRunner(config, home, night, worker)
 

@@ -7,8 +7,7 @@ import pytest
 
 from nightbench.artifacts import problems
 from nightbench.cli import nights
-from nightbench.config import Suite
-from nightbench.config.suite_kinds import SUITE_KINDS
+from nightbench.config.suites import SUITE_KINDS
 from nightbench.records import NightbenchError
 from nightbench.tasks import pipeline
 from nightbench.tasks.execution.suites import kind_of
@@ -24,11 +23,11 @@ def test_the_manual_and_the_modules_follow_the_stages(pytestconfig):
 
 
 @pytest.mark.parametrize("name", SUITE_KINDS)
-def test_each_registered_suite_kind_has_its_module_and_real_keys(name):
-    keys = SUITE_KINDS[name]
-    suite = Suite(kind=name, **dict.fromkeys(keys.required, "given"))
+def test_each_registered_suite_kind_has_its_module(name):
+    model = SUITE_KINDS[name]
+    required = [key for key, field in model.model_fields.items() if field.is_required()]
+    suite = model(**dict.fromkeys(required, name))
     assert type(kind_of(suite)).__module__.endswith(f".suites.{name}")
-    assert set(keys.optional) <= set(Suite.model_fields)
 
 
 def test_an_aborted_run_stores_reports_and_emails_its_cause_and_exits_2(project):

@@ -2,7 +2,8 @@
 
 from nightbench.config.detection import Detection
 from nightbench.config.project import HUB_QUEUE, Config, detection_of, load_config, optional_config
-from nightbench.config.tables import Alerts, Retention, Suite, Worker
+from nightbench.config.suites import Suite
+from nightbench.config.tables import Alerts, Retention, Worker
 from nightbench.config.values import describe
 
 __all__ = [

@@ -17,6 +17,7 @@ from pydantic import (
 
 from nightbench import __version__
 from nightbench.config.detection import Detection
+from nightbench.config.suites import AnySuite
 from nightbench.config.tables import (
     Alerts,
     Build,
@@ -26,7 +27,6 @@ from nightbench.config.tables import (
     Runtime,
     Schedule,
     Storage,
-    Suite,
     Worker,
     one_for_each_gpu,
 )
@@ -46,7 +46,7 @@ class Config(Section):
     repositories: dict[Name, Repository] = Field(default_factory=dict)
     build: Build = Build()
     runtime: Runtime = Runtime()
-    suites: dict[Name, Suite] = Field(min_length=1)
+    suites: dict[Name, AnySuite] = Field(min_length=1)
     workers: Annotated[dict[Name, Worker], BeforeValidator(one_for_each_gpu), Field(min_length=1)]
     storage: Storage | None = None
     retention: Retention = Retention()
@@ -73,8 +73,8 @@ class Config(Section):
             lone = [w for w in self.workers_of(name) if not self.workers[w].model]
             if suite.shard and lone:
                 raise ValueError(f"suites.{name}.shard: give workers.{lone[0]} its 'model'")
-            source = suite.repository or MAIN
-            if (suite.repository or suite.ref) and source not in self.all_repositories:
+            source = suite.repository_name
+            if suite.needs_repository and source not in self.all_repositories:
                 raise ValueError(f"suites.{name}: there is no repository {source!r}")
         return self
 

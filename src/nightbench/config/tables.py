@@ -12,11 +12,9 @@ from pydantic import (
     model_validator,
 )
 
-from nightbench.config.suite_kinds import COMMON_KEYS, SUITE_KINDS
 from nightbench.config.values import (
     Address,
     AnyCase,
-    Dtype,
     Name,
     OneOrMany,
     Seconds,
@@ -25,7 +23,6 @@ from nightbench.config.values import (
     Web,
 )
 from nightbench.records.job import Device
-from nightbench.records.results import Cache, Clock
 
 
 class Repository(Section):
@@ -57,58 +54,6 @@ class Runtime(Section):
     )
     build_network: str | None = None
     package_sources: Strings = ()
-
-
-class Suite(Section):
-    kind: Annotated[str, AnyCase]
-    path: str | None = None
-    command: str | None = None
-    repository: Name | None = None
-    ref: str | None = None
-    pin: bool = True
-    arguments: Strings = ()
-    backend: str | None = None
-    cases: Strings = ()
-    backends: Strings = ()
-    clocks: Annotated[tuple[Annotated[Clock, AnyCase], ...], OneOrMany] = ()
-    caches: Annotated[tuple[Annotated[Cache, AnyCase], ...], OneOrMany] = ()
-    dtypes: Annotated[tuple[Annotated[Dtype, AnyCase], ...], OneOrMany] = ()
-    workers: Strings = ()
-    shard: bool = False
-    timeout_s: Seconds = 3600
-    case_timeout_s: Seconds | None = None
-    parallel_setup: int | None = Field(default=None, ge=1, le=64)
-    solutions: str | None = None
-    model: str = Field(default="solution", min_length=1)
-    variant: str = ""
-    precision: Annotated[Literal["fp32", "fp16", "bf16"], AnyCase] = "fp32"
-    levels: tuple[int, ...] = ()
-    memory_gb: float = Field(default=64, gt=0)
-    strong_baseline: bool = False
-    model_cache: str | None = None
-
-    @field_validator("kind")
-    @classmethod
-    def _known_kind(cls, kind: str) -> str:
-        if kind not in SUITE_KINDS:
-            raise ValueError(f"must be one of {', '.join(map(repr, SUITE_KINDS))}")
-        return kind
-
-    @model_validator(mode="after")
-    def _keys_fit_the_kind(self) -> Self:
-        keys = SUITE_KINDS[self.kind]
-        if absent := [key for key in keys.required if not getattr(self, key)]:
-            raise ValueError(f"a {self.kind} suite needs {absent[0]!r}")
-        if stray := sorted(self.model_fields_set - {*COMMON_KEYS, *keys.required, *keys.optional}):
-            raise ValueError(f"{stray[0]!r} does not apply to a {self.kind} suite")
-        if self.ref and not self.pin:
-            raise ValueError("'ref' pins the benchmarks, and 'pin' is false")
-        if "pin" in keys.optional and re.search(r"^/|(^|/)\.\.(/|$)", self.path or ""):
-            raise ValueError("'path' must be relative, and lie within the repository")
-        unlisted = not self.cases or any(set(case) & set("*?") for case in self.cases)
-        if self.shard and unlisted and not keys.discovers_cases:
-            raise ValueError(f"to shard a {self.kind} suite, list its 'cases' by name")
-        return self
 
 
 class Worker(Section):

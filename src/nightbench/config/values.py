@@ -34,6 +34,11 @@ Web = Annotated[str, Field(pattern=r"^https?://\S+$")]
 Address = Annotated[str, Field(pattern=r"^[^@\r\n]+@[^@\s]+$")]
 
 
+def field_name(key: str) -> str:
+    """A key may be written in any case, and with - for _."""
+    return key.lower().replace("-", "_")
+
+
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -44,7 +49,7 @@ class Section(BaseModel):
             return given
         known: dict[str, Any] = {}
         for key, value in given.items():
-            name = key.lower().replace("-", "_")
+            name = field_name(key)
             if name in known:
                 raise ValueError(f"{name!r} is given twice")
             if name not in cls.model_fields:

@@ -12,7 +12,7 @@ from shlex import quote
 from nightbench.records import NightbenchError
 from nightbench.tasks.execution.git import GitError, git
 from nightbench.tasks.execution.suites.asv import CONFIG_NAMES, AsvConfig
-from nightbench.tasks.execution.suites.dropin import BENCHMARK_FOLDER
+from nightbench.tasks.execution.suites.existing import BENCHMARK_FOLDER
 
 # Where a repository's packages may be. The first two are on the path by default.
 PACKAGE_FOLDERS = (".", "src", "python", "lib")

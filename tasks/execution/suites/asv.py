@@ -7,13 +7,13 @@ from typing import Any
 
 import json5
 
+from nightbench.config.suites import AsvSuite
 from nightbench.records import NightbenchError
 from nightbench.records.job import Program
-from nightbench.records.runs import MAIN
 from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.package_overlay import installed
 from nightbench.tasks.execution.suites.context import SuiteRun
-from nightbench.tasks.execution.suites.dropin import DropInSuite
+from nightbench.tasks.execution.suites.existing import ExistingKind
 
 CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 
@@ -54,36 +54,37 @@ def _first(matrix: dict[str, Any]) -> dict[str, str]:
     return {key: str(value) for key, value in firsts.items() if value is not None}
 
 
-class AsvSuite(DropInSuite):
+class AsvKind(ExistingKind[AsvSuite]):
     def program(self, run: SuiteRun, benchmarks: Path) -> Program:
         if "python" not in run.memo:
             run.memo["python"] = installed(run.home, run.runtime).python.rpartition(".")[0]
+        config = _config(run, self.suite)
         python = [run.runtime.python, "-P", "-m", "nightbench.harness.dropin.asv"]
         return Program(
             command=[*python, str(benchmarks)],
-            backend=run.suite.backend or _config(run).environment_name(run.memo["python"]),
+            backend=self.suite.backend or config.environment_name(run.memo["python"]),
         )
 
     def environment(self, run: SuiteRun) -> dict[str, str]:
-        return _config(run).variables
+        return _config(run, self.suite).variables
 
 
-def _config(run: SuiteRun) -> AsvConfig:
+def _config(run: SuiteRun, suite: AsvSuite) -> AsvConfig:
     if (key := f"asv {run.name}") not in run.memo:
-        run.memo[key] = _config_text(run)
+        run.memo[key] = _config_text(run, suite)
     return AsvConfig.parse(run.memo[key])
 
 
-def _config_text(run: SuiteRun) -> str:
+def _config_text(run: SuiteRun, suite: AsvSuite) -> str:
     """The nearest above the benchmarks. Every commit gets that of one, as it names the series."""
-    repository = run.suite.repository or MAIN
+    repository = suite.repository_name
     if not (sha := run.night.case_pins.get(run.name) or run.night.pins.get(repository)):
         return "{}"
     mirror = Mirror.of(run.config, run.home, repository)
-    folders = Path(run.suite.path or "").parents
+    folders = Path(suite.path).parents
     paths = [str(folder / name) for folder in folders for name in CONFIG_NAMES]
     present = mirror.git("ls-tree", "-z", "--name-only", sha, "--", *paths).split("\0")[:-1]
     return mirror.git("show", f"{sha}:{min(present, key=paths.index)}") if present else "{}"
 
 
-KIND = AsvSuite()
+KIND = AsvKind

@@ -3,9 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from nightbench.config import Suite
+from nightbench.config.suites import CommandSuite
 from nightbench.records.job import Shard
-from nightbench.records.runs import MAIN
 from nightbench.tasks.execution.output_limits import TooMuchOutput, check_size
 from nightbench.tasks.execution.suites.collect import collect
 from nightbench.tasks.execution.suites.context import SuiteRun
@@ -14,20 +13,19 @@ from nightbench.tasks.execution.suites.protocol import SuiteKind
 from nightbench.warehouse.result_file import read_results
 
 
-class CommandSuite(SuiteKind):
+class CommandKind(SuiteKind[CommandSuite]):
     def run(self, run: SuiteRun) -> str:
-        assert run.suite.command
         if failure := record_machine(run):
             return failure
         cases = list(filter(run.shard.owns, run.cases) if run.shard else run.cases)
         if run.shard and not cases:
             return ""
         output = run.folder / "output"
-        command = run.command("sh", "-ec", run.suite.command)
+        command = run.command("sh", "-ec", self.suite.command)
         env = {**command.env, "NIGHTBENCH_RESULTS": str(output)}
         if cases:
             env["NIGHTBENCH_CASES"] = "\n".join(cases)
-        cwd = run.built.tree(run.suite.repository or MAIN)
+        cwd = run.built.tree(self.suite.repository_name)
         record_gpu_health(run)
         failure = run.execute(replace(command, cwd=cwd, env=env))
         record_gpu_health(run)
@@ -40,8 +38,8 @@ class CommandSuite(SuiteKind):
             return f"invalid value: a sharded command must run only $NIGHTBENCH_CASES, not {strays}"
         return failure or unreadable
 
-    def may_be_empty(self, suite: Suite, shard: Shard) -> bool:
-        return not any(map(shard.owns, suite.cases))
+    def may_be_empty(self, shard: Shard) -> bool:
+        return not any(map(shard.owns, self.suite.cases))
 
 
 def _cases_of_other_shards(results: Path, shard: Shard) -> str:
@@ -50,4 +48,4 @@ def _cases_of_other_shards(results: Path, shard: Shard) -> str:
     return ", ".join(sorted(case for case in cases if not shard.owns(case))[:3])
 
 
-KIND = CommandSuite()
+KIND = CommandKind

@@ -11,7 +11,7 @@ from nightbench.config import Config, Suite, Worker
 from nightbench.home import Home
 from nightbench.records.job import Checks, Shard
 from nightbench.records.results import Clock
-from nightbench.records.runs import MAIN, Night
+from nightbench.records.runs import Night
 from nightbench.tasks.execution.build_cache import Built
 from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.output_limits import TooMuchOutput, check_size
@@ -38,7 +38,7 @@ class SuiteContext:
         sha = self.night.case_pins.get(self.name)
         if sha is None:
             return cases_path(self.home, self.night.cases_of) / self.name / Path(path).name
-        mirror = Mirror.of(self.config, self.home, self.suite.repository or MAIN)
+        mirror = Mirror.of(self.config, self.home, self.suite.repository_name)
         folder = self.home.cache / "cases" / digest(mirror.tree(sha), path)
         with self.home.lock("cases"):
             if not folder.exists():

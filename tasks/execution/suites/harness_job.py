@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict, replace
 
+from nightbench.config.suites import TimedSuite
 from nightbench.records.job import Job, Program
 from nightbench.tasks.execution.runtime import Command, digest
 from nightbench.tasks.execution.suites.context import SuiteRun
@@ -11,8 +12,8 @@ from nightbench.tasks.execution.suites.context import SuiteRun
 Adapt = Callable[[Command], Command]
 
 
-def job_for(run: SuiteRun, source: str, case_timeout_s: float = Job.case_timeout_s) -> Job:
-    """The job for the cases in `source`. `case_timeout_s` applies unless the config sets one."""
+def job_for(run: SuiteRun, source: str, case_timeout_s: float) -> Job:
+    """The job for the cases in `source`."""
     return Job(
         suite=run.name,
         source=source,
@@ -21,15 +22,18 @@ def job_for(run: SuiteRun, source: str, case_timeout_s: float = Job.case_timeout
         exact=run.cases != run.suite.cases,
         backends=run.backends,
         clocks=run.clocks,
-        caches=run.suite.caches,
-        dtypes=run.suite.dtypes,
-        case_timeout_s=run.suite.case_timeout_s or case_timeout_s,
+        case_timeout_s=case_timeout_s,
         shard=run.shard,
     )
 
 
 def run_cases(
-    run: SuiteRun, source: str, adapt: Adapt = replace, program: Program | None = None
+    run: SuiteRun,
+    suite: TimedSuite,
+    source: str,
+    adapt: Adapt = replace,
+    program: Program | None = None,
+    dtypes: tuple[str, ...] = (),
 ) -> str:
     """Run a suite of cases. A night compiles them from nothing, and its reruns share one cache."""
     with run.home.scratch() as cache:
@@ -38,7 +42,9 @@ def run_cases(
             cache = run.home.cache / "kernels" / digest(run.night.cases_of)
             cache.mkdir(parents=True, exist_ok=True)
         job = replace(
-            job_for(run, source),
+            job_for(run, source, suite.case_timeout_s),
+            caches=suite.caches,
+            dtypes=dtypes,
             program=program,
             backends=() if program else run.backends,
             checks=run.checks,

@@ -1,16 +1,19 @@
 """What the pipeline asks of a kind of suite."""
 
+from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Protocol
+from typing import Generic, TypeVar
 
 from nightbench.config import Suite
 from nightbench.harness.imports import file_digest
 from nightbench.records.job import Shard
 from nightbench.tasks.execution.suites.context import SuiteContext, SuiteRun
 
+Settings = TypeVar("Settings", bound=Suite, covariant=True)
 
-class SuiteKind(Protocol):
-    """Subclass it. Only `run` has no default."""
+
+class SuiteKind(ABC, Generic[Settings]):
+    """Runs one suite, whose settings are `self.suite`. Only `run` has no default."""
 
     # Whether `run` heeds `run.turn`, so that several runs can set themselves up at once.
     takes_turns: bool = False
@@ -19,6 +22,10 @@ class SuiteKind(Protocol):
     # Whether `pinned_path` lies in the measured repository by default, and not beside the config.
     in_repository: bool = False
 
+    def __init__(self, suite: Settings) -> None:
+        self.suite = suite
+
+    @abstractmethod
     def run(self, run: SuiteRun) -> str:
         """Measure the suite, and write its results to `run.results`. The GPU lock is held.
 
@@ -29,7 +36,7 @@ class SuiteKind(Protocol):
         """Do slow work that needs no GPU, in the build stage. `run` must also work without it."""
         return
 
-    def pinned_path(self, suite: Suite) -> str | None:
+    def pinned_path(self) -> str | None:
         """The file or folder of cases that a night pins, so that every commit gets the same ones.
 
         None means that the cases are built in, or are part of the measured commit.
@@ -38,7 +45,7 @@ class SuiteKind(Protocol):
 
     def file_digests(self, context: SuiteContext) -> dict[str, str]:
         """Digests by file name. Each run stores them, so a change can be traced to an edit."""
-        if (pinned := self.pinned_path(context.suite)) is None:
+        if (pinned := self.pinned_path()) is None:
             return {}
         folder = context.pinned_cases(pinned).parent
         return {
@@ -47,6 +54,6 @@ class SuiteKind(Protocol):
             if "__pycache__" not in path.parts
         }
 
-    def may_be_empty(self, suite: Suite, shard: Shard) -> bool:
+    def may_be_empty(self, shard: Shard) -> bool:
         """Whether it is normal for this shard of the suite to have no results."""
         return True

@@ -2,15 +2,16 @@
 
 from pathlib import Path
 
+from nightbench.config.suites import PytestSuite
 from nightbench.records.job import Program
 from nightbench.tasks.execution.suites.context import SuiteRun
-from nightbench.tasks.execution.suites.dropin import DropInSuite
+from nightbench.tasks.execution.suites.existing import ExistingKind
 
 
-class PytestSuite(DropInSuite):
+class PytestKind(ExistingKind[PytestSuite]):
     def program(self, run: SuiteRun, benchmarks: Path) -> Program:
         python = [run.runtime.python, "-m", "nightbench.harness.dropin.pytest_plugin"]
-        return Program(command=[*python, str(benchmarks), *run.suite.arguments])
+        return Program(command=[*python, str(benchmarks), *self.suite.arguments])
 
 
-KIND = PytestSuite()
+KIND = PytestKind

@@ -5,28 +5,29 @@ import shlex
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from nightbench.config import Suite
+from nightbench.config.suites import ScriptSuite
 from nightbench.records.job import Program
 from nightbench.tasks.execution.suites.context import SuiteRun
-from nightbench.tasks.execution.suites.dropin import BENCHMARK_FOLDER, DropInSuite
+from nightbench.tasks.execution.suites.existing import BENCHMARK_FOLDER, ExistingKind
 
 
-class ScriptSuite(DropInSuite):
+class ScriptKind(ExistingKind[ScriptSuite]):
     def program(self, run: SuiteRun, benchmarks: Path) -> Program:
-        assert run.suite.command
-        return Program(command=["sh", "-ec", run.suite.command], replaces_timers=True)
+        return Program(command=["sh", "-ec", self.suite.command], replaces_timers=True)
 
-    def path(self, suite: Suite) -> str | None:
+    def path(self) -> str | None:
         """By default the first script that the command names, with its folder of benchmarks."""
+        if self.suite.path:
+            return self.suite.path
         folder, previous = ".", ""
         with suppress(ValueError):  # such as a quote that is not closed, which sh will report
-            for word in () if suite.path else shlex.split(suite.command or "", comments=True):
+            for word in shlex.split(self.suite.command, comments=True):
                 folder = word.rstrip(";") if previous == "cd" else folder
                 script, previous = PurePosixPath(folder, word.rstrip(";")), word
                 if script.suffix == ".py" and not re.search(r"^/|\.\./|[$*?=]", str(script)):
                     is_for_benchmarks = BENCHMARK_FOLDER.search(script.parent.name)
                     return str(script.parent if is_for_benchmarks else script)
-        return suite.path
+        return self.suite.path
 
 
-KIND = ScriptSuite()
+KIND = ScriptKind

@@ -2,12 +2,13 @@
 
 import re
 import shutil
+from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
-from nightbench.config import Suite
+from nightbench.config.suites import ExistingSuite
 from nightbench.records.job import REFUSED, Program
-from nightbench.records.runs import MAIN
 from nightbench.tasks.execution.build_cache import Built
 from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.runtime import Command
@@ -20,22 +21,24 @@ COMPILED = re.compile(r".*\.(so(\.\d+)*|o|a|rlib|rmeta|cubin|fatbin)")
 # A folder of such a name holds benchmarks, and not the library that they measure.
 BENCHMARK_FOLDER = re.compile(r"bench|perf|test|asv|script|example|tutorial|speed", re.IGNORECASE)
 
+Settings = TypeVar("Settings", bound=ExistingSuite, covariant=True)
 
-class DropInSuite(SuiteKind):
+
+class ExistingKind(SuiteKind[Settings]):
     takes_turns = profiles = in_repository = True
 
+    @abstractmethod
     def program(self, run: SuiteRun, benchmarks: Path) -> Program:
         """What to start in the root of the tree. `benchmarks` is the suite's path within it."""
-        raise NotImplementedError
 
     def environment(self, run: SuiteRun) -> dict[str, str]:
         return {}
 
-    def path(self, suite: Suite) -> str | None:
-        return suite.path
+    def path(self) -> str | None:
+        return self.suite.path
 
-    def pinned_path(self, suite: Suite) -> str | None:
-        return self.path(suite) if suite.pin else None
+    def pinned_path(self) -> str | None:
+        return self.path() if self.suite.pin else None
 
     def file_digests(self, context: SuiteContext) -> dict[str, str]:
         return {} if self._commit_without_benchmarks(context) else super().file_digests(context)
@@ -44,14 +47,14 @@ class DropInSuite(SuiteKind):
         """That fails this suite, and spares the night's others."""
         if (sha := context.night.case_pins.get(context.name)) is None:
             return None
-        mirror = Mirror.of(context.config, context.home, context.suite.repository or MAIN)
-        return None if mirror.git("ls-tree", sha, "--", self.path(context.suite) or ".") else sha
+        mirror = Mirror.of(context.config, context.home, self.suite.repository_name)
+        return None if mirror.git("ls-tree", sha, "--", self.path() or ".") else sha
 
     def run(self, run: SuiteRun) -> str:
         """In a copy of the built commit, so that nothing which the benchmarks write is kept."""
-        path, repository = self.path(run.suite) or ".", run.suite.repository or MAIN
-        is_pinned = self.pinned_path(run.suite) is not None
-        if run.suite.ref and not is_pinned:
+        path, repository = self.path() or ".", self.suite.repository_name
+        is_pinned = self.pinned_path() is not None
+        if self.suite.ref and not is_pinned:
             return f"invalid value: suites.{run.name}.ref needs a 'path' that says what to pin"
         if is_pinned and (sha := self._commit_without_benchmarks(run)):
             return (
@@ -79,7 +82,9 @@ class DropInSuite(SuiteKind):
                     read_only=[*command.read_only, run.built.folder],
                 )
 
-            failure = run_cases(replace(run, built=built), str(benchmarks), adapted, program)
+            failure = run_cases(
+                replace(run, built=built), self.suite, str(benchmarks), adapted, program
+            )
         ending, *log = failure.splitlines() or [""]
         # The harness has then printed the cause last.
         refused = log and ending.endswith(f"status {REFUSED}")

@@ -1,0 +1,187 @@
+"""The settings of each kind of suite. The module of its name in tasks/execution/suites runs it.
+
+A suite's fingerprint is a digest of the keys that differ from their defaults. So renaming a key,
+or changing its default, is reported to users as a change of their suite.
+"""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
+
+from nightbench.config.values import (
+    AnyCase,
+    Dtype,
+    Name,
+    OneOrMany,
+    Seconds,
+    Section,
+    Strings,
+    field_name,
+)
+from nightbench.records.job import Job
+from nightbench.records.results import Cache, Clock
+from nightbench.records.runs import MAIN
+
+
+class Suite(Section):
+    """The keys that every kind takes."""
+
+    kind: Annotated[str, AnyCase]
+    cases: Strings = ()
+    workers: Strings = ()
+    shard: bool = False
+    timeout_s: Seconds = 3600
+
+    @field_validator("kind")
+    @classmethod
+    def _known_kind(cls, kind: str) -> str:
+        if kind not in SUITE_KINDS:
+            raise ValueError(f"must be one of {', '.join(map(repr, SUITE_KINDS))}")
+        return kind
+
+    @property
+    def repository_name(self) -> str:
+        """The repository that holds its cases, or in which it runs."""
+        return MAIN
+
+    @property
+    def needs_repository(self) -> bool:
+        """Whether one of its keys refers to that repository."""
+        return False
+
+
+class RepositorySuite(Suite):
+    """A suite that may belong to a further repository."""
+
+    repository: Name | None = None
+
+    @property
+    def repository_name(self) -> str:
+        return self.repository or MAIN
+
+    @property
+    def needs_repository(self) -> bool:
+        return bool(self.repository)
+
+
+class PinnedSuite(RepositorySuite):
+    """A suite whose cases stay fixed while the measured commit varies."""
+
+    ref: str | None = None
+
+    @property
+    def needs_repository(self) -> bool:
+        return bool(self.repository or self.ref)
+
+
+class TimedSuite(Suite):
+    """A suite that is timed on nightbench's own clocks."""
+
+    clocks: Annotated[tuple[Annotated[Clock, AnyCase], ...], OneOrMany] = ()
+    caches: Annotated[tuple[Annotated[Cache, AnyCase], ...], OneOrMany] = ()
+    case_timeout_s: Seconds = Job.case_timeout_s
+    parallel_setup: int | None = Field(default=None, ge=1, le=64)
+
+
+class CaseSuite(TimedSuite):
+    """A suite of nightbench's own cases, which may each run on several backends."""
+
+    backends: Strings = ()
+
+
+class ExistingSuite(PinnedSuite, TimedSuite):
+    """A suite of benchmarks that were written for another tool."""
+
+    path: str | None = None
+    pin: bool = True
+
+    @model_validator(mode="after")
+    def _can_be_pinned(self) -> Self:
+        if self.ref and not self.pin:
+            raise ValueError("'ref' pins the benchmarks, and 'pin' is false")
+        if re.search(r"^/|(^|/)\.\.(/|$)", self.path or ""):
+            raise ValueError("'path' must be relative, and lie within the repository")
+        return self
+
+
+class NnSuite(CaseSuite):
+    dtypes: Annotated[tuple[Annotated[Dtype, AnyCase], ...], OneOrMany] = ()
+
+
+class PythonSuite(PinnedSuite, CaseSuite):
+    path: str
+
+
+class ScriptSuite(ExistingSuite):
+    command: str
+
+
+class PytestSuite(ExistingSuite):
+    path: str
+    arguments: Strings = ()
+
+
+class AsvSuite(ExistingSuite):
+    path: str
+    backend: str | None = None
+
+
+class CommandSuite(RepositorySuite):
+    command: str
+
+    @model_validator(mode="after")
+    def _lists_the_cases_to_shard(self) -> Self:
+        """nightbench cannot ask a command which cases it has."""
+        if self.shard and (not self.cases or any(set(case) & set("*?") for case in self.cases)):
+            raise ValueError("to shard a command suite, list its 'cases' by name")
+        return self
+
+
+class KernelBenchSuite(PinnedSuite):
+    path: str
+    solutions: str
+    model: str = Field(default="solution", min_length=1)
+    variant: str = ""
+    precision: Annotated[Literal["fp32", "fp16", "bf16"], AnyCase] = "fp32"
+    levels: tuple[int, ...] = ()
+    memory_gb: float = Field(default=64, gt=0)
+    strong_baseline: bool = False
+    model_cache: str | None = None
+    case_timeout_s: Seconds = 600
+
+
+SUITE_KINDS: dict[str, type[Suite]] = {
+    "nn": NnSuite,
+    "python": PythonSuite,
+    "script": ScriptSuite,
+    "pytest": PytestSuite,
+    "asv": AsvSuite,
+    "command": CommandSuite,
+    "kernelbench": KernelBenchSuite,
+}
+SUITE_KEYS = {key for model in SUITE_KINDS.values() for key in model.model_fields}
+
+
+def _as_its_kind(table: Any) -> Any:
+    """Not a discriminated union, whose errors would have the kind in the middle of their place."""
+    if not isinstance(table, dict):
+        return table
+    given = {field_name(key): value for key, value in table.items()}
+    # Without a kind that says which keys apply, `Suite` is left to refuse the kind.
+    if "kind" not in given:
+        return {key: value for key, value in table.items() if field_name(key) not in SUITE_KEYS}
+    if (kind := str(given["kind"]).lower()) not in SUITE_KINDS:
+        return {"kind": given["kind"]}
+    fields = SUITE_KINDS[kind].model_fields
+    if given.keys() <= SUITE_KEYS:  # Otherwise the model suggests a spelling for the unknown key.
+        required = (key for key, field in fields.items() if field.is_required())
+        if absent := [key for key in required if given.get(key, "") == ""]:
+            raise ValueError(f"a {kind} suite needs {absent[0]!r}")
+        if stray := given.keys() - fields.keys():
+            raise ValueError(f"{min(stray)!r} does not apply to a {kind} suite")
+    return SUITE_KINDS[kind].model_validate(table)
+
+
+# A `[suites.NAME]` table. It is read, and written, with all the keys of its kind.
+AnySuite = Annotated[SerializeAsAny[Suite], BeforeValidator(_as_its_kind)]
