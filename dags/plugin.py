@@ -1,19 +1,13 @@
 """The Airflow plugin, which Airflow finds by its entry point."""
 
 from typing import Any
-from urllib.parse import urlsplit
 
 from airflow.plugins_manager import AirflowPlugin
-from airflow.sdk.configuration import conf
 
+from nightbench.dags.base_path import airflow_path
 from nightbench.dags.timetable import NightlyTimetable
 
 PREFIX = "/nightbench"
-
-
-def airflow_path() -> str:
-    """The path of Airflow's UI, which ends in a slash."""
-    return urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/") + "/"
 
 
 class _Report:

@@ -33,7 +33,7 @@ from fastapi.responses import (
 from pydantic import BaseModel, Field
 from sqlalchemy import select
 
-from nightbench.dags.plugin import airflow_path
+from nightbench.dags.base_path import airflow_path
 from nightbench.home import Home, load
 from nightbench.records import NightbenchError
 from nightbench.records.incidents import State
