@@ -20,7 +20,7 @@ from nightbench.tasks.transfer.sync import receive_night, send_night
 
 
 def backfill_dag(config: Config, home: Home) -> DAG:
-    @stage_task()
+    @stage_task(home)
     def plan() -> list[str]:
         from nightbench.tasks.commands.backfill import plan_backfill
 
@@ -31,12 +31,12 @@ def backfill_dag(config: Config, home: Home) -> DAG:
             send_night(config, home, night)
         return [night.night_id for night in nights]
 
-    @stage_task(priority_weight=-1000, max_active_tis_per_dagrun=1)
+    @stage_task(home, priority_weight=-1000, max_active_tis_per_dagrun=1)
     def build(worker: str, night_id: str) -> None:
         # A past commit that does not build is a result, and no failure of the backfill.
         build_night(receive_night(config, home, night_id, worker))
 
-    @stage_task(priority_weight=-1000)  # a night that is waiting for the GPU goes first
+    @stage_task(home, priority_weight=-1000)  # a night that is waiting for the GPU goes first
     def measure(worker: str, night_id: str) -> None:
         runner = receive_night(config, home, night_id, worker)
         for suite in runner.suites:

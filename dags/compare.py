@@ -27,7 +27,7 @@ def compare_dag(config: Config, home: Home) -> DAG:
             raise AirflowFailException("no commit was pinned")
         return found
 
-    @stage_task(task.branch, task_id="pin")
+    @stage_task(home, task.branch, task_id="pin")
     def pin() -> str:
         context, mirror = get_current_context(), Mirror.of(config, home)
         params = context["params"]
@@ -40,7 +40,7 @@ def compare_dag(config: Config, home: Home) -> DAG:
         log.info("Comparing %s with where it left %s", pinned["head"], pinned["base"])
         return f"{params['worker']}.compare"
 
-    @stage_task(multiple_outputs=False)
+    @stage_task(home, multiple_outputs=False)
     def compare(worker: str) -> dict[str, Any]:
         from nightbench.tasks.commands.compare import Ends, compare, narrowed
 
@@ -51,7 +51,7 @@ def compare_dag(config: Config, home: Home) -> DAG:
         return asdict(summary(compare(policy, home, ends, budget_s, params["touched_first"])))
 
     # On the hub, so that no GPU host needs the token.
-    @stage_task(trigger_rule=TriggerRule.ALL_DONE)
+    @stage_task(home, trigger_rule=TriggerRule.ALL_DONE)
     def publish() -> None:
         context, pinned = get_current_context(), plan()
         params, pull = context["params"], context["ti"].xcom_pull

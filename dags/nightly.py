@@ -27,13 +27,13 @@ from nightbench.tasks.transfer.sync import receive_night, send_night
 
 
 def nightly_dag(config: Config, home: Home) -> DAG:
-    @stage_task(task_id="pin")
+    @stage_task(home, task_id="pin")
     def pin_commits() -> None:
         ref = get_current_context()["params"]["ref"]
         night = pin(config, home, current_night_id(), ref, dag_run=current_dag_run())
         send_night(config, home, night)
 
-    @stage_task()
+    @stage_task(home)
     def build(worker: str) -> None:
         runner = receive_night(config, home, current_night_id(), worker)
         failure = build_night(runner)
@@ -44,7 +44,7 @@ def nightly_dag(config: Config, home: Home) -> DAG:
             Storage(config, home).send_runs()
             raise AirflowFailException(failure)
 
-    @stage_task(map_index_template="{{ task.op_kwargs['suite'] }}")
+    @stage_task(home, map_index_template="{{ task.op_kwargs['suite'] }}")
     def measure(worker: str, suite: str) -> None:
         runner = receive_night(config, home, current_night_id(), worker)
         run = run_suite(runner, suite, logged_progress())
@@ -52,7 +52,7 @@ def nightly_dag(config: Config, home: Home) -> DAG:
         if run.failure:
             raise AirflowFailException(run.failure)  # the run is stored, so a retry cannot help
 
-    @stage_task(trigger_rule=TriggerRule.ALL_DONE)
+    @stage_task(home, trigger_rule=TriggerRule.ALL_DONE)
     def notify() -> None:
         from nightbench.tasks.delivery.failures import Activity, alerting
 

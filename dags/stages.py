@@ -50,7 +50,7 @@ def on_gpu(config: Config, worker: str, stage: str, seconds: float) -> dict[str,
 def analysis_tasks(config: Config, home: Home) -> Tasks:
     """The tasks of the stages from load to report."""
 
-    @stage_task(trigger_rule=TriggerRule.ALL_DONE)
+    @stage_task(home, trigger_rule=TriggerRule.ALL_DONE)
     def load() -> None:
         from nightbench.tasks.load import load_night
 
@@ -60,7 +60,7 @@ def analysis_tasks(config: Config, home: Home) -> Tasks:
         load_night(config, home, read_night(home, current_night_id()))
 
     # A branch, so that the night waits only for workers with something to rerun.
-    @stage_task(task.branch)
+    @stage_task(home, task.branch)
     def judge() -> list[str]:
         from nightbench.tasks.judge import judge
 
@@ -70,21 +70,21 @@ def analysis_tasks(config: Config, home: Home) -> Tasks:
         reruns = [Stage.CONFIRM.task_id(each) for each in config.busy_workers if each in needed]
         return [*reruns, Stage.CONCLUDE.task_id()]
 
-    @stage_task()
+    @stage_task(home)
     def confirm(worker: str) -> None:
         from nightbench.tasks.confirm import confirm_night
 
         with rerunning(config, home, current_night_id(), worker) as runner:
             confirm_night(runner)
 
-    @stage_task()
+    @stage_task(home)
     def bisect(worker: str) -> None:
         from nightbench.tasks.bisect import bisect_night
 
         with rerunning(config, home, current_night_id(), worker) as runner:
             bisect_night(runner)
 
-    @stage_task(retries=0)
+    @stage_task(home, retries=0)
     def explain(worker: str) -> None:
         from nightbench.tasks.explain import explain_night
 
@@ -95,7 +95,7 @@ def analysis_tasks(config: Config, home: Home) -> Tasks:
         ):
             explain_night(runner)
 
-    @stage_task(trigger_rule=TriggerRule.ALL_DONE)
+    @stage_task(home, trigger_rule=TriggerRule.ALL_DONE)
     def conclude() -> None:
         from nightbench.tasks.conclude import conclude
 
@@ -106,7 +106,7 @@ def analysis_tasks(config: Config, home: Home) -> Tasks:
             receive_reruns(config, home, current_night_id())
         conclude(config, home, read_night(home, current_night_id()))
 
-    @stage_task(trigger_rule=TriggerRule.ALL_DONE)
+    @stage_task(home, trigger_rule=TriggerRule.ALL_DONE)
     def report() -> None:
         from nightbench.tasks.report import write_report
 
@@ -140,7 +140,7 @@ def connect(config: Config, home: Home, tasks: Tasks) -> None:
     """Chain the tasks in the pipeline's order, and end with the task `complete`."""
 
     # A DAG run takes the state of its last tasks. Without this one, a failed night would be green.
-    @stage_task(trigger_rule=TriggerRule.ALL_DONE)
+    @stage_task(home, trigger_rule=TriggerRule.ALL_DONE)
     def complete() -> None:
         outcome = read_outcome(home, current_night_id())
         failed = [

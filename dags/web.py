@@ -42,6 +42,7 @@ from nightbench.report.templating import templates
 from nightbench.tasks.commands import triage
 from nightbench.tasks.report import MARKER
 from nightbench.warehouse.result_file import MANIFEST_NAME
+from nightbench.warehouse.upgrade import upgrade
 
 WATCHDOG = re.compile(r"nightbench_(.+)_watchdog")
 HEADERS = {
@@ -200,6 +201,7 @@ def set_state(reader: Allowed, incident_id: str, asked: Triage) -> Response:
     day = asked.until if state == State.MUTED else None
     until = datetime.combine(day, time(), UTC) if day else None
     try:
+        upgrade(reader.home)
         incident = triage.find(reader.home, incident_id)
         if not _may(user, incident.project, "PUT"):
             raise Refused(403, f"Triage takes the right to edit nightbench_{incident.project}.")

@@ -31,6 +31,7 @@ from nightbench.tasks.execution.log_follower import now_and_then
 from nightbench.tasks.execution.stage_times import load_stage_times, timed
 from nightbench.tasks.measure import Progress
 from nightbench.tasks.pipeline import Stage, cause_of
+from nightbench.warehouse.upgrade import upgrade
 
 log = logging.getLogger(__name__)
 
@@ -93,10 +94,11 @@ def defaults(schedule: Schedule) -> dict[str, Any]:
     }
 
 
-def stage_task(kind: Any = task, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+def stage_task(home: Home, kind: Any = task, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Like Airflow's `task`, but it also stores its time and the cause of a failure in XComs.
 
     A file would not do, since the failure may be that this host cannot reach the storage.
+    Any task may be the first to use `home` after a new release, so each upgrades it.
     """
 
     def define(function: Callable[..., Any]) -> Any:
@@ -111,6 +113,7 @@ def stage_task(kind: Any = task, **options: Any) -> Callable[[Callable[..., Any]
             log.info("Stage %s%s", stage, f" on {worker}" if worker else "")
             try:
                 with timed(stage, worker or None, named.get("suite"), keep):
+                    upgrade(home)
                     return function(*arguments, **named)
             except (Exception, AirflowTaskTimeout) as error:
                 instance.xcom_push(CAUSE_KEY, cause_of(error))

@@ -4,19 +4,32 @@ import os
 import resource
 import signal
 import sys
+from pathlib import Path
 
 from nightbench.records import NightbenchError
 from nightbench.warehouse.importing import import_paths
 from nightbench.warehouse.parsing.source import Options
+from nightbench.warehouse.upgrade import steps, upgrade
 
 WATCHED = ("store.py", "importing.py", "loader.py", "state.py", "home.py")
 
 
 def import_and_die(home, path, at_line, counted):
-    """Is killed at the given step through the loader's code, and counts the steps it took."""
+    die_in(WATCHED, at_line, counted)
+    import_paths(home, [path], Options())
+
+
+def upgrade_and_die(home, at_line, counted):
+    watched = map(str, Path(steps.__file__).parent.glob("*.py"))
+    die_in((*watched, "store.py", "state.py"), at_line, counted)
+    upgrade(home)
+
+
+def die_in(files, at_line, counted):
+    """Be killed at the given step through the code of these files, and count the steps."""
 
     def trace(frame, event, _):
-        if not frame.f_code.co_filename.endswith(WATCHED):
+        if not frame.f_code.co_filename.endswith(files):
             return None
         counted.value += event == "line"
         if counted.value == at_line:
@@ -24,7 +37,6 @@ def import_and_die(home, path, at_line, counted):
         return trace
 
     sys.settrace(trace)
-    import_paths(home, [path], Options())
 
 
 def import_with_room(home, path, size):

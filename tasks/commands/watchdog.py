@@ -34,6 +34,7 @@ from nightbench.tasks.report import write_report
 from nightbench.tasks.transfer.storage import Storage
 from nightbench.warehouse import state
 from nightbench.warehouse.store import writing
+from nightbench.warehouse.upgrade import upgrade
 
 # A scheduler may start a little early, by another machine's clock.
 CLOCK_SKEW = timedelta(minutes=5)
@@ -48,6 +49,7 @@ def watch(config: Config, home: Home, channels: Channels, now: datetime) -> Inci
     try:
         with alerting(config, home, channels, Activity.WATCHDOG):
             with home.lock("warehouse").acquire(timeout=LOCK_TIMEOUT_S):
+                upgrade(home)
                 finish_posting(config, home, channels)
                 nights = [
                     night

@@ -61,7 +61,8 @@ class StoredImport:
         # A direction may be given, changed and given again, and each time counts.
         giving = self.options.bigger_is_better or self.options.smaller_is_better
         ignored = {"origin", "nightbench_version", *(() if giving else ["imported_at"])}
-        content = adapter(StoredImport).dump_json(self, exclude=ignored)
+        # Hashed as in format 2, so that a file keeps its id from one release to the next.
+        content = adapter(StoredImport).dump_json(replace(self, format_version=2), exclude=ignored)
         return hashlib.sha256(content).hexdigest()[:16]
 
     @property

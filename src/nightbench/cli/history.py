@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-from nightbench.cli.options import COULD_NOT_RUN, DEFAULT_HOME, Format, FormatOption, HomeOption
+from nightbench.cli.options import (
+    COULD_NOT_RUN,
+    DEFAULT_HOME,
+    Format,
+    FormatOption,
+    HomeOption,
+    open_home,
+)
 from nightbench.cli.output import print_rows, printable
 from nightbench.records import NightbenchError
 
@@ -18,10 +25,9 @@ def sql(
     style: FormatOption = Format.TABLE,
 ) -> None:
     """Query the history, read-only."""
-    from nightbench.home import Home
     from nightbench.warehouse.queries.user_sql import ask
 
-    table = ask(Home(home), query)
+    table = ask(open_home(home), query)
     try:
         columns = [column.to_pylist() for column in table.columns]
     except OverflowError as error:
@@ -35,11 +41,10 @@ def export(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Write the history, or a query's rows, to Parquet or CSV."""
-    from nightbench.home import Home
     from nightbench.report.wording import plural
     from nightbench.warehouse.queries import user_sql
 
-    print(f"Wrote {plural(user_sql.export(Home(home), file, query), 'row')} to {file}.")
+    print(f"Wrote {plural(user_sql.export(open_home(home), file, query), 'row')} to {file}.")
 
 
 def alias(
@@ -49,10 +54,9 @@ def alias(
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Carry a renamed case's history over to its new name."""
-    from nightbench.home import Home
     from nightbench.tasks.commands.history import set_alias
 
-    set_alias(Home(home), old, new, project)
+    set_alias(open_home(home), old, new, project)
     print(
         printable(f"{old} now continues as {new}." if new else f"{old} has its own history again.")
     )
@@ -60,13 +64,12 @@ def alias(
 
 def rebuild(home: HomeOption = DEFAULT_HOME) -> None:
     """Restore the warehouse from the raw runs and imports. Incidents and aliases are kept."""
-    from nightbench.home import Home
     from nightbench.report.wording import plural
     from nightbench.tasks.commands import history
     from nightbench.warehouse.loader import load_failures
     from nightbench.warehouse.store import reading
 
-    print(f"Rebuilt the warehouse with {plural(history.rebuild(Home(home)), 'result')}.")
-    with reading(Home(home)) as db:
+    print(f"Rebuilt the warehouse with {plural(history.rebuild(open_home(home)), 'result')}.")
+    with reading(open_home(home)) as db:
         if load_failures(db):
             raise typer.Exit(COULD_NOT_RUN)

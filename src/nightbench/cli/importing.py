@@ -16,6 +16,7 @@ from nightbench.cli.options import (
     ConfigOption,
     HomeOption,
     moment,
+    open_home,
 )
 from nightbench.cli.output import printable
 from nightbench.records import NightbenchError
@@ -70,7 +71,7 @@ def import_(
 ) -> None:
     """Load result files into the history. Options supply what a file lacks. Sends no alert."""
     from nightbench.config import optional_config
-    from nightbench.home import Home, encodable
+    from nightbench.home import encodable
     from nightbench.report.wording import plural
     from nightbench.warehouse.importing import Imported, Skipped, import_paths
     from nightbench.warehouse.parsing.source import BadFile, Options
@@ -108,7 +109,7 @@ def import_(
     for text in filter(None, texts):
         if text != encodable(text):
             raise NightbenchError(f"the option {text!r} is not UTF-8")
-    outcomes = import_paths(Home(home), paths, options)
+    outcomes = import_paths(open_home(home), paths, options)
     for each in outcomes:
         if isinstance(each, Skipped):
             log.info(printable(f"{each.path}: skipped, as it is in no known format"))
@@ -130,7 +131,7 @@ def import_(
         log.info("Changed the direction of %d series.", redirected)
     added = sum(each.added for each in imported)
     if added and policy:
-        _follow_config(policy, Home(home))
+        _follow_config(policy, open_home(home))
     print(f"Added {plural(added, 'result')}.")
     if any(isinstance(each, BadFile) for each in outcomes):
         raise typer.Exit(COULD_NOT_RUN)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from nightbench.cli.options import DEFAULT_HOME, Format, FormatOption, HomeOption, moment
+from nightbench.cli.options import DEFAULT_HOME, Format, FormatOption, HomeOption, moment, open_home
 from nightbench.cli.output import print_rows, printable
 
 app = typer.Typer(rich_markup_mode=None)
@@ -25,7 +25,6 @@ def incidents(
     style: FormatOption = Format.TABLE,
 ) -> None:
     """List incidents, newest first, or change one."""
-    from nightbench.home import Home
     from nightbench.report.wording import headline
     from nightbench.warehouse.state import read_incidents
 
@@ -35,26 +34,25 @@ def incidents(
     columns = ["id", "kind", "state", "first_bad_commit", "culprit_commit", "summary", "project"]
     columns += ["opened_at", "muted_until", "reason", "ref"]
     rows = []
-    for each in reversed(read_incidents(Home(home))):
+    for each in reversed(read_incidents(open_home(home))):
         if each.is_active or not only_open:
             commits = [commit and commit.sha for commit in (each.first_bad, each.culprit)]
             opened = each.opened_at.replace(microsecond=0)
             rest = [headline(each), each.project, opened, each.muted_until, each.reason, each.ref]
             rows.append([each.id, str(each.kind), str(each.state), *commits, *rest])
-    if not rows and not Home(home).warehouse.exists():
-        typer.echo(f"There is no history in {Home(home).root}.", err=True)
+    if not rows and not open_home(home).warehouse.exists():
+        typer.echo(f"There is no history in {open_home(home).root}.", err=True)
     print_rows(columns, rows, style)
 
 
 @app.command()
 def show(incident: Id, home: HomeOption = DEFAULT_HOME) -> None:
     """Print an incident, with every series and each commit that bisection tried."""
-    from nightbench.home import Home
     from nightbench.report.email import as_text
     from nightbench.report.wording import short, worst_first
     from nightbench.tasks.commands.triage import find
 
-    found = find(Home(home), incident)
+    found = find(open_home(home), incident)
     lines = [as_text(None, found, len(found.findings)), f"  State: {found.state}"]
     lines += [f"  Triaged by {found.triaged_by}"] if found.triaged_by else []
     if bisection := worst_first(found.findings)[0].bisection:
@@ -92,11 +90,10 @@ def reopen(incident: Id, home: HomeOption = DEFAULT_HOME) -> None:
 
 
 def _set(home: Path, incident: str, state: str, reason: str, until: datetime | None = None) -> None:
-    from nightbench.home import Home
     from nightbench.records.incidents import State
     from nightbench.tasks.commands.triage import set_state
 
-    changed = set_state(Home(home), incident, State(state), reason, until, _user())
+    changed = set_state(open_home(home), incident, State(state), reason, until, _user())
     print(f"Incident {changed.id} is {state}.")
 
 

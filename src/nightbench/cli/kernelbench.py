@@ -13,6 +13,7 @@ from nightbench.cli.options import (
     Format,
     FormatOption,
     HomeOption,
+    open_home,
 )
 from nightbench.cli.output import print_rows
 from nightbench.records import NightbenchError
@@ -109,10 +110,9 @@ def scores(
     style: FormatOption = Format.TABLE,
 ) -> None:
     """Print each model's latest scores by level, with our verdicts and with KernelBench's own."""
-    from nightbench.home import Home
     from nightbench.warehouse.queries.kernelbench import latest_scores
 
-    table = latest_scores(Home(home), p, all_levels)
+    table = latest_scores(open_home(home), p, all_levels)
     print_rows(table.column_names, (list(row.values()) for row in table.to_pylist()), style)
 
 
@@ -132,9 +132,9 @@ def export_evals(
     """Write the latest KernelBench run in the format of KernelBench's analysis scripts."""
     import json
 
-    from nightbench.home import Home, write_whole
+    from nightbench.home import write_whole
     from nightbench.warehouse.queries.kernelbench import upstream_files
 
-    for name, content in upstream_files(Home(home), level, backend, upstream).items():
+    for name, content in upstream_files(open_home(home), level, backend, upstream).items():
         write_whole(folder / name, json.dumps(content, indent=1).encode())
         print(f"Wrote {folder / name}.")

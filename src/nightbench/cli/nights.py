@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nightbench.cli.options import DEFAULT_CONFIG, DEFAULT_HOME, FINDINGS, ConfigOption, HomeOption
+from nightbench.cli.options import (
+    DEFAULT_CONFIG,
+    DEFAULT_HOME,
+    FINDINGS,
+    ConfigOption,
+    HomeOption,
+    open_home,
+)
 from nightbench.cli.output import printable, progress_bar
 
 if TYPE_CHECKING:
@@ -34,6 +41,7 @@ def run(
     from nightbench.tasks.delivery.failures import Activity, alerting
     from nightbench.tasks.delivery.outbox import Channels
     from nightbench.tasks.execution.gpu_lock import require_no_hosts
+    from nightbench.warehouse.upgrade import upgrade
 
     folder = Home(home)
     policy = load_for_nights(config, folder)
@@ -46,6 +54,7 @@ def run(
 
         require_no_hosts(policy)
         prune(policy.retention, folder)  # first, since a full disk may be what stops the night
+        upgrade(folder)
         driver = LocalDriver(policy, folder, progress_bar, ref)
         error = driver.run_night([stage for stage in Stage if report or stage != Stage.REPORT])
         _print_night(driver)
@@ -77,7 +86,6 @@ def backfill(
 ) -> None:
     """Measure past commits, and print what changed among them. Sends no alert."""
     from nightbench.config import load_config
-    from nightbench.home import Home
     from nightbench.report.wording import short
     from nightbench.tasks.commands.backfill import plan_backfill
     from nightbench.tasks.execution.gpu_lock import require_one_machine
@@ -85,7 +93,7 @@ def backfill(
     from nightbench.tasks.pin import new_night_id
     from nightbench.tasks.pipeline import LocalDriver, Stage, run_suites
 
-    policy, folder = load_config(config), Home(home)
+    policy, folder = load_config(config), open_home(home)
     require_one_machine(policy)
     nights = plan_backfill(policy, folder, new_night_id(), span, every)
     for n, night in enumerate(nights, 1):

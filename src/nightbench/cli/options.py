@@ -3,11 +3,14 @@
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from nightbench.records import NightbenchError
+
+if TYPE_CHECKING:
+    from nightbench.home import Home
 
 FINDINGS = 1
 COULD_NOT_RUN = 2
@@ -35,6 +38,15 @@ def moment(text: str) -> datetime:
     except ValueError:
         raise typer.BadParameter("write it as 2026-03-31 or 2026-03-31T02:00+01:00") from None
     return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+
+
+def open_home(path: Path) -> "Home":
+    """The home folder, upgraded if an older release wrote it."""
+    from nightbench.home import Home
+    from nightbench.warehouse.upgrade import upgrade
+
+    upgrade(home := Home(path))
+    return home
 
 
 def _upwards(path: Path) -> Path:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from nightbench.cli.options import DEFAULT_CONFIG, DEFAULT_HOME, ConfigOption, HomeOption
+from nightbench.cli.options import DEFAULT_CONFIG, DEFAULT_HOME, ConfigOption, HomeOption, open_home
 from nightbench.cli.output import printable
 from nightbench.records import NightbenchError
 
@@ -23,7 +23,6 @@ def report(
 ) -> None:
     """Write the history as a static site, and print the path of its first page."""
     from nightbench.config import optional_config
-    from nightbench.home import Home
     from nightbench.report.site.build import run_as_markdown
     from nightbench.tasks.report import write_report
 
@@ -31,6 +30,6 @@ def report(
     if run and out:
         raise NightbenchError("--run prints to stdout, and takes no --out")
     if run:
-        print(printable(run_as_markdown(policy, Home(home), run)).rstrip())
+        print(printable(run_as_markdown(policy, open_home(home), run)).rstrip())
     else:
-        print(write_report(policy, Home(home), out))
+        print(write_report(policy, open_home(home), out))

@@ -16,6 +16,7 @@ from nightbench.cli.options import (
     Format,
     FormatOption,
     HomeOption,
+    open_home,
 )
 from nightbench.cli.output import print_rows, printable
 from nightbench.records import NightbenchError
@@ -84,7 +85,6 @@ def compare(
 ) -> None:
     """Measure two commits alternately on one GPU. Exits 1 if B is worse, and 3 if inconclusive."""
     from nightbench.config import load_config
-    from nightbench.home import Home
     from nightbench.records.comparison import Answer
     from nightbench.report import comparison
     from nightbench.tasks.commands import compare as comparing
@@ -101,12 +101,12 @@ def compare(
     request = None
     if comment:
         request = PullRequest.of(policy, Channels.of(policy.alerts).github_token)
-        ends = comparing.resolved(policy, Home(home), ends)
+        ends = comparing.resolved(policy, open_home(home), ends)
         request = request.find(pr, ends.refs[1])
         request.set_status(ends.refs[1], "pending", "Measuring")
     summary = comparison.failed(ends.refs[1])
     try:
-        found = comparing.compare(policy, Home(home), ends, seconds, touched_first)
+        found = comparing.compare(policy, open_home(home), ends, seconds, touched_first)
         summary = comparison.summary(found)
         if style == Summary.MARKDOWN:
             print(printable(summary.markdown).rstrip(), flush=True)
@@ -142,7 +142,7 @@ def explain(
     """Profile a case at two commits on one GPU, and say what differs."""
     from nightbench.artifacts import trace_path
     from nightbench.config import load_config
-    from nightbench.home import Home, adapter
+    from nightbench.home import adapter
     from nightbench.report import explanation as telling
     from nightbench.tasks.commands import explain as explaining
     from nightbench.tasks.commands.compare import narrowed
@@ -152,14 +152,16 @@ def explain(
     policy = narrowed(load_config(config), worker, suite, case)
     require_gpus(policy)
     seconds = policy.detection.explain_budget_s if budget is None else budget
-    found = explaining.explain(policy, Home(home), ends, seconds)
+    found = explaining.explain(policy, open_home(home), ends, seconds)
     if style == Telling.JSON:
         print(adapter(list[explaining.Explained]).dump_json(found, indent=1).decode())
         return
     for each in found:
         lines = telling.lines(each.explanation)
         if traces := each.explanation.traces:
-            paths = (str(trace_path(Home(home), traces, which)) for which in ("before", "after"))
+            paths = (
+                str(trace_path(open_home(home), traces, which)) for which in ("before", "after")
+            )
             lines.append(f"Traces: {' and '.join(paths)}")
         heading = telling.heading(each.series, each.metric, each.explanation)
         print(printable("\n  ".join([heading, *lines])))
@@ -228,7 +230,6 @@ def bisect(
 ) -> None:
     """Find the commit behind an incident. Exits 1 if the regression reproduces, else 0."""
     from nightbench.config import load_config
-    from nightbench.home import Home
     from nightbench.records.reruns import Verdict
     from nightbench.report.email import as_text
     from nightbench.tasks.commands.triage import investigate
@@ -237,7 +238,7 @@ def bisect(
     policy = load_config(config)
     require_one_machine(policy)
     seconds = policy.detection.bisect_budget_s if budget is None else budget
-    found = investigate(policy, Home(home), incident, seconds)
+    found = investigate(policy, open_home(home), incident, seconds)
     print(printable(as_text(policy, found)))
     cleared = all(f.verdict == Verdict.NOT_REPRODUCED for f in found.findings)
     raise typer.Exit(0 if cleared else FINDINGS)
@@ -250,13 +251,13 @@ def replay(
 ) -> None:
     """List the alerts that the stored history would have caused, without reruns. Sends nothing."""
     from nightbench.config import optional_config
-    from nightbench.home import Home
     from nightbench.tasks.commands import replay as replaying
 
     columns = ["kind", "case_name", "backend", "clock", "first_bad_commit", "alerted_commit"]
     columns += ["change", "project", "suite", "device", "cache", "also_changed"]
     rows = []
-    for project, found in replaying.replay(optional_config(config, DEFAULT_CONFIG), Home(home)):
+    policy = optional_config(config, DEFAULT_CONFIG)
+    for project, found in replaying.replay(policy, open_home(home)):
         series, commits = found.series, [found.first_bad, found.raised or found.first_bad]
         row = [str(found.kind), series.case, series.backend, series.clock]
         also = "; ".join(found.context.environment + found.context.controls)

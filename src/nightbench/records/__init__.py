@@ -2,8 +2,9 @@
 
 import re
 
-# Of the JSON files in a home folder. The result file has a version of its own.
-FORMAT_VERSION = 2
+# Of a home folder and its JSON files, which warehouse/upgrade converts. The result file has a
+# version of its own.
+FORMAT_VERSION = 3
 FULL_SHA = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")  # SHA-1 or SHA-256
 
 # A spreadsheet runs a cell that starts so, unless it has one more apostrophe in front.
