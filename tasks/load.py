@@ -20,7 +20,6 @@ from nightbench.warehouse import queries, state
 from nightbench.warehouse.batch import Batch
 from nightbench.warehouse.importing.stored import load_stored_imports
 from nightbench.warehouse.loader import (
-    LEGACY_FORMAT,
     add_batch,
     add_validations,
     attempt,
@@ -105,10 +104,7 @@ def _load(db: Connection, folders: Sequence[Path]) -> int:
     runs = [load(folder / MANIFEST_NAME, Run) for folder in folders]
     if len({run.run_id for run in runs}) < len(runs):
         raise NightbenchError("two folders hold one run")  # Loaded one by one, the first counts.
-    files = [
-        read_results(folder / RESULTS_NAME, run.format_version == LEGACY_FORMAT)
-        for folder, run in zip(folders, runs, strict=True)
-    ]
+    files = [read_results(folder / RESULTS_NAME) for folder in folders]
     checked = validate([Returned(f.results, f.header.planned, len(f.unreadable)) for f in files])
     by_suite: dict[object, list[tuple[Run, list[Result]]]] = defaultdict(list)
     expectations, rejections = {}, {}
@@ -117,15 +113,14 @@ def _load(db: Connection, folders: Sequence[Path]) -> int:
         if run.failure:
             status = Status.MISSING if run.failure.startswith(Status.MISSING) else Status.ERROR
             results = [*results, Result(case=WHOLE_SUITE, status=status, reason=run.failure)]
-        by_suite[run.project, run.suite, run.device, run.format_version].append((run, results))
+        by_suite[run.project, run.suite, run.device].append((run, results))
         expectations[run.run_id] = each.expectations
         rejections[run.run_id] = file.unreadable + each.rejected
     add_validations(db, expectations, rejections)
     added = 0
     for suite_runs in by_suite.values():
         last, _ = suite_runs[-1]
-        as_of = None if last.format_version == LEGACY_FORMAT else last.measured_at
-        added += add_batch(db, Batch.of(suite_runs), as_of)
+        added += add_batch(db, Batch.of(suite_runs), last.measured_at)
         for unit in undirected(db):
             log.warning(
                 "%s: results in %r are not judged until the suite gives them `bigger_is_better`",

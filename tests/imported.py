@@ -1,6 +1,5 @@
 """What the tests of the readers have in common."""
 
-import hashlib
 import json
 
 import pytest
@@ -53,16 +52,6 @@ def google_json(path, row, **context):
     benchmarks = [{"name": "BM", "time_unit": "us"} | row]
     path.write_text(json.dumps({"context": context, "benchmarks": benchmarks}))
     return path
-
-
-def kept_in_format_1(home, path, **options):
-    digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    (home.imports / "files").mkdir(parents=True, exist_ok=True)
-    (home.imports / "files" / digest).write_bytes(path.read_bytes())
-    name = f"a/b/{path.name}"
-    kept = {"file": name, "contents": {name: digest}, "options": options, "format_version": 1}
-    kept["imported_at"] = "2026-01-01T00:00:00Z"
-    (home.imports / f"{digest[:16]}.json").write_text(json.dumps(kept))
 
 
 def read(module, path, text):

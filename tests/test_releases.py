@@ -32,10 +32,11 @@ def rounded(value):
 
 
 @pytest.mark.slow_variants
-@pytest.mark.parametrize("rebuilt", [False, True])
-def test_every_answer_is_the_same(project, release, rebuilt):
-    if rebuilt:
+@pytest.mark.parametrize("warehouse", ["kept", "rebuilt", "lost"])
+def test_every_answer_is_the_same(project, release, warehouse):
+    if warehouse == "lost":
         project.home.warehouse.unlink()
+    if warehouse != "kept":
         project.cli("rebuild")
     answers = json.loads((release / "answers.json").read_text())
     assert len(answers["results"]) > 20

@@ -13,14 +13,11 @@ from nightbench.records.runs import Expectation, Rejection
 from nightbench.warehouse.batch import Batch, naive_utc
 from nightbench.warehouse.store import Connection, statement
 
-# Runs and imports that were stored in this format are loaded by its rules, and so never change.
-LEGACY_FORMAT = 1
-
 
 def add_batch(db: Connection, batch: Batch, as_of: datetime | None = None) -> int:
     """Add the results that are not there yet, and return how many those are.
 
-    `as_of` is when the batch stated its directions. Without it, no stored direction changes.
+    `as_of` is when the batch stated its directions. Without it, no known direction changes.
     """
     db.execute("SET VARIABLE as_of = ?::TIMESTAMP", [as_of and naive_utc(as_of)])
     db.register("batch_runs", batch.runs_table())

@@ -36,8 +36,7 @@ class ResultFile:
     unreadable: list[Rejection]
 
 
-def read_results(path: Path, legacy: bool = False) -> ResultFile:
-    """Read a result file. `legacy` applies the rules of format 1, for files stored in it."""
+def read_results(path: Path) -> ResultFile:
     header, results, unreadable = Header(), [], []
     for number, line in enumerate(_lines(path), 1):
         if not line.strip():
@@ -47,11 +46,11 @@ def read_results(path: Path, legacy: bool = False) -> ResultFile:
             if len(line) > MAX_LINE:
                 raise ValueError(f"is longer than the limit of {MAX_LINE // 2**20} MiB")
             content = parse_json(line)
-            record = _record(content, legacy)
+            record = _record(content)
         except ValueError as error:
             reason = f"line {number}: {_cause(error)}"
             unreadable.append(Rejection(reason=reason, content=line[:MAX_REJECTED].strip()))
-            record = _error_result(content, f"invalid value: {reason}", legacy)
+            record = _error_result(content, f"invalid value: {reason}")
         if isinstance(record, Header):
             header = _merged(header, record)
         else:
@@ -70,29 +69,28 @@ def _lines(path: Path) -> Iterator[str]:
                 line = file.readline(2**20)
 
 
-def _record(content: Any, legacy: bool) -> Header | Result:
+def _record(content: Any) -> Header | Result:
     if not isinstance(content, dict):
         raise ValueError("a line must be a JSON object")
     if "nightbench" in content:
         header: Header = adapter(Header).validate_python(content)
         if header.nightbench > RESULT_FILE_VERSION:
             raise ValueError(f"format version {header.nightbench} needs a newer nightbench")
-        for cell in () if legacy else header.planned:
+        for cell in header.planned:
             _check_names(cell)
         return header
     if unknown := content.keys() - RESULT_KEYS:
         raise ValueError(f"unknown key {min(unknown)!r}; further facts go in 'details'")
     result: Result = adapter(Result).validate_python(content)
     _check_integers(result)
-    if not legacy:
-        _check_names(result)
+    _check_names(result)
     if result.unit == "us":
-        return result if legacy else replace(result, bigger_is_better=False)
+        return replace(result, bigger_is_better=False)
     stated = result.bigger_is_better if content.get("bigger_is_better") is not None else None
-    unit = parse_unit(result.unit, stated, legacy)
+    unit = parse_unit(result.unit, stated)
     if result.value is not None and result.status == Status.OK:
         return measured(result, result.value, unit)
-    return result if legacy else replace(result, bigger_is_better=unit.bigger_is_better)
+    return replace(result, bigger_is_better=unit.bigger_is_better)
 
 
 def _check_integers(result: Result) -> None:
@@ -118,12 +116,11 @@ def _cause(error: Exception) -> str:
     return str(error)
 
 
-def _error_result(content: Any, reason: str, legacy: bool) -> Result:
+def _error_result(content: Any, reason: str) -> Result:
     """An error for the cell that a bad line was about, as far as that can be told."""
     try:
         cell = adapter(Cell).validate_python(content)
-        if not legacy:
-            _check_names(cell)
+        _check_names(cell)
     except ValueError:
         cell = Cell(case="(unreadable line)")
     return Result(**vars(cell), status=Status.ERROR, reason=reason)

@@ -6,14 +6,14 @@ load, never see half of one, and a loader that dies leaves the file as it was.
 """
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 
 import duckdb
 
-from nightbench.home import Home, copy_whole, publish
+from nightbench.home import Home, copy_whole, encodable, publish
 from nightbench.records import NightbenchError
 from nightbench.warehouse import schema
 
@@ -55,7 +55,7 @@ def _attached(path: Path, options: str) -> Iterator[Connection]:
 
 
 @contextmanager
-def _opened(home: Home, path: Path) -> Iterator[tuple[Connection, int]]:
+def opened(home: Home, path: Path) -> Iterator[tuple[Connection, int]]:
     """The warehouse or a copy of it, read-only, and its schema's version."""
     with ExitStack() as stack:
         try:
@@ -81,7 +81,7 @@ def reading(home: Home) -> Iterator[Connection]:
             f"there is no history in {home.root} yet: "
             "`nightbench run` or `nightbench import` starts one"
         )
-    with _opened(home, home.warehouse) as (db, version):
+    with opened(home, home.warehouse) as (db, version):
         if schema.is_current(db, version):
             yield db
             return
@@ -100,12 +100,16 @@ def writing(home: Home, anew: bool = False) -> Iterator[Connection]:
         shutil.rmtree(scratch, ignore_errors=True)  # left by a loader that was killed
         scratch.mkdir(parents=True)
         try:
-            version = _start_draft(home, draft, anew) if home.warehouse.exists() else 0
+            is_new = anew or not home.warehouse.exists()
+            version = _start_anew(home, draft) if is_new else _copy_warehouse(home, draft)
             with _attached(draft, f"STORAGE_VERSION {literal(STORAGE_VERSION)}") as db:
                 db.execute(f"SET memory_limit = {literal(LOAD_MEMORY)}")
                 db.execute(f"SET temp_directory = {literal(scratch / 'spill')}")
                 db.execute("SET preserve_insertion_order = false; BEGIN")
                 schema.update(db, version)
+                if is_new and home.converted.exists():
+                    ids = (each.stem for each in home.imports.glob("*.json"))
+                    keep_only(db, (each.name for each in home.runs.glob("*")), ids)
                 yield db
                 db.execute("COMMIT; CHECKPOINT history")
             draft.chmod(0o444)
@@ -116,15 +120,49 @@ def writing(home: Home, anew: bool = False) -> Iterator[Connection]:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _start_draft(home: Home, draft: Path, anew: bool) -> int:
-    """The draft's schema version. What is about to be migrated or replaced is backed up first."""
+def keep_only(db: Connection, run_ids: Iterable[str], import_ids: Iterable[str]) -> None:
+    """Delete all but these runs of the pipeline and these imports."""
+    for name, ids in (("kept_runs", run_ids), ("kept_imports", import_ids)):
+        query = f"CREATE OR REPLACE TEMP TABLE {name} AS SELECT unnest(?::VARCHAR[]) AS id"
+        db.execute(query, [list(map(encodable, ids))])
+    db.execute(statement("keep_only"))
+
+
+def _copy_warehouse(home: Home, draft: Path) -> int:
+    """The draft's schema version. What is about to be migrated is backed up first."""
     shutil.copyfile(home.warehouse, draft)
-    if anew:
-        with suppress(DamagedWarehouse), _opened(home, draft):
-            pass  # which refuses a newer one
-        publish(draft, home.backups / "before-rebuild.duckdb")
-        return 0
-    with _opened(home, draft) as (_, version):
+    with opened(home, draft) as (_, version):
         if version < len(schema.migrations()):
             copy_whole(draft, home.backups / f"schema-{version}.duckdb")
     return version
+
+
+def _start_anew(home: Home, draft: Path) -> int:
+    """The draft's schema version. What is about to be replaced is backed up first."""
+    if home.warehouse.exists():
+        shutil.copyfile(home.warehouse, draft)
+        with suppress(DamagedWarehouse), opened(home, draft):
+            pass  # which refuses a newer one
+        publish(draft, home.backups / "before-rebuild.duckdb")
+    if not home.converted.exists():
+        return 0
+    shutil.copyfile(home.converted, draft)
+    try:
+        with opened(home, draft) as (db, version):
+            read_every_row(db)
+    except DamagedWarehouse:
+        raise NightbenchError(
+            f"{home.converted} is damaged: restore it from a backup, or delete it to have the "
+            "runs and imports of release 0.1.0 read again by today's rules"
+        ) from None
+    return version
+
+
+def read_every_row(db: Connection) -> None:
+    """Raise DamagedWarehouse if a block fails its checksum, which opening a file does not show."""
+    query = "SELECT table_name FROM duckdb_tables() WHERE database_name = current_database()"
+    try:
+        for (table,) in db.execute(query).fetchall():
+            db.execute(f'SELECT max(hash(COLUMNS(*))) FROM "{table}"').fetchall()
+    except duckdb.Error as error:
+        raise DamagedWarehouse(str(error)) from None

@@ -36,6 +36,11 @@ class Home:
         return self.root / "history.duckdb"
 
     @property
+    def converted(self) -> Path:
+        """A warehouse of what format 1 stored, which each new warehouse starts from."""
+        return self.state / "format-1.duckdb"
+
+    @property
     def runs(self) -> Path:
         return self.root / "runs"
 

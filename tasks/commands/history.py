@@ -9,6 +9,7 @@ from nightbench.tasks.load import load_runs, log_failures, place_commits
 from nightbench.warehouse import state
 from nightbench.warehouse.aliases import overlap, projects_with
 from nightbench.warehouse.importing.stored import load_stored_imports
+from nightbench.warehouse.queries.runs import count_results
 from nightbench.warehouse.store import reading, writing
 
 
@@ -17,10 +18,11 @@ def rebuild(home: Home) -> int:
     if not any(folder.exists() for folder in (home.runs, home.imports)):
         raise NightbenchError(f"there are no runs or imports in {home.root} to rebuild from")
     with writing(home, anew=True) as db:
-        loaded = load_runs(db, home) + load_stored_imports(db, home)
+        load_runs(db, home)
+        load_stored_imports(db, home)
         log_failures(db, home)
         state.mirror_state(db, home)
-    return loaded
+        return count_results(db)
 
 
 def follow_config(config: Config, home: Home) -> None:

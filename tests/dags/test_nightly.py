@@ -1,6 +1,7 @@
 """The nightly DAG, under real Airflow."""
 
 import json
+import shutil
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -11,6 +12,7 @@ from github_stand_in import REPOSITORY
 from nightbench.deploy.embedded import EmbeddedAirflow
 from nightbench.tasks.commands.watchdog import watch
 from nightbench.tasks.delivery.outbox import Channels
+from releasing import RELEASES
 from scenes import CONFIG, body
 
 QUICK_RETRY = "[schedule]\nretries = 1\nretry_delay_s = 0.1\n"
@@ -77,6 +79,13 @@ def test_the_backfill_dag_measures_a_range_and_sends_nothing(project, airflow):
     assert measured == [(sha,) for sha in (project.first, *commits)]
     assert project.sql("SELECT kind, culprit_commit FROM incidents") == [("slower", commits[1])]
     assert project.emails() == []
+
+
+@pytest.mark.slow
+def test_a_task_upgrades_an_older_home_folder(project, airflow):
+    shutil.unpack_archive(RELEASES / "0.1.0" / "home.zip", project.home.root)
+    assert not airflow.run_dag("nightbench_lib_compare", base="main", head="no-such-ref")
+    assert project.home.converted.exists()
 
 
 @pytest.mark.slow

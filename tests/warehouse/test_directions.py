@@ -3,10 +3,14 @@
 import json
 from datetime import UTC, datetime
 
-from imported import data_js, kept_in_format_1
+import pytest
+
+from imported import data_js
 from nightbench.home import save
+from nightbench.records import FORMAT_VERSION
 from nightbench.records.runs import Run
 from nightbench.tasks.commands.replay import replay
+from nightbench.warehouse.store import writing
 
 FALLING = [100] * 12 + [80] * 8
 SERIES = "SELECT case_name, bigger_is_better FROM series ORDER BY ALL"
@@ -75,16 +79,23 @@ def test_a_series_takes_the_last_direction_that_a_file_states(project, tmp_path)
     assert directions(project) == [("a", True)]
 
 
-def test_new_results_replace_a_direction_that_format_1_guessed(project, tmp_path):
-    for unit, expected in (("TOPS", True), ("x", None)):
-        file = data_js(tmp_path / f"{unit}.js", [1, 2], unit=unit, titles=[unit])
-        kept_in_format_1(project.home, file, project="lib")
-        project.cli("rebuild")
-        query = f"SELECT bigger_is_better FROM series WHERE unit = '{unit}'"
-        assert project.sql(query) == [(False,)]
-        project.cli("import", data_js(file, [1, 2, 3], unit=unit, titles=[unit]))
-        assert project.sql(query) == [(expected,)]
-    assert directions(project) == [("a", True), ("a", None)]
+def guess_as_format_1_did(home):
+    """It gave every metric a direction. The next command upgrades the folder."""
+    with writing(home) as db:
+        db.execute("UPDATE series SET bigger_is_better = false, directed_at = NULL")
+    for path in (*home.imports.glob("*.json"), *home.runs.glob("*/manifest.json")):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 1}))
+    (home.state / "format.json").unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize(("unit", "expected"), [("TOPS", True), ("x", None)])
+def test_new_results_replace_a_direction_that_format_1_guessed(project, tmp_path, unit, expected):
+    project.cli("import", data_js(tmp_path / "data.js", [1, 2], unit=unit))
+    guess_as_format_1_did(project.home)
+    project.cli("rebuild")
+    assert project.sql(SERIES) == [("a", False)]
+    project.cli("import", data_js(tmp_path / "data.js", [1, 2, 3], unit=unit))
+    assert directions(project) == [("a", expected)]
 
 
 def test_an_export_keeps_a_direction_unknown_beside_a_time(project, tmp_path):
@@ -96,11 +107,18 @@ def test_an_export_keeps_a_direction_unknown_beside_a_time(project, tmp_path):
 
 
 def test_a_nightly_series_of_format_1_stays_judged_and_a_new_one_is_named(project, caplog):
-    for version, cases in ((1, "a"), (2, "ab")):
-        folder, when = project.home.runs / f"night{version}", datetime(2026, 1, version, tzinfo=UTC)
+    def night(day, cases, version):
+        folder, when = project.home.runs / f"night{day}", datetime(2026, 1, day, tzinfo=UTC)
         run = Run(run_id=folder.name, measured_at=when, format_version=version)
         save(folder / "manifest.json", run)
         native(folder / "results.jsonl", *({"case": c, "value": 1, "unit": "tiles"} for c in cases))
-    project.cli("rebuild")
+        caplog.clear()
+        project.cli("rebuild")
+
+    night(1, "a", FORMAT_VERSION)
+    guess_as_format_1_did(project.home)
+    night(2, "ab", FORMAT_VERSION)
     assert project.sql(SERIES) == [("a", False), ("b", None)]
     assert "'tiles' are not judged" in caplog.text
+    night(3, "a", version=1)  # as one that a storage delivers late
+    assert project.sql("SELECT count(*) FROM results WHERE NOT bigger_is_better") == [(3,)]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from imported import data_js, google_json, kept_in_format_1
+from imported import data_js, google_json
 from nightbench.home import Home
 from nightbench.tasks.commands.history import rebuild
 from nightbench.tasks.commands.replay import replay
@@ -127,23 +127,6 @@ def test_the_suite_option_names_a_data_js(home, tmp_path):
     both = data_js(tmp_path / "b.js", [2], titles=("CPU", "GPU"))
     import_paths(home, [both], Options(suite="all"))
     assert suites(home) == {"ops": [1], "all/CPU": [2], "all/GPU": [2]}
-
-
-def test_imports_of_format_1_rebuild_as_they_were_read(home, tmp_path):
-    options = Options(suite="ops")
-    files = [
-        data_js(tmp_path / "a.js", [1, 1, 1], unit="TOPS"),
-        data_js(tmp_path / "b.js", [2, 2, 2], unit="TOPS"),
-        google_json(tmp_path / "c.json", {"name": "BM/manual_time", "real_time": 1}),
-    ]
-    for file in files:
-        kept_in_format_1(home, file, suite="ops")
-    rebuild(home)
-    assert rows(home, "SELECT suite, clock, bigger_is_better FROM series ORDER BY ALL") == [
-        ("Benchmark", "wall", False),
-        ("ops", "wall", False),
-    ]
-    assert [each.added for each in import_paths(home, files, options)] == [0, 0, 0]
 
 
 def test_a_column_that_names_each_jobs_machine_splits_nothing(home, tmp_path):

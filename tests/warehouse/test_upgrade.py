@@ -170,6 +170,7 @@ def test_an_upgrade_killed_at_any_point_is_completed_by_the_next(tmp_path):
         home, status, _ = killed(at_line)
         assert status == -9
         upgrade(home)
+        assert home.converted.exists()
         assert files(home, "state/*.json") == files(whole, "state/*.json")
         assert files(home, "backups/[!.]*/*/*.json") == backups
         assert rows(home, ANSWERS) == expected

@@ -77,9 +77,9 @@ def read(source: Source) -> Batch:
         # One commit has a file for each environment of the matrix, and they are not comparable.
         blank = Result(case=name, backend=report.env_name, version=row.version or "")
         description = described.get(name, Description())
-        unit = parse_unit(description.unit or _usual_unit(name), legacy=source.legacy)
+        unit = parse_unit(description.unit or _usual_unit(name))
         names = description.param_names if isinstance(description.param_names, list) else []
-        results += _results(source, blank, row, unit, [] if source.legacy else names)
+        results += _results(source, blank, row, unit, names)
     facts = {"host" if k == "machine" else k: str(v) for k, v in report.params.items() if v}
     run = Run(
         device=source.options.device or facts.get("cpu", UNKNOWN),

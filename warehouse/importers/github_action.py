@@ -69,7 +69,7 @@ def _run(source: Source, history: History, title: str, entry: Entry) -> Run:
     suite = source.suite(title)
     if suite != title and len(history.entries) > 1:
         suite = f"{suite}/{title}"  # two titles may have the same cases
-    facts = {} if source.legacy else {"repository": history.repository, "tool": entry.tool}
+    facts = {"repository": history.repository, "tool": entry.tool}
     return Run(
         suite=suite,
         commit_sha=entry.commit.id,
@@ -89,12 +89,10 @@ def _results(source: Source, entry: Entry) -> list[Result]:
     for case, bench in zip(without_addresses(b.name for b in benches), benches, strict=True):
         # Go's further metrics, with their values, can trail the unit after a tab.
         written = bench.unit.partition("\t")[0]
-        unit = parse_unit(written, BIGGER_IS_BETTER.get(entry.tool), source.legacy)
+        unit = parse_unit(written, BIGGER_IS_BETTER.get(entry.tool))
         series[case, unit].append(bench.value)
     google = entry.tool == "googlecpp"
     return [
-        repeated(
-            Result(case=case, clock=clock_of(source, case) if google else "wall"), values, unit
-        )
+        repeated(Result(case=case, clock=clock_of(case) if google else "wall"), values, unit)
         for (case, unit), values in series.items()
     ]

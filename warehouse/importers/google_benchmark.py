@@ -69,8 +69,7 @@ def read(source: Source) -> Batch:
     if not cases:
         raise source.bad("holds no latency, only aggregates such as the standard deviation")
     results = [
-        _result(source, case, rows[""] or rows["median"] or rows["mean"])
-        for case, rows in cases.items()
+        _result(case, rows[""] or rows["median"] or rows["mean"]) for case, rows in cases.items()
     ]
     return Batch.of([(_run(source, report.context), results)])
 
@@ -85,24 +84,23 @@ def _aggregate(row: Row, names: set[str]) -> str:
     return suffix if is_centre or row.name.endswith(NO_LATENCY) else ""
 
 
-def clock_of(source: Source, case: str) -> Clock:
+def clock_of(case: str) -> Clock:
     """With UseManualTime, `real_time` is what the benchmark timed itself, as by CUDA events."""
-    return "device" if re.search(r"/manual_time(/|_|$)", case) and not source.legacy else "wall"
+    return "device" if re.search(r"/manual_time(/|_|$)", case) else "wall"
 
 
-def _result(source: Source, case: str, rows: list[Row]) -> Result:
-    blank = Result(case=case, clock=clock_of(source, case))
+def _result(case: str, rows: list[Row]) -> Result:
+    blank = Result(case=case, clock=clock_of(case))
     for row in rows:
         if row.error_occurred:
             return replace(blank, status=Status.ERROR, reason=f"crash: {row.error_message}")
         if row.skipped:
             return replace(blank, status=Status.UNSUPPORTED, reason=row.skip_message)
-        for key, value in row:
-            if (key == "real_time" or source.legacy) and _not_finite(value):
-                reason = f"invalid value: {key} is not finite"
-                return replace(blank, status=Status.ERROR, reason=reason)
+        if _not_finite(row.real_time):
+            reason = "invalid value: real_time is not finite"
+            return replace(blank, status=Status.ERROR, reason=reason)
     times = [row.real_time and row.real_time * MICROSECONDS[row.time_unit] for row in rows]
-    details = _counters(rows[0]) | params_details({} if source.legacy else _arguments(case))
+    details = _counters(rows[0]) | params_details(_arguments(case))
     return repeated(replace(blank, details=details), times, parse_unit("us"))
 
 
@@ -133,7 +131,7 @@ def _run(source: Source, context: Context) -> Run:
     }
     # The file does not name the CPU, but the sizes of its caches tell most models apart.
     caches = (context.model_extra or {}).get("caches")
-    if isinstance(caches, list) and not source.legacy:
+    if isinstance(caches, list):
         sizes = (str(each.get("size")) for each in caches if isinstance(each, dict))
         environment["caches"] = "/".join(sizes)
     if isinstance(context.date, str):

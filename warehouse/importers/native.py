@@ -23,7 +23,7 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source) -> Batch:
     source.limit(MAX_TEXT_BYTES)
-    found = read_results(source.path, source.legacy)
+    found = read_results(source.path)
     if found.unreadable:
         raise source.bad(found.unreadable[0].reason)
     header = found.header

@@ -123,7 +123,7 @@ def _results(source: Source, benchmark: Benchmark) -> Iterator[tuple[int | None,
     modes = list(dict.fromkeys(mode for each in times for mode in each)) or USUAL_MODES
     for state, case, found in zip(benchmark.states, cases, times, strict=True):
         for clock, cache in found or modes:
-            axes = {} if source.legacy else dict(re.findall(r"(\w+)=(\S+)", case))
+            axes = dict(re.findall(r"(\w+)=(\S+)", case))
             params = params_details({key: _axis_value(text) for key, text in axes.items()})
             blank = Result(case=case, clock=clock, cache=cache, details=params)
             if not state.is_skipped:

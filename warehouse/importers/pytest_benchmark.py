@@ -71,14 +71,12 @@ def read(source: Source) -> Batch:
     if not report.benchmarks:
         raise source.bad("holds no benchmarks")
     cases = without_addresses(each.fullname for each in report.benchmarks)
-    results = [
-        _result(source, case, each) for case, each in zip(cases, report.benchmarks, strict=True)
-    ]
+    results = [_result(case, each) for case, each in zip(cases, report.benchmarks, strict=True)]
     return Batch.of([(_run(source, report), results)])
 
 
-def _result(source: Source, case: str, benchmark: Benchmark) -> Result:
-    stats, has_params = benchmark.stats, isinstance(benchmark.params, dict) and not source.legacy
+def _result(case: str, benchmark: Benchmark) -> Result:
+    stats, has_params = benchmark.stats, isinstance(benchmark.params, dict)
     blank = Result(case=case, details=params_details(benchmark.params if has_params else {}))
     numbers = [each for each in stats.data if isinstance(each, float)]
     samples = numbers if len(numbers) == stats.rounds else []
@@ -96,9 +94,8 @@ def _run(source: Source, report: Report) -> Run:
         "python": machine.python_version,
         "pytest-benchmark": report.version,
     }
-    if not source.legacy:
-        more = {"arch": machine.machine, "python_implementation": machine.python_implementation}
-        facts |= {key: str(value) for key, value in more.items() if value}
+    more = {"arch": machine.machine, "python_implementation": machine.python_implementation}
+    facts |= {key: str(value) for key, value in more.items() if value}
     return Run(
         device=source.options.device or cpu or UNKNOWN,
         # These two words stand in the id's place outside a repository, and when git failed.

@@ -20,7 +20,7 @@ FRACTION = re.compile(r"-?\d+[.,]\d*[1-9]\d*|nan|inf|", re.IGNORECASE)
 
 
 def recognises(source: Source) -> bool:
-    if source.path.suffix.lower() != ".csv" or source.legacy:
+    if source.path.suffix.lower() != ".csv":
         return False
     header = find_header(source)
     is_labelled = LABELLED.fullmatch(header.fields[-1].strip() if header.fields else "")

@@ -12,11 +12,15 @@ from nightbench.home import Home, encodable
 from nightbench.warehouse import state
 from nightbench.warehouse.batch import Batch
 from nightbench.warehouse.importers import read_file, unknown_format
+from nightbench.warehouse.importing.converted import (
+    ConvertedImport,
+    converted_imports,
+    repeated_import,
+)
 from nightbench.warehouse.importing.split import Assignment, Origin, RunGroup, assign_suites
 from nightbench.warehouse.importing.stored import (
     StoredImport,
     add_import,
-    legacy_files,
     record_import,
     store_import,
     with_options,
@@ -80,7 +84,7 @@ def import_paths(home: Home, paths: Sequence[Path], options: Options) -> list[Ou
     outcomes: list[Outcome] = []
     try:
         with writing(home) as db:
-            found = _read_paths(home, paths, options)
+            found = _read_paths(db, home, paths, options)
             for _, group in groupby(found, _folder):
                 ours = list(group)
                 outcomes += [each for each in ours if not isinstance(each, _ParsedFile)]
@@ -109,14 +113,14 @@ def walk(folder: Path, skip: Path | None = None) -> Iterator[Path]:
 
 
 def _read_paths(
-    home: Home, paths: Sequence[Path], options: Options
-) -> Iterator[_ParsedFile | Skipped | BadFile]:
-    legacy = legacy_files(home, options)
+    db: Connection, home: Home, paths: Sequence[Path], options: Options
+) -> Iterator[_ParsedFile | Outcome]:
+    converted = converted_imports(db, home, options)
     for path in paths:
         skipped, empty = [], True
         for file in walk(path, skip=home.root) if path.is_dir() else [path]:
             source = Source(Path(os.path.abspath(file)), options, shown=file)  # noqa: PTH100
-            found = _read(source, legacy)
+            found = _read(source, converted)
             if found is None and file != path:
                 skipped.append(Skipped(file))
             elif not isinstance(found, _ParsedFile) or len(found.batch.rows):
@@ -131,17 +135,23 @@ def _read_paths(
             yield from skipped
 
 
-def _read(source: Source, legacy: set[str]) -> _ParsedFile | BadFile | None:
+def _read(
+    source: Source, converted: Sequence[ConvertedImport]
+) -> _ParsedFile | Imported | BadFile | None:
     try:
-        # A file first imported in format 1 is read by those rules, or its results could look new.
-        source.legacy = bool(legacy) and source.path.is_file() and source.digest in legacy
-        found = read_file(source)
+        found: tuple[str, Batch] | BadFile | None = read_file(source)
     except BadFile as error:
-        return error
-    return found and _ParsedFile(source, found[0], with_options(found[1], found[0], source.options))
+        found = error
+    if source.path.is_file() and (same := repeated_import(source, converted)):
+        return Imported(
+            path=source.shown, format=same.format, results=same.results, added=0, notes=()
+        )
+    if not isinstance(found, tuple):
+        return found
+    return _ParsedFile(source, found[0], with_options(found[1], found[0], source.options))
 
 
-def _folder(found: _ParsedFile | Skipped | BadFile) -> Path | None:
+def _folder(found: _ParsedFile | Outcome) -> Path | None:
     """The key for grouping files. A history is a group by itself, so few are in memory at once."""
     if not isinstance(found, _ParsedFile):
         return None

@@ -4,7 +4,6 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,12 +13,12 @@ import pyarrow.compute as pc
 
 from nightbench import __version__
 from nightbench.home import Home, adapter, copy_whole, encodable, load, save
-from nightbench.records import FORMAT_VERSION, NightbenchError
+from nightbench.records import FORMAT_VERSION
 from nightbench.records.results import UNKNOWN, Cell
 from nightbench.records.runs import Run
 from nightbench.warehouse.batch import Batch, naive_utc
 from nightbench.warehouse.importers import read_file, unknown_format
-from nightbench.warehouse.loader import LEGACY_FORMAT, add_batch, attempt, insert, undirected
+from nightbench.warehouse.loader import add_batch, attempt, insert, undirected
 from nightbench.warehouse.parsing.source import Options, Source
 from nightbench.warehouse.store import Connection, statement
 
@@ -53,7 +52,6 @@ class StoredImport:
             origin=origin,
             suites=suites,
             nightbench_version=__version__,
-            format_version=LEGACY_FORMAT if source.legacy else FORMAT_VERSION,
         )
 
     @property
@@ -64,10 +62,6 @@ class StoredImport:
         # Hashed as in format 2, so that a file keeps its id from one release to the next.
         content = adapter(StoredImport).dump_json(replace(self, format_version=2), exclude=ignored)
         return hashlib.sha256(content).hexdigest()[:16]
-
-    @property
-    def legacy(self) -> bool:
-        return self.format_version == LEGACY_FORMAT
 
 
 @dataclass(frozen=True)
@@ -83,17 +77,6 @@ def store_import(home: Home, source: Source, stored: StoredImport) -> None:
         if not (home.imports / "files" / content).exists():
             copy_whole(path, home.imports / "files" / content)
     save(home.imports / f"{stored.id}.json", stored)
-
-
-def legacy_files(home: Home, options: Options) -> set[str]:
-    """The hashes of the files that were imported in format 1 with these options."""
-    found = set()
-    for path in home.imports.glob("*.json"):
-        with suppress(NightbenchError, OSError):  # which `load_stored_imports` reports
-            stored = load(path, StoredImport)
-            if stored.legacy and stored.options == options:
-                found.add(stored.contents.get(stored.file, ""))
-    return found
 
 
 def with_options(batch: Batch, name: str, options: Options) -> Batch:
@@ -145,7 +128,7 @@ def add_import(db: Connection, import_id: str, stored: StoredImport, batch: Batc
         ],
     )
     db.execute("CREATE OR REPLACE TEMP TABLE earlier AS FROM series WHERE unit <> 'us'")
-    results = add_batch(db, Batch(runs, batch.rows), None if stored.legacy else stored.imported_at)
+    results = add_batch(db, Batch(runs, batch.rows), stored.imported_at)
     query = """SELECT count(*) FROM series JOIN earlier USING (series_no)
                WHERE series.bigger_is_better IS DISTINCT FROM earlier.bigger_is_better"""
     [(redirected,)] = db.execute(query).fetchall()
@@ -193,9 +176,7 @@ def _read_again(home: Home, stored: StoredImport) -> tuple[str, Batch]:
             Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
             Path(scratch, name).symlink_to(copy.path)
         shown = home.imports / "files" / stored.contents[stored.file]
-        source = Source(
-            Path(scratch, stored.file), stored.options, shown=shown, legacy=stored.legacy
-        )
+        source = Source(Path(scratch, stored.file), stored.options, shown=shown)
         found = read_file(source)
         if found is None:
             raise unknown_format(source)

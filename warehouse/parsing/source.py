@@ -65,10 +65,7 @@ class Source:
         options: Options,
         used: set[Path] | None = None,
         shown: Path | None = None,
-        legacy: bool = False,
     ) -> None:
-        # Whether it was imported in format 1. A rebuild reads it as it was read then.
-        self.legacy = legacy
         self.path = path
         self.shown = shown or path  # as the user named it
         self.options = options
@@ -81,11 +78,11 @@ class Source:
 
     def companion(self, path: Path) -> "Source | None":
         """Open a related file, in or below this one's grandparent folder. None if absent."""
-        return Source(path, self.options, self.used, legacy=self.legacy) if path.is_file() else None
+        return Source(path, self.options, self.used) if path.is_file() else None
 
     def suite(self, usual: str) -> str:
         """The suite's name, for a format with its own default: `--suite`, or else `usual`."""
-        return usual if self.legacy else self.options.suite or usual
+        return self.options.suite or usual
 
     def limit(self, size: int) -> None:
         if self.path.stat().st_size > size:

@@ -41,11 +41,8 @@ def _singular(word: str) -> str:
     return word if word in MICROSECONDS or word.endswith("ss") else word.removesuffix("s")
 
 
-def parse_unit(text: str, bigger_is_better: bool | None = None, legacy: bool = False) -> Unit:
-    """`bigger_is_better` is what the file says, if anything, of a metric that is no time.
-
-    `legacy` is for what was stored in format 1, in which every metric has a direction.
-    """
+def parse_unit(text: str, bigger_is_better: bool | None = None) -> Unit:
+    """`bigger_is_better` is what the file says, if anything, of a metric that is no time."""
     # NFKC makes the micro sign a Greek mu.
     parts = re.split(r"\s*/\s*|[\s_]per[\s_]", unicodedata.normalize("NFKC", text).strip().lower())
     top, bottom = _singular(parts[0]), _singular("/".join(parts[1:]))
@@ -53,11 +50,8 @@ def parse_unit(text: str, bigger_is_better: bool | None = None, legacy: bool = F
         return Unit("us", factor=MICROSECONDS[top])
     if top in ONE_CALL and bottom in MICROSECONDS:
         return Unit("us", factor=MICROSECONDS[bottom], inverse=True)
-    per = [_singular(part) for part in parts[1:]]
-    if bigger_is_better is None and legacy:
-        rate = top in {"fp", "qp", "rp", "iop"} or top.endswith(("flop", "bp", "hz"))
-        bigger_is_better = rate or any(word in MICROSECONDS for word in per)
-    elif bigger_is_better is None:
+    if bigger_is_better is None:
+        per = [_singular(part) for part in parts[1:]]
         bigger_is_better = direction(top, per, MICROSECONDS)
     return Unit(text.strip(), bigger_is_better)
 

@@ -99,3 +99,8 @@ def latest_kernels(db: Connection) -> list[Row]:
 def kernel_scores(db: Connection) -> list[Row]:
     """The KernelBench scores of every run, oldest first."""
     return rows(db, statement("kernelbench_over_time"))
+
+
+def count_results(db: Connection) -> int:
+    [(results,)] = db.execute("SELECT count(*) FROM measurements").fetchall()
+    return int(results)

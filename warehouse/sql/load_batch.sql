@@ -1,5 +1,5 @@
 -- Reads the Arrow tables `batch_runs` and `batch_rows`, which join on `run_index`.
--- The variable `as_of` is when their directions were stated, or NULL for data of format 1.
+-- The variable `as_of` is when their directions were stated, or NULL if that is unknown.
 -- 1e-60 and 1e60 are SMALLEST and LARGEST of records/results.py.
 
 CREATE OR REPLACE TEMP TABLE new_runs AS
@@ -24,14 +24,12 @@ SELECT
     run_no, project, suite, device, commit_sha
 FROM batch_rows JOIN new_runs USING (run_index);
 
--- A series has one direction, which is the last that was stated. In format 1, each direction is
--- a series of its own.
+-- A series has one direction, which is the last that was stated.
 CREATE OR REPLACE TEMP TABLE batch_series AS
 SELECT
     * EXCLUDE (last, timed),
     bool_or(timed) OVER same AS timed,
-    CASE WHEN getvariable('as_of') IS NULL THEN nullif(direction, -1)::BOOLEAN
-        ELSE arg_max(nullif(direction, -1)::BOOLEAN, (timed, last)) OVER same END AS bigger_is_better
+    arg_max(nullif(direction, -1)::BOOLEAN, (timed, last)) OVER same AS bigger_is_better
 FROM (
     SELECT
         project, suite, recorded_name, recorded_version, backend, clock, cache, device, unit,
@@ -47,8 +45,7 @@ SELECT b.*, series_no
 FROM batch_series AS b JOIN series AS s USING (
     project, suite, recorded_name, recorded_version, backend, clock, cache, device, unit
 )
-WHERE b.bigger_is_better IS NOT DISTINCT FROM s.bigger_is_better
-    OR getvariable('as_of') IS NOT NULL OR directed_at IS NOT NULL
+-- Format 1 may have left a series for each direction.
 QUALIFY row_number() OVER (
     PARTITION BY b.rowid ORDER BY b.bigger_is_better IS DISTINCT FROM s.bigger_is_better, series_no
 ) = 1;

@@ -7,13 +7,16 @@ from nightbench.home import Home
 from nightbench.records import NightbenchError
 from nightbench.warehouse.state import mirror_state
 from nightbench.warehouse.store import writing
+from nightbench.warehouse.upgrade import format_1
 from nightbench.warehouse.upgrade.files import back_up
 
 log = logging.getLogger(__name__)
 
 # Each step, after the format that it leads to. A step runs again if the upgrade was killed, even
 # once it has finished, and must then change nothing twice: `files.rewrite` sees to that.
-STEPS: list[tuple[int, Callable[[Home], None]]] = []
+STEPS: list[tuple[int, Callable[[Home], None]]] = [
+    (3, format_1.convert_results),
+]
 
 
 def run_steps(home: Home, found: int) -> None:

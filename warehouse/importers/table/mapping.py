@@ -103,7 +103,7 @@ def find_columns(
     if missing := [name for name in needed if heading(name) not in names]:
         cause = f"has no column {' or '.join(map(repr, missing))}"
         raise source.bad(f"{cause}, but {', '.join(header)[:400]}. {HOW_TO_MAP}", place)
-    wanted = (*map(heading, needed), *COLUMNS, *(() if source.legacy else setups.COLUMNS))
+    wanted = (*map(heading, needed), *COLUMNS, *setups.COLUMNS)
     if twice := [name for name in wanted if names.count(name) > 1]:
         raise source.bad(f"has the column {twice[0]!r} twice", place)
     return {name: names.index(name) for name in wanted if name in names}

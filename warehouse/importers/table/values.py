@@ -27,7 +27,7 @@ class Values:
 def read_values(sheet: Sheet, labels: Mapping[str, Column], series: Array) -> Values:
     numbers, empty = read_numbers(sheet)
     written, direction = _units(sheet, labels, series, np.isnan(numbers))
-    units = [parse_unit(text, legacy=sheet.source.legacy) for text in written.values]
+    units = [parse_unit(text) for text in written.values]
     unit = Column.of([each.name for each in units], written.codes)
     is_time = unit.where(lambda name: name == "us")
     _refuse_cut_unit(sheet, written)

@@ -141,8 +141,6 @@ def read_lines(source: Source) -> list[Line]:
     for number, text in enumerate(source.text.split("\n"), 1):
         if text.strip():
             content = source.json(dict[str, Any], text, number)
-            if source.legacy:
-                content.pop("threads", None)
             form = next((form for key, form in FORMS.items() if key in content), RecordLine)
             lines.append(source.validated(form, content, f"line {number}"))
     return lines
