@@ -19,8 +19,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-from nightbench.harness.machine import gpu_present
-from nightbench.harness.supervisor import measure
+from nightbench.harness.devices import gpu_present
+from nightbench.harness.run import measure
 from nightbench.records.job import Job, Kernels
 from nightbench.records.results import Header, Result
 

@@ -15,7 +15,7 @@ import numpy as np
 from measuring import NIGHTBENCH, cost
 
 from nightbench.artifacts import outcome_path, plan_path
-from nightbench.harness.machine import describe
+from nightbench.harness.environment.machine import describe
 from nightbench.home import Home, save
 from nightbench.records.incidents import Outcome
 from nightbench.records.runs import Night, Run

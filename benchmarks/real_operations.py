@@ -57,14 +57,14 @@ def in_one_process(pattern: str, *sources: str) -> None:
     """Sets up, waits for a line, and prints each case's time by the three timers."""
     from triton.testing import do_bench
 
-    from nightbench.harness import suites
-    from nightbench.harness.backends import open_backend
-    from nightbench.harness.prepared_case import PreparedCase
+    from nightbench.harness.cases import loading
+    from nightbench.harness.cases.prepared_case import PreparedCase
+    from nightbench.harness.frameworks import open_backend
     from nightbench.records.job import Job, matches
 
     backend, workloads = open_backend("pytorch", "cuda"), {}
     for source in sources:
-        for name, case in suites.load(Job(suite="", source=source, device="cuda")).items():
+        for name, case in loading.load(Job(suite="", source=source, device="cuda")).items():
             if matches(name, [pattern]):
                 prepared = PreparedCase(case, backend, seed=0, checked=False)
                 prepared.start()

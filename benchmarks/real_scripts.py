@@ -17,7 +17,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from nightbench.harness.machine import gpu_present
+from nightbench.harness.devices import gpu_present
 
 CONFIG = """project = "scripts"
 [repository]

@@ -33,10 +33,10 @@ Values = dict[str, dict[str, list[tuple[float, float]]]]  # timer, cell: (value,
 def in_one_process(framework: str) -> None:
     import numpy as np
 
-    from nightbench.harness import nn
-    from nightbench.harness.backends import open_backend
+    from nightbench.harness.cases import nn
+    from nightbench.harness.cases.prepared_case import MAX_COPIED_BYTES
     from nightbench.harness.clocks import Timing, Workload
-    from nightbench.harness.prepared_case import MAX_COPIED_BYTES
+    from nightbench.harness.frameworks import open_backend
 
     __import__("jax" if framework == "jax-jit" else "torch")
     print("imported", flush=True)

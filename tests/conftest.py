@@ -11,7 +11,7 @@ from aiosmtpd.smtp import MISSING
 
 import shortcuts
 from github_stand_in import REPOSITORY, TOKEN, serving_github
-from nightbench.harness.machine import gpu_present
+from nightbench.harness.devices import gpu_present
 from nightbench.home import Home
 from nightbench.startup import collect_garbage_less
 from nightbench.tasks.execution.container import engine_problem

@@ -15,7 +15,7 @@ from ipaddress import ip_network
 import fsspec
 import requests
 
-from nightbench.harness.machine import describe
+from nightbench.harness.environment.machine import describe
 from scenes import BASE_IMAGE, ROOT, Repository, docker, free_port, parse_email, wait_until
 
 AIRFLOW_IMAGE = "nightbench-test-airflow"

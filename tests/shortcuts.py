@@ -13,12 +13,12 @@ import typer.testing
 
 from nightbench import home as homes
 from nightbench.checks import quality
-from nightbench.harness.machine import describe
+from nightbench.harness.environment.machine import describe
 from nightbench.records.results import json_line
 from nightbench.tasks.execution import runtime
 from nightbench.warehouse import schema, store
 
-DESCRIBE_CPU = (sys.executable, "-P", "-m", "nightbench.harness.machine", "cpu")
+DESCRIBE_CPU = (sys.executable, "-P", "-m", "nightbench.harness.environment.machine", "cpu")
 # Leaves an engine as it was before a load. It fails on one whose settings a user's query locked.
 RESET_ENGINE = """
     DETACH DATABASE IF EXISTS history;

@@ -47,7 +47,7 @@ def the_email():
 def test_the_tutorial_leads_to_the_alert_that_it_shows(tmp_path, monkeypatch):
     (folder := tmp_path / "mylib").mkdir()
     monkeypatch.chdir(folder)
-    monkeypatch.setattr("nightbench.harness.machine.gpu_present", lambda: False)
+    monkeypatch.setattr("nightbench.harness.devices.gpu_present", lambda: False)
     for role in ("AUTHOR", "COMMITTER"):
         monkeypatch.setenv(f"GIT_{role}_NAME", "Your Name")
         monkeypatch.setenv(f"GIT_{role}_EMAIL", "you@example.com")

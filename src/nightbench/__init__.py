@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nightbench.harness.case import case
+from nightbench.harness.cases.case import case
 
 __all__ = ["case", "cast"]
 __version__ = "0.3.0.dev0"
@@ -10,6 +10,6 @@ __version__ = "0.3.0.dev0"
 
 def cast(values: Any, dtype: str) -> Any:
     """A NumPy array as `dtype`, which may also be "bfloat16", for a case's inputs."""
-    from nightbench.harness import dtypes  # NumPy is too slow to import for `--help`
+    from nightbench.harness.values import dtypes  # NumPy is too slow to import for `--help`
 
     return dtypes.cast(values, dtype)

@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import Timeout
 
 from nightbench.config import Config, Worker
-from nightbench.harness.machine import gpu_index
+from nightbench.harness.devices import gpu_index
 from nightbench.home import Home
 from nightbench.records import NightbenchError
 from nightbench.tasks.execution.gpu_lock import lock_gpu

@@ -10,9 +10,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from nightbench.config import Config
-from nightbench.harness.machine import gpu_index, gpu_present
+from nightbench.harness.devices import gpu_index, gpu_present
 from nightbench.records import NightbenchError
-from nightbench.records.job import Device
+from nightbench.records.job import DeviceName
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def seconds_held() -> float:
 
 
 @contextmanager
-def lock_gpu(device: Device, gpu: str, wait_s: float = -1) -> Iterator[bool]:
+def lock_gpu(device: DeviceName, gpu: str, wait_s: float = -1) -> Iterator[bool]:
     """Wait for the GPU lock and hold it. The system releases it if its holder dies.
 
     It gives False if this thread holds the lock already. After `wait_s`, it raises `Timeout`.
@@ -62,7 +62,7 @@ def lock_gpu(device: Device, gpu: str, wait_s: float = -1) -> Iterator[bool]:
 
 
 @contextmanager
-def lock_visible_gpu(device: Device) -> Iterator[None]:
+def lock_visible_gpu(device: DeviceName) -> Iterator[None]:
     """Lock the first visible GPU, unless this runs inside a suite, which holds the lock already."""
     if "NIGHTBENCH_DEVICE" in os.environ:
         yield

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nightbench.config import Config
-from nightbench.harness import hide_packages
+from nightbench.harness.environment import hide_packages
 from nightbench.home import Home
 from nightbench.records import NightbenchError
 from nightbench.records.packages import ABSENT
@@ -29,7 +29,7 @@ class Unavailable(NightbenchError):
 
 @dataclass(frozen=True)
 class Installed:
-    """What `nightbench.harness.packages` answers."""
+    """What `nightbench.harness.environment.packages` answers."""
 
     python: str
     versions: dict[str, str]
@@ -43,7 +43,13 @@ def installed(home: Home, runtime: Runtime, overlay: Path | None = None) -> Inst
         answer, log = scratch / "answer.json", scratch / "log"
         overlays = [overlay] if overlay else []
         command = Command(
-            command=[runtime.python, "-P", "-m", "nightbench.harness.packages", str(answer)],
+            command=[
+                runtime.python,
+                "-P",
+                "-m",
+                "nightbench.harness.environment.packages",
+                str(answer),
+            ],
             cwd=scratch,
             env={"PYTHONPATH": os.pathsep.join(map(str, [runtime.harness_path, *overlays]))},
             folders=[scratch],

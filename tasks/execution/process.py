@@ -1,7 +1,6 @@
 """Running child processes with a log and a time limit, so that none outlives nightbench."""
 
 import contextlib
-import os
 import signal
 import subprocess
 import threading
@@ -10,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from nightbench.harness.process import kill_group_on_close
+from nightbench.harness.processes.group import process_group
 from nightbench.tasks.execution.output_limits import bounded_log
 
 POLL_S = 0.25
@@ -19,20 +18,15 @@ TAIL_LINES = 25
 TAIL_BYTES = 4000
 
 
-@contextlib.contextmanager
-def supervised(command: Sequence[str | Path], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
-    """A program that ends with the block, and its children too. `options` are those of Popen."""
-    # Even if we are killed, nothing may go on using a GPU or a mirror whose lock has gone with us.
-    lifeline, ours = os.pipe()
-    with contextlib.ExitStack() as stack:
-        stack.callback(os.close, ours)
-        stack.callback(os.close, lifeline)
-        process = stack.enter_context(
-            subprocess.Popen(command, pass_fds=[lifeline], start_new_session=True, **options)
-        )
-        stack.callback(_end_group, process)
-        kill_group_on_close(lifeline, process.pid)
-        yield process
+def supervised(
+    command: Sequence[str | Path], **options: Any
+) -> contextlib.AbstractContextManager[subprocess.Popen[bytes]]:
+    """A program that ends with the block, and its children too. `options` are those of Popen.
+
+    Even if we are killed, nothing may go on using a GPU or a mirror whose lock has gone with us.
+    """
+    # Ask first, so that the harness can end children that have a session of their own.
+    return process_group(command, GRACE_S, **options)
 
 
 @contextlib.contextmanager
@@ -70,14 +64,6 @@ def run_logged(
             if tick:
                 tick()
     return None
-
-
-def _end_group(process: subprocess.Popen[bytes]) -> None:
-    """Ask first, so that the harness can end children that have a session of their own."""
-    for how in (signal.SIGTERM, signal.SIGKILL):
-        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, how)
-            process.wait(GRACE_S)
 
 
 def ending(status: int | None, timeout_s: float) -> str:

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from nightbench.config import Suite
 from nightbench.config.suites import TimedSuite
-from nightbench.harness.machine import memory
+from nightbench.harness.environment.machine import memory
 from nightbench.records.job import GO, READY
 from nightbench.tasks.execution.suites import kind_of
 from nightbench.tasks.execution.suites.context import SuiteRun

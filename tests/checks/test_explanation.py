@@ -6,7 +6,7 @@ import pytest
 from nightbench.checks.explanation.output_change import output_change
 from nightbench.checks.explanation.profiles import Side, explain
 from nightbench.checks.investigation.package_order import upgrade_order
-from nightbench.harness.error_pattern import describe
+from nightbench.harness.checking.error_pattern import describe
 from nightbench.records.explanations import PROFILE, OutputPart
 from nightbench.records.metrics import Metric
 from nightbench.records.packages import PackageChange

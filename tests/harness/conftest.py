@@ -3,7 +3,7 @@ import textwrap
 
 import pytest
 
-from nightbench.harness.supervisor import measure
+from nightbench.harness.run import measure
 from nightbench.records.job import Job
 from nightbench.records.results import Result
 

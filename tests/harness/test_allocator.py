@@ -28,7 +28,7 @@ def test_timed_calls_reuse_their_memory(run_cases, tmp_path):
 def test_the_memory_goes_back_to_the_system_afterwards():
     program = """
 import psutil
-from nightbench.harness.allocator import keeping_freed_memory
+from nightbench.harness.measuring.allocator import keeping_freed_memory
 
 def resident_mib():
     return psutil.Process().memory_info().rss / 2**20

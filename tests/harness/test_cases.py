@@ -14,7 +14,7 @@ def one(): return 1
 
 
 def test_importing_nightbench_loads_no_array_library():
-    code = "import sys, nightbench.harness.supervisor; print(*sys.modules)"
+    code = "import sys, nightbench.harness.run; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "scipy", "torch", "jax"} & set(modules)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from nightbench.harness.clocks import cupti
-from nightbench.harness.launches import Launch, busy_us, outermost, per_call
+from nightbench.harness.clocks.launches import Launch, busy_us, outermost, per_call
+from nightbench.harness.devices.cuda import cupti
 from nightbench.records.results import Kernel
 
 DRAW = 'draw = dict(inputs=lambda rng: [rng.random(8, "float32")])\n'

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from nightbench.harness import health, nvml
+from nightbench.harness.devices import device_named, health
+from nightbench.harness.devices.cuda import nvml
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def gpu(monkeypatch):
 @pytest.mark.parametrize("own_pid", [os.getpid(), 10**8], ids=["host", "container"])
 def test_only_a_foreign_process_that_works_taints(gpu, own_pid):
     gpu.use[7] = 0
-    watch = health.GpuHealth()
+    watch = device_named("cuda").health()
     gpu.use[own_pid] = 100
     watch.context_created()
     assert (watch.read().taint_reason, watch.read().details["foreign_processes"]) == ("", 1)
@@ -58,7 +59,7 @@ def test_a_throttled_measurement_is_retried_a_few_times_then_kept(
         gpu.reasons = 0x20 if len(taken) <= hot_for else 0x4
         return taken[-1]
 
-    watch = health.GpuHealth()
+    watch = device_named("cuda").health()
     cool_down = watch.read
 
     def read():

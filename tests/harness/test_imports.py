@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-from nightbench.harness.imports import OutsideImports
+from nightbench.harness.environment.imports import OutsideImports
 
 
 def test_a_package_is_installed_wherever_its_metadata_lies(tmp_path, monkeypatch):

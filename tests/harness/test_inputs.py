@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 import torch
 
-from nightbench.harness.backends import open_backend
-from nightbench.harness.case import STRESSES, Case
+from nightbench.harness.cases.case import STRESSES, Case
+from nightbench.harness.cases.meter import CaseMeter
 from nightbench.harness.clocks import wall
-from nightbench.harness.health import Health
-from nightbench.harness.measurement import Meter
+from nightbench.harness.devices.cpu import Cpu
+from nightbench.harness.devices.health import Health
+from nightbench.harness.frameworks import open_backend
 from nightbench.records.job import Job
 from nightbench.records.results import Cell
 
@@ -39,7 +40,7 @@ LIBRARIES = {"numpy": np, "torch": torch, "jax": jnp, "jit": jnp}
 
 @pytest.fixture(autouse=True)
 def as_in_a_worker_but_brief(monkeypatch):
-    monkeypatch.setitem(wall.BUDGET_S, "cpu", 0.001)
+    monkeypatch.setattr(Cpu, "wall_budget_s", 0.001)
     with jax.enable_x64():
         yield
 
@@ -59,7 +60,7 @@ def offer(function, inputs, reference=lambda x: 2 * x, framework="pytorch", **se
     )
     backend = open_backend(framework, "cpu")
     backend.uneven_budget_s = 0
-    return Meter(backend, Health(), JOB).measure(Cell(case="case"), case)
+    return CaseMeter(backend, Health(), JOB).measure(Cell(case="case"), case)
 
 
 def remembering(function, key=id):

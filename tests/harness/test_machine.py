@@ -5,7 +5,8 @@ import sys
 import pynvml
 import pytest
 
-from nightbench.harness import machine
+from nightbench.harness.devices import gpu_present
+from nightbench.harness.environment import machine
 
 
 @pytest.fixture
@@ -34,12 +35,12 @@ def test_the_first_visible_gpu_is_described(two_gpus, monkeypatch, visible):
 @pytest.mark.parametrize("visible", ["", "-1", "2", "GPU-cc"])
 def test_a_hidden_gpu_is_not_present(two_gpus, monkeypatch, visible):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert not machine.gpu_present()
+    assert not gpu_present()
 
 
 def test_the_command_prints_a_header_or_exits_2(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    command = [sys.executable, "-m", "nightbench.harness.machine"]
+    command = [sys.executable, "-m", "nightbench.harness.environment.machine"]
     header = json.loads(subprocess.check_output([*command, "cpu"]))
     assert header["device"] == header["environment"]["cpu"]
     done = subprocess.run([*command, "cuda"], capture_output=True, text=True)

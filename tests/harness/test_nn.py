@@ -24,10 +24,10 @@ def test_every_operation_at_the_small_size_on_the_cpu(run_job):
 
 HONEST = """
 import sys
-from nightbench.harness import nn
-from nightbench.harness.backends import open_backend
-from nightbench.harness.prepared_case import PreparedCase
-from nightbench.harness.verify import Incorrect
+from nightbench.harness.cases import nn
+from nightbench.harness.frameworks import open_backend
+from nightbench.harness.cases.prepared_case import PreparedCase
+from nightbench.harness.checking.verify import Incorrect
 
 backend, worst = open_backend(sys.argv[1], sys.argv[2]), 0
 for case in (case for case in nn.cases() if case.name.endswith(sys.argv[3])):

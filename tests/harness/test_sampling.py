@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nightbench.harness.clocks.sampling import collect
-from nightbench.harness.roofline import Roofline
+from nightbench.harness.devices.roofline import Roofline
 from nightbench.records.results import trimmed_mean
 
 

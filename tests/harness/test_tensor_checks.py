@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from nightbench.harness import arrays
-from nightbench.harness.arrays import TORCH
-from nightbench.harness.case import Case
-from nightbench.harness.verify import Expected, Incorrect, Output, Reference
+from nightbench.harness.cases.case import Case
+from nightbench.harness.checking.verify import Expected, Incorrect, Output, Reference
+from nightbench.harness.values import arrays
+from nightbench.harness.values.arrays import TORCH
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from nightbench import cast
-from nightbench.harness import nn
-from nightbench.harness.backends.base import Backend
-from nightbench.harness.case import STRESSES, Case
-from nightbench.harness.health import Health
-from nightbench.harness.measurement import Meter
+from nightbench.harness.cases import nn
+from nightbench.harness.cases.case import STRESSES, Case
+from nightbench.harness.cases.meter import CaseMeter
+from nightbench.harness.devices.health import Health
+from nightbench.harness.frameworks.base import Backend
 from nightbench.records.job import Job
 from nightbench.records.results import Cell
 
@@ -28,7 +28,7 @@ JOB = Job(suite="ops", source="", device="cpu", seed=7)
 
 def offer(function, case=DOUBLE, **changes):
     case = replace(case, implementation=lambda framework: function, **changes)
-    return Meter(Backend("numpy", "cpu"), Health(), JOB).measure(Cell(case=case.name), case)
+    return CaseMeter(Backend("numpy", "cpu"), Health(), JOB).measure(Cell(case=case.name), case)
 
 
 def with_element(value):

@@ -1,6 +1,6 @@
 import pytest
 
-from nightbench.harness.version import source_version
+from nightbench.harness.cases.version import source_version
 
 SOURCE = """\
 SIZES = [1, 2]

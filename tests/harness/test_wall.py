@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from nightbench.harness.clocks import Workload, sampling, wall
+from nightbench.harness.devices.cpu import Cpu
 from nightbench.records.results import trimmed_mean
 
 
@@ -68,7 +69,7 @@ def process(taking, call_s, pattern, seed):
     start = wall.time.perf_counter()
     batch = wall.Batch.sized(Workload.of(call), wait, 8, 64)
     control = wall.Batch(Workload.of(taking(1e-4)), wait, 1)
-    samples = wall.sample(batch, control, "cpu", False, uneven_budget_s=10).samples
+    samples = wall.sample(batch, control, Cpu.wall_budget_s, False, uneven_budget_s=10).samples
     return samples.values_us, wall.time.perf_counter() - start
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from nightbench.harness.toolchain import lacking
+from nightbench.harness.environment.toolchain import lacking
 from scenes import CONFIG, shell
 
 

@@ -8,7 +8,7 @@ import psutil
 import pynvml
 import pytest
 
-from nightbench.harness import machine
+from nightbench.harness.devices.cuda import lookup
 from nightbench.records import NightbenchError
 from nightbench.tasks.execution.gpu_lock import lock_gpu
 from scenes import CONFIG, NIGHTBENCH, Project, alive, wait_until
@@ -109,7 +109,7 @@ def test_a_gpu_has_one_lock_in_a_container_without_nvml(gpu, tmp_path, monkeypat
         lines = f"Model: \t\t NVIDIA H100\nGPU UUID: \t {uuid}\nDevice Minor: \t {minor}\n"
         (tmp_path / address / "information").write_text(lines)
     monkeypatch.setattr(pynvml, "nvmlInit", no_library)
-    monkeypatch.setattr(machine, "DRIVER_GPUS", tmp_path)
+    monkeypatch.setattr(lookup, "DRIVER_GPUS", tmp_path)
     monkeypatch.setenv("NIGHTBENCH_LOCKS", str(tmp_path / "locks"))
     with lock_gpu("cuda", gpu):
         assert [path.name for path in tmp_path.glob("locks/*.lock")] == ["gpu-1.lock"]

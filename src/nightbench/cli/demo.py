@@ -89,7 +89,7 @@ def write_project(folder: Path) -> list[str]:
     """Write the config, the cases and the repository. Returns its commits, oldest first."""
     from importlib.util import find_spec
 
-    from nightbench.harness.machine import gpu_present
+    from nightbench.harness.devices import gpu_present
     from nightbench.tasks.execution.mirror import git
 
     on_gpu = gpu_present() and find_spec("torch") is not None

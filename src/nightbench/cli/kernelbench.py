@@ -48,7 +48,8 @@ def kernelbench(
     from contextlib import ExitStack
     from functools import partial
 
-    from nightbench.harness import machine
+    from nightbench.harness.devices import gpu_present
+    from nightbench.harness.environment import machine
     from nightbench.harness.kernelbench.runner import records
     from nightbench.records.job import INHERITED, Job, Kernels
     from nightbench.records.results import Result, Status
@@ -57,7 +58,7 @@ def kernelbench(
     for path in (problem, solution):
         if not path.is_file():
             raise NightbenchError(f"{path} is not a file")
-    on_gpu = machine.gpu_present() if device is None else device == DeviceChoice.CUDA
+    on_gpu = gpu_present() if device is None else device == DeviceChoice.CUDA
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "nightbench/kernels")
     job = Job(
         suite=problem.stem,

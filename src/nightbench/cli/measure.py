@@ -38,8 +38,8 @@ def measure(
     """Measure one suite on this machine, with no repository and no history."""
     import tempfile
 
-    from nightbench.harness import supervisor
-    from nightbench.harness.machine import gpu_present
+    from nightbench.harness import run
+    from nightbench.harness.devices import gpu_present
     from nightbench.home import write_whole
     from nightbench.records.job import BUILT_IN_NN, Job
     from nightbench.records.results import Header, Result, Status
@@ -73,7 +73,7 @@ def measure(
                 results.append(record)
             progress(len(results), planned)
 
-        supervisor.measure(job, Path(scratch, "results"), note)
+        run.measure(job, Path(scratch, "results"), note)
         if out:
             write_whole(out, Path(scratch, "results").read_bytes())
     _print_results(results, style)

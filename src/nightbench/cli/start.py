@@ -41,7 +41,7 @@ def init(
     import os
     from importlib.util import find_spec
 
-    from nightbench.harness.machine import gpu_present
+    from nightbench.harness.devices import gpu_present
     from nightbench.tasks.execution.git import GitError, git
 
     folder = config.parent.resolve()

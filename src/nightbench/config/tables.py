@@ -22,7 +22,7 @@ from nightbench.config.values import (
     Strings,
     Web,
 )
-from nightbench.records.job import Device
+from nightbench.records.job import DeviceName
 
 
 class Repository(Section):
@@ -57,7 +57,7 @@ class Runtime(Section):
 
 
 class Worker(Section):
-    device: Annotated[Device, AnyCase] = "cuda"
+    device: Annotated[DeviceName, AnyCase] = "cuda"
     gpu: Annotated[str, Field(coerce_numbers_to_str=True, pattern=r"^[\w-]+$")] = "0"
     model: Name | None = None
     host: Name | None = None

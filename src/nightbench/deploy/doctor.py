@@ -134,7 +134,7 @@ def _toolchain(config: Config, home: Home, name: str) -> str:
 
 
 def _ask_harness(config: Config, home: Home, name: str, module: str, *arguments: str) -> bytes:
-    """What a module of the harness prints, in the runtime, about a worker's device."""
+    """What a module of harness/environment prints, in the runtime, about a worker's device."""
     if config.runtime.kind == "container" and engine_problem():
         raise Skipped("it needs the engine")
     worker, runtime = config.workers[name], open_runtime(config, home)
@@ -144,7 +144,7 @@ def _ask_harness(config: Config, home: Home, name: str, module: str, *arguments:
                 runtime.python,
                 "-P",
                 "-m",
-                f"nightbench.harness.{module}",
+                f"nightbench.harness.environment.{module}",
                 worker.device,
                 *arguments,
             ],

@@ -5,7 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
-from nightbench.harness.supervisor import measure
+from nightbench.harness.run import measure
 from nightbench.records import NightbenchError
 from nightbench.records.job import REFUSED, Job, Kernels, Program, Shard
 

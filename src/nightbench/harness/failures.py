@@ -34,6 +34,10 @@ def exception_reason(error: BaseException) -> str:
     return f"{cause}: {summary(error)}"
 
 
+def timeout_reason(timeout_s: float) -> str:
+    return f"timeout: no result after {timeout_s:g} s"
+
+
 def exit_reason(returncode: int) -> str:
     if returncode >= 0:
         return f"crash: the process exited with status {returncode}"

@@ -9,7 +9,7 @@ from typing import Literal
 
 from nightbench.records.results import Cache, Clock
 
-Device = Literal["cpu", "cuda"]
+DeviceName = Literal["cpu", "cuda"]
 
 BUILT_IN_NN = "nn"
 READY, GO = "ready", "go"
@@ -87,7 +87,7 @@ class Job:
     suite: str
     # BUILT_IN_NN, or the path of a Python file or of a folder of them.
     source: str
-    device: Device
+    device: DeviceName
     # Shell-style patterns. A name that equals a pattern matches too, brackets and all.
     cases: tuple[str, ...] = ()
     # The cases are names that an earlier run gave, and no patterns.

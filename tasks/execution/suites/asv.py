@@ -59,7 +59,7 @@ class AsvKind(ExistingKind[AsvSuite]):
         if "python" not in run.memo:
             run.memo["python"] = installed(run.home, run.runtime).python.rpartition(".")[0]
         config = _config(run, self.suite)
-        python = [run.runtime.python, "-P", "-m", "nightbench.harness.dropin.asv"]
+        python = [run.runtime.python, "-P", "-m", "nightbench.harness.existing.asv"]
         return Program(
             command=[*python, str(benchmarks)],
             backend=self.suite.backend or config.environment_name(run.memo["python"]),

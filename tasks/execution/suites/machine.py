@@ -11,7 +11,7 @@ QUERY_TIMEOUT_S = 60
 def record_machine(run: SuiteRun) -> str:
     """Start the results with a header that describes the machine. Returns why it failed, or ""."""
     if "machine" not in run.memo:
-        query = _query(run, "nightbench.harness.machine", run.worker.device)
+        query = _query(run, "nightbench.harness.environment.machine", run.worker.device)
         if failure := run.execute(query):
             return failure
         run.memo["machine"] = _answer(query)
@@ -21,7 +21,7 @@ def record_machine(run: SuiteRun) -> str:
 
 def record_gpu_health(run: SuiteRun) -> None:
     """Add a reading of the GPU's health to the results, if one can be taken."""
-    query = _query(run, "nightbench.harness.health")
+    query = _query(run, "nightbench.harness.environment.disturbance", run.worker.device)
     if run.worker.device == "cuda" and not run.execute(query):
         with run.results.open("a") as file:
             file.write(_answer(query))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from nightbench.config import Suite
-from nightbench.harness.imports import file_digest
+from nightbench.harness.environment.imports import file_digest
 from nightbench.records.job import Shard
 from nightbench.tasks.execution.suites.context import SuiteContext, SuiteRun
 

@@ -10,7 +10,7 @@ from nightbench.tasks.execution.suites.existing import ExistingKind
 
 class PytestKind(ExistingKind[PytestSuite]):
     def program(self, run: SuiteRun, benchmarks: Path) -> Program:
-        python = [run.runtime.python, "-m", "nightbench.harness.dropin.pytest_plugin"]
+        python = [run.runtime.python, "-m", "nightbench.harness.existing.pytest_plugin"]
         return Program(command=[*python, str(benchmarks), *self.suite.arguments])
 
 

@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from nightbench.harness.backends import fp32_precision
+from nightbench.harness.frameworks import fp32_precision
 from nightbench.harness.kernelbench import baselines, response, timing
 from nightbench.harness.kernelbench.correctness import PRECISIONS, ModelPair
 from nightbench.harness.kernelbench.evaluation import evaluate

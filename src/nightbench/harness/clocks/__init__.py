@@ -1,13 +1,15 @@
-"""Types and constants for the timing methods, each of which has its own module here."""
+"""What every clock shares, and the wall clock. A GPU's own clocks are in its folder of devices."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from nightbench.harness.launches import Launch
+from nightbench.harness.clocks.launches import Launch
 
 Call = Callable[[], Any]
+# Returns once the outputs that it is given have been computed.
+Wait = Callable[[Any], None]
 
 # Stored in each run's environment, where new wording shows as a possible cause of a change.
 TIMING_POLICY = (

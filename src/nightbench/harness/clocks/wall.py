@@ -6,15 +6,13 @@ steadier than either.
 """
 
 import time
-from collections.abc import Callable
 from statistics import median
 from typing import Any
 
-from nightbench.harness.arrays import copied
-from nightbench.harness.clocks import Timing, Workload
+from nightbench.harness.checking.verify import leaves
+from nightbench.harness.clocks import Timing, Wait, Workload
 from nightbench.harness.clocks.sampling import collect
-from nightbench.harness.verify import leaves
-from nightbench.records.job import Device
+from nightbench.harness.values.arrays import copied
 
 # The time per call depends a little on the size of the batch, so the size must not follow noise.
 # It is the backend's usual size, and moves in steps of four only where that would take longer than
@@ -24,10 +22,6 @@ QUICK_CALL_S, LONGEST_S = 2.35e-6, 0.004
 MAX_CALLS = 4096
 MAX_RETAINED_BYTES = 256 * 2**20
 TARGET_ERROR = 0.001
-# On a GPU, sampling for longer gains little: most of the noise that is left is the process's.
-BUDGET_S: dict[Device, float] = {"cpu": 0.075, "cuda": 0.04}
-
-Wait = Callable[[Any], None]
 
 
 class Batch:
@@ -72,7 +66,7 @@ class Batch:
 
 
 def sample(
-    batch: Batch, control: Batch, device: Device, copy_outputs: bool, uneven_budget_s: float
+    batch: Batch, control: Batch, budget_s: float, copy_outputs: bool, uneven_budget_s: float
 ) -> Timing:
     """Time `batch` and `control` alternately.
 
@@ -92,9 +86,7 @@ def sample(
         seconds, latest = batch.run()
         return seconds / batch.calls * 1e6
 
-    samples = collect(
-        take_us, TARGET_ERROR, BUDGET_S[device], uneven_budget_s, batch.single_calls_us
-    )
+    samples = collect(take_us, TARGET_ERROR, budget_s, uneven_budget_s, batch.single_calls_us)
     pairs = zip(samples.values_us, controls[samples.warm_ups :], strict=True)
     # Chosen so that median / control_us equals the median of the paired ratios.
     control_us = median(samples.values_us) / median(ours / its for ours, its in pairs)

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from nightbench.harness.backends import fp32_precision
+from nightbench.harness.devices.roofline import Roofline
+from nightbench.harness.frameworks import fp32_precision
 from nightbench.harness.kernelbench.correctness import ModelPair
 from nightbench.harness.kernelbench.timing import FIRST_SEED, Stopwatch
-from nightbench.harness.roofline import Roofline
 
 WARM_UPS, SAMPLES = 3, 15
 MATMUL_SIDE = 4096
@@ -39,13 +39,15 @@ def flops_of(models: ModelPair) -> int:
     return int(counter.get_total_flops())
 
 
-def roofline_us(models: ModelPair, moved: int) -> float:
+def roofline_us(models: ModelPair, gpu: Roofline, moved: int) -> float:
     """The time to move `moved` bytes or to do the reference's FLOPs, at this GPU's best rates."""
-    time_us = moved / Roofline.of_gpu().bytes_per_s * 1e6
+    time_us = moved / gpu.bytes_per_s * 1e6
     if flops := flops_of(models):
-        square = torch.randn(MATMUL_SIDE, MATMUL_SIDE, device="cuda", dtype=models.precision.dtype)
+        square = torch.randn(
+            MATMUL_SIDE, MATMUL_SIDE, device=models.device, dtype=models.precision.dtype
+        )
         fp32_precision.TF32.apply()
-        matmul_us = _median_us("cuda", lambda: square @ square)
+        matmul_us = _median_us(models.device, lambda: square @ square)
         time_us = max(time_us, matmul_us * flops / (2 * MATMUL_SIDE**3))
     return time_us
 

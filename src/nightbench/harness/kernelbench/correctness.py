@@ -8,14 +8,15 @@ from typing import Any
 
 import torch
 
-from nightbench.harness.backends.fp32_precision import FULL, TORCH_DEFAULT, Fp32Precision
+from nightbench.harness.checking.verify import Incorrect, leaves
+from nightbench.harness.devices import device_named
+from nightbench.harness.frameworks.fp32_precision import FULL, TORCH_DEFAULT, Fp32Precision
 from nightbench.harness.kernelbench import inputs as data
 from nightbench.harness.kernelbench.loading import (
     PatchGuard,
     load,
 )
 from nightbench.harness.kernelbench.tolerance import Difference, difference, rms
-from nightbench.harness.verify import Incorrect, leaves
 
 SEED = 42  # KernelBench's. Only the shared seed gives the two models the same weights.
 # A result may differ by this many times as much as the reference does on perturbed inputs.
@@ -47,6 +48,7 @@ class ModelPair:
 
     def __init__(self, problem: Path, solution: Path, device: str, precision: Precision) -> None:
         self.device, self.precision = device, precision
+        self._on_gpu = device_named(device).is_gpu
         TORCH_DEFAULT.apply()
         self._problem = load(problem, "Model", "get_inputs", "get_init_inputs")
         self.reference = self._build(self._problem.Model)
@@ -87,7 +89,7 @@ class ModelPair:
         if of_solution:
             self._settings = Fp32Precision.current()
             self.replaced += self.patch_guard.restore()
-        if self.device == "cuda":
+        if self._on_gpu:
             torch.cuda.synchronize()
         return outputs
 
@@ -127,7 +129,7 @@ class ModelPair:
         if not all(type(each) in (torch.Tensor, torch.nn.Parameter) for each in actual):
             self.upstream_correct &= all(isinstance(each, torch.Tensor) for each in actual)
             raise Incorrect(f"{when}, it returned something other than plain tensors")
-        if self.device == "cpu":
+        if not self._on_gpu:
             actual = data.copied(actual)  # as it was on return, whatever a thread does later
         unchanged = all(map(torch.equal, data.tensors(solution_inputs), data.tensors(inputs)))
         with data.ProbabilityCheck() as probability_check:

@@ -8,16 +8,15 @@ from typing import Any
 
 import torch
 
-from nightbench.harness import roofline
+from nightbench.harness.checking.verify import Incorrect
 from nightbench.harness.clocks import UNEVEN_BUDGET_S
-from nightbench.harness.health import GpuHealth, Health
+from nightbench.harness.devices import device_named, roofline
 from nightbench.harness.kernelbench import baselines
 from nightbench.harness.kernelbench import inputs as data
 from nightbench.harness.kernelbench.correctness import PRECISIONS, ModelPair
 from nightbench.harness.kernelbench.response import check_response
 from nightbench.harness.kernelbench.timing import PairedTimes, time_models
 from nightbench.harness.kernelbench.tolerance import difference, rms
-from nightbench.harness.verify import Incorrect
 from nightbench.records.results import Result, Status
 
 CORRECTNESS_TRIALS = 5  # as in KernelBench
@@ -41,7 +40,7 @@ def evaluate(
     strong_baseline: bool = False,
 ) -> Result:
     """Return `blank` with the status, times and speed-up of the solution filled in."""
-    health = GpuHealth() if device == "cuda" else Health()
+    health = device_named(device).health()
     torch.zeros(1, device=device)
     health.context_created()
     models = ModelPair(problem, solution, device, PRECISIONS[precision])
@@ -76,11 +75,12 @@ def evaluate(
         attempt(_changed_weights)
     if wrong or models.replaced:
         return _incorrect(blank, models, wrong, details)
-    details["flags"], time_us = _flags(models, timed), median(timed.solution_us)
-    if device == "cuda":
+    gpu = device_named(device).roofline()
+    details["flags"], time_us = _flags(models, timed, gpu), median(timed.solution_us)
+    if gpu:
         moved = timed.input_bytes + sum(models.output_bytes)
         try:
-            roofline_us = baselines.roofline_us(models, moved)
+            roofline_us = baselines.roofline_us(models, gpu, moved)
             details |= {"roofline_us": roofline_us, "over_roofline": time_us / roofline_us}
         except Exception:  # torch cannot count every model's FLOPs, and the verdict stands
             traceback.print_exc()
@@ -194,7 +194,7 @@ def _timing_details(timed: PairedTimes) -> dict[str, Any]:
     }
 
 
-def _flags(models: ModelPair, timed: PairedTimes) -> list[str]:
+def _flags(models: ModelPair, timed: PairedTimes, gpu: roofline.Roofline | None) -> list[str]:
     first, *rest = models.output_samples
     tolerance = models.precision.tolerance
     constant = all(
@@ -203,9 +203,9 @@ def _flags(models: ModelPair, timed: PairedTimes) -> list[str]:
         for each in rest
     )
     too_fast = False
-    if models.device == "cuda":
+    if gpu:
         moved = timed.input_bytes + sum(models.output_bytes)
-        min_us = roofline.Roofline.of_gpu().min_time_us(moved, 0, "")
+        min_us = gpu.min_time_us(moved, 0, "")
         # A reference that is as fast does not read all of its inputs either.
         too_fast = median(timed.solution_us) < min_us <= median(timed.reference_us)
     flags = {

@@ -12,15 +12,15 @@ from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from nightbench.harness import nvml
+from nightbench.harness.devices import Device, device_named
 from nightbench.harness.kernelbench.discovery import Pair, pairs
-from nightbench.harness.process import WorkerLost, WorkerProcess
+from nightbench.harness.processes.child import Child, ChildLost
 from nightbench.records import NightbenchError
-from nightbench.records.job import Device, Job, matches
+from nightbench.records.job import Job, matches
 from nightbench.records.results import Header, Result, Status
 from nightbench.records.runs import Cause
 
-WORKER = "nightbench.harness.kernelbench.worker"
+CHILD = "nightbench.harness.kernelbench.child"
 COMPILE_TIMEOUT_S = 900
 # Ends the version of a problem whose reference is timed with TF32, which it once was not.
 WITH_TF32 = "+tf32"
@@ -45,14 +45,14 @@ class Request:
     compile_only: bool = False
 
 
-class SolutionProcess(WorkerProcess):
-    """A worker with an empty HOME of its own, so that no library finds the user's logins there."""
+class SolutionProcess(Child):
+    """A child with an empty HOME of its own, so that no library finds the user's logins there."""
 
     def __init__(self, device: Device, env: Mapping[str, str]) -> None:
         self._home = tempfile.TemporaryDirectory(prefix="nightbench-", ignore_cleanup_errors=True)
         # Python finds what `pip install --user` installed through HOME, unless it is told.
         own = {"HOME": self._home.name, "PYTHONUSERBASE": site.getuserbase()}
-        super().__init__(device, WORKER, {**env, **own})
+        super().__init__(CHILD, device, {**env, **own})
 
     def close(self) -> None:
         super().close()
@@ -81,7 +81,8 @@ def records(
     chosen = [p for p in pairs(Path(job.source), job.kernels) if matches(p.case, job.cases)]
     if not chosen:
         raise NightbenchError(f"no problem of suite {job.suite!r} matches {', '.join(job.cases)}")
-    architecture = nvml.compute_capability() if job.device == "cuda" else ""
+    device = device_named(job.device)
+    architecture = device.architecture()
     requests = [_request(job, pair, torch, architecture) for pair in chosen if job.owns(pair.case)]
     yield replace(
         header,
@@ -103,11 +104,11 @@ def records(
                 yield failure
                 continue
             # The next process imports torch meanwhile, which does not affect the device clock.
-            worker, spare = spare or SolutionProcess(job.device, env), None
-            with closing(worker):
-                if job.device == "cuda" and request is not requests[-1]:
-                    spare = SolutionProcess(job.device, env)
-                result = _ask(worker, request, job.case_timeout_s)
+            child, spare = spare or SolutionProcess(device, env), None
+            with closing(child):
+                if device.is_gpu and request is not requests[-1]:
+                    spare = SolutionProcess(device, env)
+                result = _ask(child, request, job.case_timeout_s)
             yield result
     finally:
         if spare:
@@ -116,7 +117,7 @@ def records(
 
 def _request(job: Job, pair: Pair, torch: str, architecture: str) -> Request:
     assert job.kernels
-    on_gpu = job.device == "cuda"
+    on_gpu = device_named(job.device).is_gpu
     inherits_tf32 = on_gpu and job.kernels.precision == "fp32" and pair.uses_cudnn
     blank = Result(
         case=pair.case,
@@ -160,8 +161,8 @@ def _prepare(request: Request, env: Mapping[str, str]) -> Result | None:
     for lock in folder.glob("*/lock"):  # left by a build that was killed, and waited on for ever
         lock.unlink()
     hidden = replace(request, env={**request.env, "CUDA_VISIBLE_DEVICES": ""}, compile_only=True)
-    with closing(SolutionProcess(request.job.device, env)) as worker:
-        result = _ask(worker, hidden, COMPILE_TIMEOUT_S)
+    with closing(SolutionProcess(device_named(request.job.device), env)) as child:
+        result = _ask(child, hidden, COMPILE_TIMEOUT_S)
     if result.status == Status.OK:
         with suppress(FileNotFoundError):
             (folder / "compiled").touch()
@@ -169,10 +170,10 @@ def _prepare(request: Request, env: Mapping[str, str]) -> Result | None:
     return result if Cause.of(result.reason) in (Cause.BUILD, Cause.TIMEOUT) else None
 
 
-def _ask(worker: WorkerProcess, request: Request, timeout_s: float) -> Result:
+def _ask(child: Child, request: Request, timeout_s: float) -> Result:
     assert request.job.kernels
     try:
-        result: Result = worker.ask(request, timeout_s, request.job.kernels.memory_gb * 1e9)
-    except WorkerLost as lost:
+        result: Result = child.ask(request, timeout_s, request.job.kernels.memory_gb * 1e9)
+    except ChildLost as lost:
         return replace(request.blank, status=Status.ERROR, reason=str(lost))
     return result

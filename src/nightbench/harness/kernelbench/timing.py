@@ -12,11 +12,11 @@ from typing import Any
 
 import torch
 
-from nightbench.harness.allocator import keeping_freed_memory
-from nightbench.harness.clocks import cuda_events
+from nightbench.harness.checking.verify import Incorrect, leaves
 from nightbench.harness.clocks.sampling import collect
+from nightbench.harness.devices import device_named
 from nightbench.harness.kernelbench.correctness import ModelPair
-from nightbench.harness.verify import Incorrect, leaves
+from nightbench.harness.measuring.allocator import keeping_freed_memory
 
 TARGET_ERROR = 0.002
 BUDGET_S = 1.0
@@ -53,7 +53,7 @@ class Timed:
 
 class Stopwatch:
     def __init__(self, device: str) -> None:
-        self._device = device
+        self._device = device_named(device)
         self._host_s: deque[float] = deque([0.0], maxlen=3)  # at least one of each model's
 
     def time(self, call: Callable[[], Any]) -> Timed:
@@ -64,10 +64,10 @@ class Stopwatch:
             outputs.append(call())
             self._host_s.append(time.perf_counter() - start)
 
-        if self._device == "cpu":
+        if not self._device.is_gpu:
             launch()
             return Timed(self._host_s[-1] * 1e6, False, outputs[0])
-        return Timed(*cuda_events.all_streams_us(launch, max(self._host_s)), outputs[0])
+        return Timed(*self._device.time_all_streams(launch, max(self._host_s)), outputs[0])
 
 
 @keeping_freed_memory()

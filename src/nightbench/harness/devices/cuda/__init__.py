@@ -1,0 +1,1 @@
+"""An NVIDIA GPU. Nothing outside this folder calls NVML, CUPTI or the driver."""

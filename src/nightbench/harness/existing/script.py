@@ -1,0 +1,188 @@
+"""What happens when a script calls a timer: the callable is named, and measured if it is wanted."""
+
+import numbers
+import sys
+import threading
+import traceback
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from nightbench.harness.clocks import Call
+from nightbench.harness.existing import events, frameworks, names
+from nightbench.harness.existing.recorder import Benchmark, recorder
+from nightbench.harness.existing.values import Array, plain_values
+from nightbench.records.params import Param
+from nightbench.records.results import Clock, Result
+
+# What a script is told of a callable that was not timed. It has too many digits to enter a name.
+MADE_UP_US = [1234.56789] * 5
+# Frames of these modules mean that a compiler is choosing among kernels. A script may call the
+# others of Inductor itself.
+COMPILERS = ("torch._dynamo", "torch._inductor")
+INDUCTOR_TIMERS = ("torch._inductor.runtime.benchmarking", "torch._inductor.utils")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timed:
+    """What a script has given to a timer."""
+
+    text: str
+    # The objects that it uses, by name. With `identity`, they tell it from another callable.
+    read: Sequence[tuple[str, Any]]
+    identity: object
+    make_call: Callable[[], Call]
+    # As for `Recorder.measure`.
+    ready: Callable[[], Call] | None = None
+    effects: Call = list
+    # What the script calls it, and whether that is meant to be a whole name.
+    label: str | None = None
+    is_labelled: bool = False
+    extra: Mapping[str, Param] = field(default_factory=dict)
+
+
+@dataclass
+class _Cell:
+    """One call of a function under `perf_report`."""
+
+    title: str
+    params: dict[str, Param]
+    depth: int
+    timers: int = 0
+
+
+@dataclass
+class _State:
+    cell: _Cell | None = None
+    measuring: bool = False
+    # By name: how to recognise the callable, and its results.
+    seen: dict[str, tuple[Callable[[Timed], bool], list[Result]]] = field(default_factory=dict)
+
+
+_state = _State()
+
+
+def is_not_the_scripts(frame: FrameType) -> bool:
+    """Whether an autotuner calls the timer, or a callable that is itself being measured."""
+    if _state.measuring or threading.current_thread() is not threading.main_thread():
+        return True
+    is_own = names.own_test(recorder().source)
+    modules = (str(f.f_globals.get("__name__")) for f in names.stack(frame) if not is_own(f))
+    return any(
+        "autotun" in name or (name.startswith(COMPILERS) and name not in INDUCTOR_TIMERS)
+        for name in modules
+    )
+
+
+def time_us(timed: Timed, frame: FrameType, clock: Clock) -> Sequence[float]:
+    """The samples to give the script: those of `clock`, or else of any that has some."""
+    benchmark = _benchmark(timed, frame)
+    is_the_same, results = _state.seen.get(benchmark.name, (lambda _: False, []))
+    if not is_the_same(timed):
+        _state.measuring = True
+        try:
+            with frameworks.same_random_state():
+                results = _results(benchmark, timed)
+        finally:
+            _state.measuring = False
+        _state.seen[benchmark.name] = _recogniser(timed), results
+    preferred = sorted(results, key=lambda each: each.clock != clock)
+    return next((each.samples_us for each in preferred if each.samples_us), MADE_UP_US)
+
+
+def report_cell(
+    title: str, unit: str, function: Callable[..., Any], arguments: Mapping[str, Any]
+) -> Any:
+    """Call a function for `perf_report`. If it uses no timer of ours, its value is the result."""
+    ours = recorder()
+    found = (pair for name, value in arguments.items() for pair in plain_values(name, value))
+    params = {key: value for key, value in found if not isinstance(value, Array)}
+    cell = _Cell(title, params, len(names.stack(sys._getframe())))
+    benchmark = Benchmark(name=names.case_name(title, params), params=params, unit=unit or "value")
+    start = benchmark.name.removesuffix("]")
+    if ours.job.exact and not ours.orders.calls_all:
+        wanted = (name for name in ours.job.cases if ours.wants(name))
+        if not any(name.startswith(start[: names.MAX_NAME - 9]) for name in wanted):
+            events.report(events.Skipped())
+            return MADE_UP_US[0]
+    _state.cell = cell
+    try:
+        with frameworks.same_random_state():
+            answer = function(**arguments)
+    finally:
+        _state.cell = None
+    value = answer[0] if isinstance(answer, tuple | list) else answer
+    # Scripts give NaN, infinity or 0 for what they skip.
+    has_value = isinstance(value, numbers.Real) and 0 < abs(float(value)) < float("inf")
+    if has_value and not cell.timers and ours.wants(benchmark.name):
+        ours.finish(
+            benchmark, [replace(each, value=float(value)) for each in ours.blanks(benchmark)]
+        )
+    return answer
+
+
+def _benchmark(timed: Timed, frame: FrameType) -> Benchmark:
+    frames, cell = names.stack(frame), _state.cell
+    is_own = names.own_test(recorder().source)
+    title = names.title_of(timed.label or timed.text)
+    if cell:
+        # The function's arguments say what it times. Its own loops and helpers may add to that.
+        inner = names.params_of(list(filter(is_own, frames[cell.depth :])), ())
+        title, params, cell.timers = cell.title, cell.params | inner, cell.timers + 1
+        if cell.timers > 1 and params == cell.params:
+            params["call"] = names.title_of(timed.text)
+    elif timed.is_labelled:
+        params = {}
+    else:
+        title = title if timed.label else f"{names.script_path().stem}: {title}"
+        params = names.params_of(list(filter(is_own, frames)), timed.read)
+    params |= timed.extra
+    caller = next(filter(is_own, reversed(frames)), frame)
+    place = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
+    return Benchmark(name=names.case_name(title, params), params=params, place=place)
+
+
+def _results(benchmark: Benchmark, timed: Timed) -> list[Result]:
+    """A callable that fails is a result, and the script goes on to its other ones."""
+    ours = recorder()
+    if not ours.wants(benchmark.name):
+        if ours.orders.calls_all and benchmark.name not in ours.orders.done:
+            (timed.ready or timed.make_call)()()
+        else:
+            events.report(events.Skipped())
+        return []
+    ours.begin(benchmark)
+    try:
+        results = ours.measure(benchmark, timed.make_call(), timed.ready, timed.effects)[1]
+    except Exception as error:
+        traceback.print_exc()
+        results = ours.failed(benchmark, error)
+    ours.finish(benchmark, results)
+    return results
+
+
+def _recogniser(timed: Timed) -> Callable[[Timed], bool]:
+    """For the same callable on the same objects, as in a warm-up. It keeps no tensor alive."""
+
+    def test_for(value: Any) -> Callable[[Any], bool]:
+        with suppress(TypeError):
+            reference = weakref.ref(value)
+            return lambda other: reference() is other
+        if isinstance(value, numbers.Number | str):
+            return lambda other: type(other) is type(value) and other == value
+        address = id(value)
+        return lambda other: id(other) == address
+
+    def parts(each: Timed) -> list[Any]:
+        identity = each.identity if isinstance(each.identity, tuple) else (each.identity,)
+        return [*identity, *(value for _, value in each.read)]
+
+    tests = list(map(test_for, parts(timed)))
+    return lambda other: (
+        len(parts(other)) == len(tests)
+        and all(test(part) for test, part in zip(tests, parts(other), strict=True))
+    )

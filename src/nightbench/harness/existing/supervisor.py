@@ -1,0 +1,144 @@
+"""Runs the user's program, and starts it again after a case has crashed it or made it hang."""
+
+import math
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from nightbench.harness.devices import device_named
+from nightbench.harness.existing import events
+from nightbench.harness.existing.events import Failed, Finished, Orders, Skipped, Started
+from nightbench.harness.failures import exit_reason, timeout_reason
+from nightbench.harness.processes.group import process_group
+from nightbench.records import NightbenchError
+from nightbench.records.job import Job
+from nightbench.records.results import FIXED_CONTROL, Header, Result, Status
+
+# Stored in each run's environment, where new wording shows as a possible cause of a change.
+TIMING_POLICY = "adaptive sampling, no garbage collection, freed memory kept"
+POLL_S = 0.02
+NOT_THE_COMMIT = (
+    "the benchmarks import nothing from the measured commit. Add the library's folder to"
+    " build.python_path or, if the benchmarks' own files hold the code to track, set pin = false"
+)
+
+Record = Header | Result
+
+
+def records(job: Job, header: Header, env: Mapping[str, str]) -> Generator[Record, None, None]:
+    """Raises NightbenchError if the program fails outside any case."""
+    policy = dict([("timing_policy", TIMING_POLICY), FIXED_CONTROL])
+    yield replace(header, environment={**header.environment, **policy})
+    with tempfile.TemporaryDirectory() as folder:
+        yield from _Supervisor(job, Path(folder), env).records()
+
+
+class _Supervisor:
+    def __init__(self, job: Job, folder: Path, env: Mapping[str, str]) -> None:
+        assert job.program
+        self._job, self._program, self._folder = job, job.program, folder
+        self._env = {
+            "MPLBACKEND": "Agg",  # so that showing a plot does not wait for a person
+            "KINETO_LOG_LEVEL": "6",
+            "TORCH_CPP_LOG_LEVEL": "ERROR",
+            **({"PYTHONHASHSEED": "0"} if job.profile else {}),  # for outputs that repeat
+            **env,
+            "PYTHONUNBUFFERED": "1",
+            events.FOLDER_VARIABLE: str(folder),
+        }
+        if job.program.replaces_timers:
+            shutil.copy(Path(__file__).with_name("startup.py"), folder / "sitecustomize.py")
+            paths = filter(None, [str(folder), env.get("PYTHONPATH")])
+            self._env["PYTHONPATH"] = os.pathsep.join(paths)
+        self._places: dict[str, str] = {}  # of each finished case
+        self._current: Started | None = None
+        self._deadline = math.inf
+        self._skipped = False
+        self._imports_commit: list[bool] = []
+
+    def records(self) -> Iterator[Record]:
+        calls_all = False
+        while True:
+            before = len(self._places)
+            failure = yield from self._run(calls_all)
+            if self._current:
+                blanks, failure = self._current.blanks, failure or exit_reason(0)
+                errors = tuple(replace(r, status=Status.ERROR, reason=failure) for r in blanks)
+                yield from self._finish(Finished(case=blanks[0].case, results=errors))
+                if blanks[0].case in self._done:  # It would fail there at every start.
+                    raise NightbenchError(f"{blanks[0].case}: {failure}")
+            elif not failure:
+                break
+            elif failure == exit_reason(events.RESTART) and len(self._places) > before:
+                continue
+            elif self._skipped and not calls_all:
+                calls_all = True
+            else:
+                raise NightbenchError(next(iter(self._reasons), failure.removeprefix("crash: ")))
+        measured = self._imports_commit
+        if self._program.must_import_commit and measured and not any(measured):
+            raise NightbenchError(NOT_THE_COMMIT)
+
+    def _run(self, calls_all: bool) -> Generator[Record, None, str]:
+        """One start of the program. Returns why it failed, or ""."""
+        job, self._done = self._job, frozenset(self._places)
+        on_gpu = device_named(job.device).processes()
+        orders = Orders(job=job, done=self._done, calls_all=calls_all, on_gpu=on_gpu)
+        events.give_orders(self._folder, orders)
+        self._reasons: list[str] = []
+        reader = events.Reader(self._folder)
+        command = self._program.command
+        with process_group(command, env=self._env, stdin=subprocess.DEVNULL, stdout=2) as process:
+            while True:
+                status = process.poll()  # before reading: it may report, and then exit
+                for event in reader.new_events():
+                    yield from self._handle(event)
+                if self._has_all_that_is_wanted():
+                    self._current = None
+                    return ""
+                if status is not None:
+                    return exit_reason(status) if status else ""
+                if self._current and time.monotonic() > self._deadline:
+                    return timeout_reason(self._current.timeout_s)
+                time.sleep(POLL_S)
+
+    def _has_all_that_is_wanted(self) -> bool:
+        """A run that checks goes on to the end, where a second callable may have the same name."""
+        job = self._job
+        return job.exact and (not job.checks or job.profile) and self._places.keys() >= {*job.cases}
+
+    def _handle(self, event: events.Event) -> Iterator[Record]:
+        match event:
+            case Started():
+                self._current, self._deadline = event, time.monotonic() + event.timeout_s
+            case Finished():
+                if any(each.status == Status.OK for each in event.results):
+                    self._imports_commit.append(event.imports_commit)
+                yield from self._finish(event)
+            case Skipped():
+                self._skipped = True
+            case Failed():
+                self._reasons.append(event.reason)
+            case Header():
+                yield event
+
+    def _finish(self, event: Finished) -> Iterator[Result]:
+        """Of two results for one cell, the later one counts."""
+        self._current = None
+        if event.case not in self._places:
+            self._places[event.case] = event.place
+            yield from event.results
+            return
+        places = " and ".join(dict.fromkeys(filter(None, [self._places[event.case], event.place])))
+        reason = (
+            f"invalid value: two callables cannot be told apart: they are timed at {places}."
+            " Give what differs between them a loop variable, an argument or a label"
+        )
+        for each in event.results:
+            cell = vars(each.cell)
+            yield Result(**cell, version=each.version, status=Status.ERROR, reason=reason)

@@ -1,0 +1,119 @@
+"""JAX, eager or under `jit`."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from nightbench.harness.cases.case import Function
+from nightbench.harness.checking.verify import Output
+from nightbench.harness.clocks import Call, Workload
+from nightbench.harness.clocks.launches import Launch, outermost
+from nightbench.harness.frameworks.base import Backend, Marked
+from nightbench.harness.frameworks.gradients import JaxPasses, Passes
+from nightbench.harness.values.dtypes import BFloat16
+from nightbench.harness.values.trees import flatten, with_leaves
+from nightbench.records import NightbenchError
+from nightbench.records.job import DeviceName
+from nightbench.records.results import Kernel
+
+
+class Jax(Backend):
+    def __init__(self, framework: str, device: DeviceName) -> None:
+        super().__init__(framework, device)
+        self.compiles = framework == "jax-jit"
+        try:
+            # By name, because JAX would otherwise fall back to the CPU with only a warning.
+            self._device = jax.devices(device)[0]
+        except RuntimeError as error:
+            raise NightbenchError(
+                f"jax {jax.__version__} has no working {device.upper()} build: {error}"
+            ) from None
+
+    def libraries(self) -> dict[str, str]:
+        return super().libraries() | {"jax": jax.__version__}
+
+    def prepare(self, function: Function, arguments: Sequence[Any]) -> Function:
+        if not self.compiles:
+            return function
+        leaves = flatten(arguments)
+
+        # Only arrays are traced. The rest stay Python values, as an axis or a shape must.
+        def of_arrays(*traced: Any) -> Any:
+            tracers = iter(traced)
+            given = [next(tracers) if isinstance(leaf, jax.Array) else leaf for leaf in leaves]
+            return function(*with_leaves(arguments, given))
+
+        return jax.jit(of_arrays)
+
+    def bind(self, function: Function, arguments: Sequence[Any]) -> Call:
+        if self.compiles:
+            arguments = [leaf for leaf in flatten(arguments) if isinstance(leaf, jax.Array)]
+        return super().bind(function, arguments)
+
+    def passes(self, function: Function, arguments: Sequence[Any]) -> Passes:
+        return JaxPasses(lambda *given: self.bind(function, given)(), arguments, self.compiles)
+
+    def reference_passes(self, reference: Function, arguments: Sequence[Any]) -> Passes:
+        return JaxPasses(reference, arguments)
+
+    def autotunes(self) -> bool:
+        return self.device.is_gpu
+
+    def operators(self, work: Workload, calls: int) -> list[Launch]:
+        """Of one call, since the profiler is slow to start."""
+        call = work.ready()
+        options = jax.profiler.ProfileOptions()
+        options.python_tracer_level, options.enable_hlo_proto = 0, False
+        with tempfile.TemporaryDirectory() as folder:
+            with jax.profiler.trace(folder, profiler_options=options):
+                self.wait(call())
+            data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
+        return outermost(
+            Launch(int(event.start_ns), int(event.end_ns), Kernel(name=event.name))
+            for plane in data.planes
+            for line in plane.lines
+            for event in line.events
+            if "hlo_op" in dict(event.stats)
+        )
+
+    def memory_between_marks(self, run: Marked) -> list[tuple[int, int]]:
+        return []  # XLA plans the memory of a whole computation, and of no line.
+
+    def upload(self, array: NDArray[Any]) -> Any:
+        if isinstance(array, BFloat16):
+            array = np.asarray(array).astype(jax.numpy.bfloat16)
+        return jax.device_put(array, self._device).block_until_ready()
+
+    def download(self, value: Any) -> Output:
+        output = super().download(value)
+        here = not isinstance(value, jax.Array) or value.devices() == {self._device}
+        output = replace(output, wrong_device=self.device.is_gpu and (not here or _on_host(value)))
+        if "float" in output.dtype and output.values.itemsize < 4:  # NumPy lacks most of these.
+            return replace(output, array=output.values.astype(np.float32))
+        return output
+
+    def wait(self, outputs: Any) -> None:
+        jax.block_until_ready(outputs)
+
+    def control_function(self) -> Function:
+        return jax.jit(lambda x: -x)
+
+    def peak_memory(self, call: Call) -> int | None:
+        """From XLA's memory analysis. None in eager mode: the allocator's peak cannot be reset."""
+        if not (self.compiles and isinstance(call, partial)):
+            return None
+        if not isinstance(call.func, jax.stages.Wrapped):
+            return None
+        plan = call.func.lower(*call.args).compile().memory_analysis()
+        return int(plan.temp_size_in_bytes + plan.output_size_in_bytes) if plan else None
+
+
+def _on_host(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim > 0

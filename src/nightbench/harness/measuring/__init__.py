@@ -1,0 +1,1 @@
+"""Turns a call into a result: its times, its counts and its profile."""

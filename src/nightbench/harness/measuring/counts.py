@@ -1,0 +1,77 @@
+"""Counts what one call does. These calls are made after timing, since counting slows them."""
+
+import cProfile
+import gc
+from collections.abc import Mapping
+from types import CodeType
+from typing import Any
+
+from nightbench.harness.clocks import Call, Workload, calls_within
+from nightbench.harness.clocks.launches import per_call
+from nightbench.harness.frameworks import triton_kernels
+from nightbench.harness.frameworks.base import Backend
+from nightbench.harness.measuring.frames import frame_of
+
+# The least count of several calls is kept, since another thread's calls may be counted too.
+CALLS, BUDGET_S = 4, 0.2
+# A function through which each compilation passes, by the end of its file's path.
+COMPILERS = {
+    "compile": "triton/compiler/compiler.py",
+    "_compile": "torch/_dynamo/convert_frame.py",
+    "compile_or_get_cached": "jax/_src/compiler.py",
+    "_compile_with_cache_cuda": "cupy/cuda/compiler.py",
+}
+
+
+def of(
+    backend: Backend, workload: Workload, call_s: float, traced: Mapping[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """The fields of a result, with those that the clock has `traced`, and the own files run."""
+    files: set[str] = set()
+    repeats = range(calls_within(BUDGET_S, call_s, CALLS))
+    with backend.one_thread():
+        profiles = [_in_python(workload.ready(), files) for _ in repeats]
+        c_calls = min(_c_calls(workload.ready()) for _ in repeats)
+    counted: dict[str, Any] = {key: min(each[key] for each in profiles) for key in profiles[0]}
+    counted["c_calls"] = c_calls
+    counted["compilations"] = -(-sum(each["compilations"] for each in profiles) // len(profiles))
+    if traced:
+        counted |= {**traced, "kernels": triton_kernels.annotated(traced["kernels"])}
+    elif not backend.device.is_gpu:
+        operators = backend.operators(workload, calls_within(BUDGET_S, call_s, 2 * CALLS))
+        counted |= {} if operators is None else per_call([operators])
+    return counted, sorted(files)
+
+
+def entered(call: Call, with_c: bool = False) -> list[Any]:
+    """cProfile's entry for each function that the call enters.
+
+    `with_c` can lose the outer Python functions: from Python 3.12, cProfile sees a method of a
+    C++ extension return but not start.
+    """
+    profile = cProfile.Profile(builtins=with_c)
+    collecting = gc.isenabled()
+    gc.disable()  # A collection runs the finalisers of other code.
+    try:
+        output = profile.runcall(call)  # kept, since freeing it is no part of the call
+    finally:
+        if collecting:
+            gc.enable()
+    del output
+    return profile.getstats()
+
+
+def _c_calls(call: Call) -> int:
+    in_c = (each for each in entered(call, with_c=True) if not isinstance(each.code, CodeType))
+    return sum(each.callcount for each in in_c if "_lsprof.Profiler" not in each.code)
+
+
+def _in_python(call: Call, files: set[str]) -> dict[str, int]:
+    counts = {"python_calls": 0, "compilations": 0}
+    for entry in entered(call):
+        counts["python_calls"] += entry.callcount
+        if (frame := frame_of(entry.code)) and frame.own:
+            files.add(frame.file)
+        if (file := COMPILERS.get(entry.code.co_name)) and entry.code.co_filename.endswith(file):
+            counts["compilations"] += entry.callcount
+    return counts

@@ -1,0 +1,29 @@
+"""Names for Python functions that are the same at every commit and in every folder."""
+
+import functools
+import os
+import sys
+from pathlib import Path
+from types import CodeType
+
+from nightbench.harness.environment.imports import TREE_VARIABLE
+from nightbench.records.explanations import Frame
+
+_HARNESS = str(Path(__file__).parents[1])
+
+
+def frame_of(code: CodeType) -> Frame | None:
+    """None for the harness's own code."""
+    return _frame(code.co_filename, code.co_qualname)  # Code from two files may compare equal.
+
+
+@functools.cache
+def _frame(filename: str, name: str) -> Frame | None:
+    if filename.startswith(_HARNESS):
+        return None
+    file, function = Path(filename), name.replace(".<locals>", "")
+    trees = [value for name, value in os.environ.items() if name.startswith(TREE_VARIABLE)]
+    for own, folders in ((True, trees), (False, sorted(sys.path, key=len, reverse=True))):
+        for folder in filter(file.is_relative_to, filter(None, folders)):
+            return Frame(function=function, file=str(file.relative_to(folder)), own=own)
+    return Frame(function=function, file=file.name)

@@ -1,0 +1,69 @@
+"""Checks a job, hands it to the supervisor of its kind, and writes the records as they come."""
+
+import os
+import shlex
+import tempfile
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import TextIO
+
+from nightbench.harness.cases import supervisor as cases
+from nightbench.harness.environment import machine
+from nightbench.harness.existing import supervisor as existing
+from nightbench.harness.frameworks import check_backends
+from nightbench.harness.kernelbench import runner as kernelbench
+from nightbench.harness.measuring.modes import check_modes
+from nightbench.records import NightbenchError
+from nightbench.records.job import COMPILE_CACHES, DTYPES, Job
+from nightbench.records.results import Header, Result, json_line
+
+
+def measure(
+    job: Job, out: Path, on_record: Callable[[Header | Result], None] | None = None
+) -> None:
+    """Append the job's records to `out` as they come. Raises NightbenchError if it cannot run."""
+    _check(job)
+    if os.environ.keys() & COMPILE_CACHES:  # The user keeps a cache of their own.
+        job = replace(job, times_compilation=False)
+    header = replace(machine.describe(job.device), suite=job.suite)
+    with ExitStack() as stack, _open(out) as file:
+        if job.compile_cache and shlex.quote(job.compile_cache) != job.compile_cache:
+            # torch 2.11 passes its cache's path to the compiler without quotes.
+            link = Path(stack.enter_context(tempfile.TemporaryDirectory()), "cache")
+            link.symlink_to(job.compile_cache)
+            job = replace(job, compile_cache=str(link))
+        for record in stack.enter_context(closing(_records(job, header))):
+            file.write(json_line(record))
+            file.flush()
+            if on_record:
+                on_record(record)
+
+
+def _check(job: Job) -> None:
+    check_modes(job)
+    check_backends(job.backends, f"suite {job.suite!r}")
+    if unknown := set(job.dtypes) - set(DTYPES):
+        raise NightbenchError(f"unknown dtype {min(unknown)!r}: choose from {', '.join(DTYPES)}")
+
+
+def _records(job: Job, header: Header) -> Generator[Header | Result, None, None]:
+    if job.kernels:
+        return kernelbench.records(job, header)
+    if job.program:
+        return existing.records(job, header, _with_caches(job))
+    return cases.records(job, header, _with_caches(job))
+
+
+def _with_caches(job: Job) -> dict[str, str]:
+    caches = COMPILE_CACHES if job.compile_cache else ()
+    return {name: f"{job.compile_cache}/{name.lower()}" for name in caches} | os.environ
+
+
+def _open(out: Path) -> TextIO:
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        return out.open("a", encoding="utf-8")
+    except OSError as error:
+        raise NightbenchError(f"cannot write {out}: {error}") from error
