@@ -1,6 +1,9 @@
 """NVML is stood in for: a test cannot make a real GPU overheat."""
 
+import json
 import os
+import runpy
+import sys
 from types import SimpleNamespace
 
 import pynvml
@@ -44,6 +47,13 @@ def test_only_a_foreign_process_that_works_taints(gpu, own_pid):
     assert (watch.read().taint_reason, watch.read().details["foreign_processes"]) == ("", 1)
     gpu.use[7] = 40
     assert watch.read().taint_reason == "process 7 is using the GPU"
+
+
+def test_the_command_prints_what_disturbs_the_gpu(gpu, monkeypatch, capsys):
+    gpu.reasons = 0x20
+    monkeypatch.setattr(sys, "argv", ["disturbance", "cuda"])
+    runpy.run_module("nightbench.harness.environment.disturbance", run_name="__main__")
+    assert json.loads(capsys.readouterr().out)["disturbance"] == "throttled by heat"
 
 
 @pytest.mark.parametrize(

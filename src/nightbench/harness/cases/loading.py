@@ -1,4 +1,4 @@
-"""Loads a job's cases. This runs the user's code, so only a child may call it."""
+"""Loads a job's cases. This runs the user's code, so only a child process may call it."""
 
 import importlib.util
 import sys

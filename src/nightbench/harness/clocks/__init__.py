@@ -1,4 +1,4 @@
-"""What every clock shares, and the wall clock. A GPU's own clocks are in its folder of devices."""
+"""What every clock shares, and the wall clock. A GPU's own clocks are under `devices`."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence

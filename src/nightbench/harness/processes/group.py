@@ -44,7 +44,7 @@ def _kill_group_on_close(read_end: int, group: int) -> None:
     """Have Linux kill a process group when the pipe's write end closes, as it does when we die.
 
     This holds when we get SIGKILL, when the child is stuck in C code, and for its children too.
-    Elsewhere an orphaned child exits when its case returns.
+    Elsewhere an orphan runs on until it next needs us.
     """
     if sys.platform == "linux":
         fcntl.fcntl(read_end, fcntl.F_SETOWN, -group)
