@@ -174,23 +174,17 @@ def never(_: object, rows: np.ndarray) -> np.ndarray:
     return np.zeros(len(rows), bool)
 
 
-def undoubting(recent, size, past, doubt, evidence=noise.evidence) -> np.ndarray:
-    return evidence(recent, size, past, 0 * doubt)
-
-
 # What to replace, to switch each rule off.
 RULES = {
     "rounding": (noise, {"is_rounding": never}),
     "bimodal series": (segments.Segments, {"visits": lambda *_: 0}),
     "excursions": (segments, {"EXCURSION_RUNS": 0}),
-    "jitter": (detector, {"LEAST_JITTERS": 0}),
-    "quick fixes": (segments.Segments, {"began_with_a_rise": never}),
+    "skipping small moves": (detector, {"LEAST_DEVIATIONS": 0}),
     "shared noise": (detector, {"SHARED": np.inf}),
     "breadth": (detector, {"BREADTH": 1}),
     "a higher bar for a few series": (detector, {"ALONE_RATE": np.finfo(float).max}),
     "the wide kernel": (noise, {"WIDE_SHARE": 0}),
-    "doubt of the old level": (noise, {"evidence": undoubting}),
-    "doubt of the step's size": (noise, {"SIZES": np.ones(1)}),
+    "several sizes of step": (noise, {"SIZES": np.ones(1)}),
     "runs that hold the new level": (detector, {"HELD": 0}),
     "the longer windows": (detector._Detector, {"slow_steps": nothing}),
     "slow drift": (detector._Detector, {"drift": nothing}),

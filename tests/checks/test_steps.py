@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from nightbench.checks.history.changepoint.detector import scan
+from nightbench.checks.history.changepoint.drift import ramp_start
+from nightbench.checks.history.changepoint.noise import deviation, median, quantile
 
 
 def noise(series=1, runs=80, spread=0.005, seed=0):
@@ -168,3 +170,36 @@ def test_one_step_of_a_sources_rounding_must_last_longer_than_two():
     assert rises(np.log([past + [11] * 5 + [10] * 9])) == []
     assert rises(np.log([past + [11] * 14])) == [(30, 38)]
     assert rises(np.log([past + [12] * 14])) == [(30, 32)]
+
+
+def test_a_fix_is_an_improvement_like_any_other_and_a_relapse_is_raised():
+    steps = found(stepped(noise(), at30=1.2, at45=1 / 1.2, at60=1.2))
+    assert [(s.first_bad, s.detected) for s in steps] == [(30, 32), (45, 49), (60, 62)]
+
+
+def test_a_relapse_soon_after_a_known_fix_is_raised():
+    cost = stepped(noise(), at30=1.2, at45=1 / 1.2, at48=1.2)
+    assert rises(cost, known=[(0, 30), (0, 45)]) == [(48, 50)]
+
+
+@pytest.mark.parametrize("slope", [0.004, 0.03])
+def test_a_ramp_is_told_from_a_step(slope):
+    [flat] = noise(runs=40, spread=0.002)
+    ramp = flat + slope * np.maximum(np.arange(40) - 30, 0)
+    assert ramp_start(ramp, 37, 0.05) == pytest.approx(30, abs=1)
+    assert ramp_start(stepped(flat, at37=1 + 9 * slope), 37, 0.05) is None
+
+
+def test_the_deviation_ignores_steps_and_gaps_and_needs_two_values():
+    [values] = stepped(noise(runs=2000, spread=0.01), at500=2)
+    values[::7] = np.nan
+    assert deviation(values) == pytest.approx(0.01, rel=0.1)
+    assert np.isnan(deviation(values[:2]))
+
+
+@pytest.mark.parametrize("runs", [2, 5, 300])
+def test_medians_and_quantiles_agree_with_numpy(runs):
+    values = noise(3, runs)
+    values[0, 0] = np.nan
+    assert median(values) == pytest.approx(np.nanmedian(values, axis=1))
+    assert quantile(values, 0.8) == pytest.approx(np.nanquantile(values, 0.8, axis=1))

@@ -23,8 +23,8 @@ QUICK = 3
 LONGER = (6, 12)
 # A run counts towards a step when it lies at least this share of the way there.
 HELD = 0.5
-# A move within so many typical differences between neighbours is not worth testing.
-LEAST_JITTERS = 2
+# A move within so many deviations is hardly ever a step, and not testing it halves a scan's time.
+LEAST_DEVIATIONS = 2
 # Error rates for e-Benjamini-Hochberg. Real noise is stickier than the likelihood assumes, so they
 # are nominal: docs/detection.md gives the rate that they come to.
 TOGETHER_RATE = 0.2
@@ -110,23 +110,23 @@ class _Detector:
         self.found: dict[tuple[int, int], ChangePoint] = {}  # by row and first bad column
 
     def quick_steps(self, rows: Rows) -> None:
+        """Find rises that have lasted `QUICK` runs. When only a few series rose, ask for more."""
         tested = rows[self.levels.seen[rows] >= MIN_HISTORY + QUICK]
         moved, size = self._moved(tested, QUICK)
+        moved, size = moved[size > 0], size[size > 0]
         if not moved.size:
             return
-        wanted = (size > 0) | self.levels.began_with_a_rise(moved)
-        moved, size = moved[wanted], size[wanted]
         evidence = self._evidence(moved, size, QUICK)
         found = stats.discoveries(evidence, len(tested), TOGETHER_RATE)
-        rises = found & (size > 0)
-        if 0 < rises.sum() < len(tested) / 2:
-            own = rises.copy()
-            own[rises] = self._shared_part(tested, moved[rises]) < SHARED
+        moved, evidence = moved[found], evidence[found]
+        if 0 < len(moved) < len(tested) / 2:
+            own = self._shared_part(tested, moved) < SHARED
             if own.sum() < max(MIN_BREADTH, BREADTH * len(tested)):
-                found &= ~rises | (own & (evidence > np.log(len(tested) / ALONE_RATE)))
-        self._step(moved[found], QUICK)
+                moved = moved[own & (evidence > np.log(len(tested) / ALONE_RATE))]
+        self._step(moved, QUICK)
 
     def slow_steps(self, rows: Rows, window: int) -> None:
+        """Find rises and falls that have lasted `window` runs."""
         tested = rows[self.levels.seen[rows] >= MIN_HISTORY + window]
         moved, size = self._moved(tested, window)
         if not moved.size:
@@ -138,7 +138,7 @@ class _Detector:
     def _moved(self, rows: Rows, window: int) -> tuple[Rows, Array]:
         """The rows that have stayed away from their level by enough to matter, and how far."""
         levels = self.levels
-        least = np.maximum(self.threshold[rows], LEAST_JITTERS * levels.jitter[rows])
+        least = np.maximum(self.threshold[rows], LEAST_DEVIATIONS * levels.deviation[rows])
         end = levels.seen[rows] - window
         last = levels.latest[rows] - levels.level[rows, end - 1]
         possible = (np.abs(last) >= HELD * least) & (end - levels.start[rows] >= QUICK)
@@ -159,11 +159,8 @@ class _Detector:
             part = slice(first, first + CHUNK)
             end = self.levels.seen[rows[part]] - window
             noise = self.levels.noise(rows[part], end)
-            # The old level is itself uncertain, and gets the benefit of the doubt.
-            error = stats.spread(noise) / np.sqrt(end - self.levels.start[rows[part]])
-            doubt = np.clip(size[part], -error, error)
             recent = self.levels.recent(rows[part], window)
-            evidence[part] = stats.evidence(recent, size[part], noise, doubt)
+            evidence[part] = stats.evidence(recent, size[part], noise)
             if window < LONGER[-1]:
                 evidence[part][stats.is_rounding(size[part], noise)] = -np.inf
         return evidence
@@ -173,7 +170,7 @@ class _Detector:
         near = np.convolve(np.bincount(places, minlength=len(tested)), np.ones(2 * NEIGHBOURS + 1))
         tested = tested[near[NEIGHBOURS:-NEIGHBOURS] > 0]
         noise = self.levels.noise(tested, self.levels.seen[tested] - QUICK)
-        size = quantile(self.levels.recent(tested, QUICK), 0.5)
+        size = median(self.levels.recent(tested, QUICK))
         return stats.shared_part(noise, size, np.searchsorted(tested, rows))
 
     def _step(self, rows: Rows, window: int) -> None:
@@ -191,6 +188,7 @@ class _Detector:
             levels.begin(row, onset)
 
     def drift(self, rows: Rows) -> None:
+        """Find segments whose last runs lie far from their first, with no step between."""
         levels = self.levels
         rows = rows[levels.seen[rows] % REFRESH_RUNS == 0]
         rows = rows[levels.seen[rows] - levels.start[rows] >= 2 * DRIFT_RUNS]
@@ -198,11 +196,12 @@ class _Detector:
         moved = np.abs(levels.level[rows, levels.seen[rows] - 1] - first) >= self.threshold[rows]
         rows, first = rows[moved], first[moved]
         distance = levels.before(rows, levels.seen[rows], DRIFT_RUNS) - first[:, None]
-        far = np.abs(quantile(distance, 0.5)) >= DRIFT_THRESHOLDS * self.threshold[rows]
+        far = np.abs(median(distance)) >= DRIFT_THRESHOLDS * self.threshold[rows]
         rows, first, distance = rows[far], first[far], distance[far]
-        # Differences between neighbours measure the noise without the drift.
-        jitter = np.diff(levels.before(rows, levels.seen[rows], NOISE_RUNS, levels.start[rows]))
-        spread = stats.spread(jitter, 0.8) / np.sqrt(2)
+        # Differences between neighbours measure the noise without the drift. Their median, which
+        # `deviation` takes, would miss the flips of a series that has two levels.
+        moves = np.diff(levels.before(rows, levels.seen[rows], NOISE_RUNS, levels.start[rows]))
+        spread = stats.spread(moves, 0.8) / np.sqrt(2)
         held = np.maximum(quantile(distance, 0.2), -quantile(distance, 0.8))
         drifted = held >= DRIFT_SPREADS * spread
         for row, before in zip(rows[drifted].tolist(), first[drifted].tolist(), strict=True):
@@ -235,7 +234,7 @@ class _Detector:
         spreads = np.where(spread <= STEADY_SPREAD, STEADY_SUSPECT_SPREADS, SUSPECT_SPREADS)
         bar = np.minimum(spreads * spread, quantile(noise, 1) + SUSPECT_RECORD)
         # History alone will never detect a step this early, so its noise gets no benefit of doubt.
-        bar = np.where(end < MIN_HISTORY, SUSPECT_SPREADS * quantile(np.abs(noise), 0.5), bar)
+        bar = np.where(end < MIN_HISTORY, SUSPECT_SPREADS * median(np.abs(noise)), bar)
         for row, size in zip(rows[rise >= bar].tolist(), rise[rise >= bar].tolist(), strict=True):
             step = self._describe(row, int(levels.seen[row]) - 1)
             self.found[row, step.first_bad] = replace(step, before=step.after - size, settled=False)

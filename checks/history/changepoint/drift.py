@@ -6,10 +6,10 @@ Values are logarithms of a cost, with no gaps, up to the run that detected the c
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nightbench.checks.history.changepoint.noise import LEAST_NOISE, TO_DEVIATION, Array
+from nightbench.checks.history.changepoint.noise import LEAST_NOISE, Array, deviation
 
-WINDOW_RUNS = 40
-LEAST_RUNS = 5
+RAMP_RUNS = 40  # a ramp is sought in the last so many runs
+LEAST_RAMP_RUNS = 5
 # Neighbouring runs that differ by so many standard deviations have a step between them.
 JUMP_DEVIATIONS = 4
 # A ramp must fit better than the best step by so many variances of the noise.
@@ -21,17 +21,16 @@ def ramp_start(values: Array, onset: int, threshold: float) -> int | None:
 
     Both models are fitted by least squares, to the runs since the last clear jump.
     """
-    first = max(len(values) - WINDOW_RUNS, 0)
-    if len(values) - first < LEAST_RUNS:
+    first = max(len(values) - RAMP_RUNS, 0)
+    if len(values) - first < LEAST_RAMP_RUNS:
         return None
-    differences = np.diff(values[first:])
-    noise = max(TO_DEVIATION * np.median(np.abs(differences - np.median(differences))), LEAST_NOISE)
+    noise = max(deviation(values[first:]), LEAST_NOISE)
     # A running median of three removes spikes, and keeps both steps and ramps.
     smooth = np.median(sliding_window_view(np.pad(values[first:], 1, "edge"), 3), axis=1)
     jumps = np.flatnonzero(np.abs(np.diff(smooth)) > max(threshold, JUMP_DEVIATIONS * noise))
     if jumps.size:
         first, smooth = first + int(jumps[-1]) + 1, smooth[jumps[-1] + 1 :]
-    if first >= onset or len(smooth) < LEAST_RUNS:
+    if first >= onset or len(smooth) < LEAST_RAMP_RUNS:
         return None
     runs = np.arange(len(smooth))
     ramps = np.maximum(runs - runs[:-1, None], 0)

@@ -52,7 +52,7 @@ def median(values: Array) -> Array:
 
 
 def _runs(values: Array) -> NDArray[np.intp]:
-    runs: NDArray[np.intp] = (values == values).sum(axis=1, dtype=np.uint8).astype(np.intp)
+    runs: NDArray[np.intp] = (values == values).sum(axis=1, dtype=np.uint16).astype(np.intp)
     return runs
 
 
@@ -61,8 +61,13 @@ def deviation(values: Array) -> float:
 
     It comes from the differences between neighbouring runs, so that a step is no noise.
     """
-    steps = np.abs(np.diff(values[np.isfinite(values)]))
-    return float(TO_DEVIATION * np.median(steps)) if steps.size else np.nan
+    values = values[np.isfinite(values)]
+    return float(deviations(values[None])[0]) if len(values) > 1 else np.nan
+
+
+def deviations(values: Array) -> Array:
+    """The `deviation` of each row, for rows that have NaN only at their ends."""
+    return TO_DEVIATION * median(np.abs(np.diff(values)))
 
 
 def spread(noise: Array, q: float = 0.68) -> Array:
@@ -72,12 +77,12 @@ def spread(noise: Array, q: float = 0.68) -> Array:
     return result
 
 
-def evidence(recent: Array, size: Array, noise: Array, doubt: Array) -> Array:
+def evidence(recent: Array, size: Array, noise: Array) -> Array:
     """The log likelihood ratio of "`recent` lies `size` away" to "nothing changed".
 
     The density is a kernel estimate from the series' own noise, so a second level or a habit of
     spikes explains runs that a bell curve could not. It is mirrored, because the level of a
-    two-level series may sit on either. The old level may be off by `doubt`.
+    two-level series may sit on either.
     """
     narrow = (BANDWIDTH * spread(noise, 0.6)).astype(np.float32)[:, None, None]
     wide = spread(noise, 0.95)[:, None]
@@ -91,8 +96,7 @@ def evidence(recent: Array, size: Array, noise: Array, doubt: Array) -> Array:
         return total
 
     moved = [log_likelihood(recent - (share * size)[:, None]) for share in SIZES]
-    stayed = np.maximum(log_likelihood(recent), log_likelihood(recent - doubt[:, None]))
-    ratio: Array = np.logaddexp.reduce(moved) - np.log(len(SIZES)) - stayed
+    ratio: Array = np.logaddexp.reduce(moved) - np.log(len(SIZES)) - log_likelihood(recent)
     return ratio
 
 

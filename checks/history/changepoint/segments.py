@@ -9,14 +9,14 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from nightbench.checks.history.changepoint.noise import Array, median
+from nightbench.checks.history.changepoint.noise import Array, deviations, median
 
 Rows = NDArray[np.intp]
 
 LEVEL_RUNS = 30  # a level is the median of so many runs
 NOISE_RUNS = 90
-# A level of that many runs hardly moves with one more, so it is estimated only this often.
-REFRESH_RUNS = 4
+# A young level is estimated at every run. An older one hardly moves with one more, so less often.
+YOUNG_RUNS, REFRESH_RUNS = 15, 4
 # A level that is left again within so many runs, for the one before it, was an excursion.
 EXCURSION_RUNS = 6
 
@@ -35,7 +35,7 @@ class Segments:
         self.latest = np.zeros(count, np.float32)
         self.start = np.zeros(count, np.intp)  # of the present level
         self.level = np.zeros((count, runs), np.float32, order="F")  # as known at each place
-        self.jitter = np.zeros(count, np.float32)  # a quick measure of the noise
+        self.deviation = np.zeros(count, np.float32)  # of the last `LEVEL_RUNS` runs
         self._ended: dict[int, list[tuple[int, float]]] = {}  # by row: each one's start and value
 
     def advance(self, rows: Rows) -> None:
@@ -43,13 +43,13 @@ class Segments:
         self.seen[rows] = seen = place + 1
         self.latest[rows] = self.values[rows, place]
         self.level[rows, place] = self.level[rows, place - 1]
-        due = rows[(seen - self.start[rows] <= LEVEL_RUNS // 2) | (seen % REFRESH_RUNS == 0)]
+        due = rows[(seen - self.start[rows] <= YOUNG_RUNS) | (seen % REFRESH_RUNS == 0)]
         if due.size:
             end = self.seen[due]
             self.level[due, end - 1] = median(self.before(due, end, LEVEL_RUNS, self.start[due]))
         due = rows[seen % (2 * REFRESH_RUNS) == 0]
         if due.size:
-            self.jitter[due] = median(np.abs(np.diff(self.before(due, self.seen[due], LEVEL_RUNS))))
+            self.deviation[due] = deviations(self.before(due, self.seen[due], LEVEL_RUNS))
 
     def before(self, rows: Rows, end: Rows, count: int, start: Rows | None = None) -> Array:
         """The `count` values before `end`, with NaN for those before `start`."""
@@ -76,12 +76,8 @@ class Segments:
         noise[changed] = np.where(early, older, noise[changed])
         return noise
 
-    def began_with_a_rise(self, rows: Rows) -> NDArray[np.bool_]:
-        """Whether the present level began with a rise."""
-        start = self.start[rows]
-        return (start > 0) & (self.level[rows, start] > self.level[rows, start - 1])
-
     def visits(self, row: int, value: float, within: float) -> int:
+        """How many of a row's earlier segments lay near a value."""
         return sum(abs(level - value) < within for _, level in self._ended.get(row, ()))
 
     def begin(self, row: int, onset: int, may_be_return: bool = True) -> None:
