@@ -48,7 +48,7 @@ def judge_tonight(folder: Path) -> None:
     home = Home(folder / "home")
     start = time.perf_counter()
     found = judge(load_config(folder / "nightbench.toml"), home, read_night(home, "tonight"))
-    settled = sum(bool(finding.raised) for finding in found.findings)
+    settled = sum(bool(finding.detected) for finding in found.findings)
     counts = f"{settled} findings, {len(found.findings) - settled} suspects"
     print(f"From the warehouse to {counts}: {time.perf_counter() - start:.1f} s", file=sys.stderr)
 

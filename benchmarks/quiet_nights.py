@@ -15,12 +15,12 @@ from email.policy import default
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+from real_noise import noise_of
 from typer.testing import CliRunner
 
 from nightbench.cli import app
 
-NIGHTS, BLOCK, MAX_SERIES, MEDIAN_RADIUS = 60, 3, 150, 7
+NIGHTS, BLOCK, MAX_SERIES = 60, 3, 150
 RERUN_PROCESSES = 20_000
 CONFIG = """
 project = "quiet"
@@ -32,26 +32,13 @@ command = "sh {folder}/draw.sh"
 [workers.local]
 device = "cpu"
 """
-# A night's suite is the only one that is not asked for certain cases.
+# The first process of a night is the night's own.
 DRAW = """
 cd {folder}
-if [ -z "$NIGHTBENCH_CASES" ]; then cp tonight "$NIGHTBENCH_RESULTS"; exit; fi
+if [ -e tonight ]; then mv tonight "$NIGHTBENCH_RESULTS"; exit; fi
 echo >> drawn
 cp "runs/$(sed -n "$(wc -l < drawn){{p;q}}" draws)" "$NIGHTBENCH_RESULTS"
 """
-
-
-def noise_of(path: str) -> np.ndarray:
-    """A row for each run and a column for each series, as logarithms."""
-    rows = pd.read_csv(path, dtype={"commit": str})
-    table = rows.pivot_table(index="commit", columns="series", values="value", sort=False)
-    table = table.where(table > 0).dropna(axis=1, thresh=int(0.9 * len(table))).dropna()
-    logs = np.log(table.to_numpy())
-    neighbours = (
-        np.delete(logs[max(n - MEDIAN_RADIUS, 0) : n + MEDIAN_RADIUS + 1], min(n, MEDIAN_RADIUS), 0)
-        for n in range(len(logs))
-    )
-    return logs - [np.median(each, axis=0) for each in neighbours]
 
 
 def git(folder: Path, *arguments: str) -> None:

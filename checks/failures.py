@@ -3,7 +3,7 @@
 import math
 import re
 
-from nightbench.records.findings import Finding, Loss
+from nightbench.records.findings import Failure, Loss
 
 # A wrong result whose error grows by this factor is a new failure.
 MUCH_WORSE = 10
@@ -17,13 +17,10 @@ def signature(reason: str) -> str:
     return " ".join(VARYING.sub("", cause).split())
 
 
-def same_failure(old: Finding, new: Finding) -> bool:
-    if new.failure.loss == Loss.TAINTED:  # whatever tainted it this time
-        return old.failure.detail.partition(":")[0] == new.failure.detail.partition(":")[0]
-    return signature(old.failure.detail) == signature(new.failure.detail)
-
-
-def much_worse(old_error_ratio: float | None, new_error_ratio: float | None) -> bool:
-    """False where either ratio is unknown."""
-    old, new = old_error_ratio or math.nan, new_error_ratio or math.nan
-    return new >= MUCH_WORSE * old and math.isfinite(old)
+def same_failure(old: Failure, new: Failure) -> bool:
+    """Whether the new one has the same cause, and is not much worse."""
+    if new.loss == Loss.TAINTED:  # whatever tainted it this time
+        return old.loss == Loss.TAINTED
+    before, after = old.error_ratio or math.nan, new.error_ratio or math.nan
+    is_worse = after >= MUCH_WORSE * before and math.isfinite(before)
+    return signature(old.detail) == signature(new.detail) and not is_worse

@@ -64,8 +64,7 @@ def analysis_tasks(config: Config, home: Home) -> Tasks:
     def judge() -> list[str]:
         from nightbench.tasks.judge import judge
 
-        findings = judge(config, home, read_night(home, current_night_id())).findings
-        if needed := {finding.worker for finding in findings if finding.needs_its_worker}:
+        if needed := judge(config, home, read_night(home, current_night_id())).workers:
             send_judgement(config, home, current_night_id())
         reruns = [Stage.CONFIRM.task_id(each) for each in config.busy_workers if each in needed]
         return [*reruns, Stage.CONCLUDE.task_id()]

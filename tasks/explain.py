@@ -8,9 +8,16 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 
-from nightbench.artifacts import findings_path, read_findings, trace_path, write_findings
+from nightbench.artifacts import (
+    findings_path,
+    read_findings,
+    read_judgement,
+    trace_path,
+    write_findings,
+)
 from nightbench.checks.explanation.perfetto import trace_of
 from nightbench.checks.explanation.profiles import Side, explain, shows, with_files
+from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.checks.investigation.samples import Pairs
 from nightbench.home import write_whole
 from nightbench.records.explanations import ChangedFile, Explanation
@@ -22,11 +29,10 @@ from nightbench.records.packages import PACKAGES_PIN
 from nightbench.records.reruns import Rerun, Verdict
 from nightbench.records.results import Clock
 from nightbench.records.runs import Pins
+from nightbench.report import wording as say
 from nightbench.report.explanation import lines
-from nightbench.tasks.bisect.packages import pins_of
-from nightbench.tasks.confirm import by_commits
 from nightbench.tasks.execution.mirror import Mirror
-from nightbench.tasks.execution.paired_runs import OutOfTime, Sampler
+from nightbench.tasks.execution.paired_runs import Sampler
 from nightbench.tasks.execution.runtime import digest
 from nightbench.tasks.execution.suite_runner import SuiteRunner
 from nightbench.tasks.execution.suites import kind_of
@@ -45,52 +51,38 @@ def explain_night(runner: SuiteRunner) -> None:
     home, night_id = runner.home, runner.night.night_id
     try:
         if not (path := findings_path(home, night_id, "explain", runner.worker)).exists():
-            write_findings(path, explained(runner, read_findings(home, night_id, runner.worker)))
+            findings = read_findings(home, night_id, runner.worker)
+            write_findings(
+                path, explained(runner, findings, read_judgement(home, night_id).findings)
+            )
     except Exception:
         log.exception("The findings could not be explained")
 
 
-def explained(runner: SuiteRunner, findings: Sequence[Finding]) -> list[Finding]:
-    """The findings, with an explanation for the worst of each cause, kind and clock."""
-    done, seen = list(findings), set()
+def explained(
+    runner: SuiteRunner, findings: Sequence[Finding], earlier: Sequence[Finding] = ()
+) -> list[Finding]:
+    """The findings, with an explanation for the worst of each cause, kind and clock.
+
+    Those whose rerun is as it was `earlier` have had their turn.
+    """
     explainer = Explainer(runner, runner.config.detection.explain_budget_s)
-
-    def urgency(n: int) -> tuple[int, float]:
-        ratio = (rerun := findings[n].rerun) and rerun.ratio
-        return list(Kind).index(findings[n].kind), -max(ratio or 1, 1 / (ratio or 1))
-
-    for n in sorted(range(len(findings)), key=urgency):
-        finding = findings[n]
-        if finding.verdict != Verdict.CONFIRMED or finding.kind == Kind.FASTER:
-            continue
-        if not (ends := _ends(runner, finding)):
+    done, old, seen = {f.id: f for f in findings}, {f.id: f.rerun for f in earlier}, set()
+    for finding in sorted(say.worst_first(findings), key=lambda f: list(Kind).index(f.kind)):
+        rerun = finding.rerun
+        is_new = finding.verdict == Verdict.CONFIRMED and rerun != old.get(finding.id)
+        if not (is_new and rerun and rerun.span) or finding.kind == Kind.FASTER:
             continue
         clock = finding.series.clock if finding.kind == Kind.SLOWER else None
-        compiles = finding.metric == Metric.COMPILE
-        if (cause := str((finding.kind, clock, compiles, ends))) not in seen:
+        if (
+            cause := str((finding.kind, clock, finding.metric == Metric.COMPILE, rerun.span))
+        ) not in seen:
             seen.add(cause)
-            explanation = explainer.explain(
-                *ends, finding.series, finding.metric, finding.kind, finding.rerun
-            )
-            done[n] = finding.with_explanation(explanation)
+            explanation = explainer.explain(*rerun.span, *finding.key, finding.kind, rerun)
+            done[finding.id] = finding.knowing(explanation=explanation)
             for line in lines(explanation):
                 log.info("  %s", line)
-    return done
-
-
-def _ends(runner: SuiteRunner, finding: Finding) -> tuple[Pins, Pins] | None:
-    """The nearest good and bad pins that the bisection found."""
-    if finding.guilty_packages and (search := finding.investigation.package_search):
-        pins = pins_of(runner, finding)
-        return {**pins, PACKAGES_PIN: search.good}, {**pins, PACKAGES_PIN: search.bad}
-    for _, good, bad, _ in by_commits(runner, [finding]):
-        if not (finding.bisection and (suspects := finding.bisection.suspects)):
-            return dict(good), dict(bad)
-        name = suspects[0].repository
-        mirror = Mirror.of(runner.config, runner.home, name)
-        parent = mirror.before(suspects[0].sha, dict(good)[name], dict(bad)[name])
-        return {**dict(bad), name: parent}, {**dict(bad), name: suspects[-1].sha}
-    return None
+    return list(done.values())
 
 
 @dataclass
@@ -120,9 +112,15 @@ class Explainer:
         explanation = Explanation()
         sides: Sequence[Side] = ()
         profiles = kind_of(self.runner.config.suites[series.suite]).profiles
-        if profiles and kind in PROFILED_KINDS and metric != Metric.COMPILE and self.budget_s:
+        if (
+            profiles
+            and not series.whole_suite
+            and kind in PROFILED_KINDS
+            and metric != Metric.COMPILE
+            and self.budget_s
+        ):
             try:
-                sides = self.sides(good, bad, series, kind, ratio)
+                sides = self.sides(good, bad, series, kind, ratio, bool(rerun and rerun.in_suite))
                 if kind.is_failure and not sides[1].wrong:
                     explanation = Explanation(note="its result was right in the profiled process")
                 else:
@@ -135,9 +133,9 @@ class Explainer:
         return with_files(explanation, self.files(good, bad), *sides)
 
     def sides(
-        self, good: Pins, bad: Pins, series: Series, kind: Kind, ratio: float | None
+        self, good: Pins, bad: Pins, series: Series, kind: Kind, ratio: float | None, whole: bool
     ) -> tuple[Side, Side]:
-        """`ratio` is the slowdown that their wall times should show."""
+        """`ratio` is the slowdown that their wall times should show, alone or in the suite."""
         pairs = 1 if kind.is_failure else PAIRS
         checks = Checks.NONE if kind in COSTS else Checks.ALL
         key = str((good, bad, series.suite, series.case, series.backend, series.cache, checks))
@@ -151,7 +149,7 @@ class Explainer:
                 sampler.profile, sampler.recheck = True, checks
                 sampler.trust(good, bad)
                 with sampler.gpu_for(good, bad):
-                    alternating = sampler.alternate(good, bad, wanted, likely=pairs)
+                    alternating = sampler.alternate(good, bad, wanted, whole, likely=pairs)
                     taken = list(itertools.islice(alternating, pairs))
                     with suppress(OutOfTime):
                         while ratio and len(taken) < MOST_PAIRS:

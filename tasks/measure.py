@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nightbench.config import Config
 from nightbench.home import Home, load, publish, save
-from nightbench.records.runs import Night, Run
+from nightbench.records.runs import ABSENT_ENDING, MEASURED_NOTHING, Night, Run
 from nightbench.tasks.execution.log_follower import following, now_and_then
 from nightbench.tasks.execution.output_limits import trim_run
 from nightbench.tasks.execution.suite_runner import SuiteRunner, draft_folder
@@ -53,7 +53,7 @@ def run_suite(runner: SuiteRunner, suite: str, progress: Progress | None = None)
         failure, found = failure or lost, read_results(folder / RESULTS_NAME)
         idle = shard and kind_of(runner.config.suites[suite]).may_be_empty(shard)
         if not (failure or idle or found.results or found.header.planned):
-            failure = "missing: the suite ran, and measured nothing"
+            failure = MEASURED_NOTHING
         run = replace(
             run,
             device=found.header.device or run.device,
@@ -75,7 +75,9 @@ def record_absence(
 ) -> Run:
     """Store a placeholder for a run that did not come back. The real one may still arrive."""
     run = _blank(config, night, worker, suite)
-    run = replace(run, run_id=f"{run.run_id}.absent", failure=f"{NEVER_RETURNED}\n{cause}".strip())
+    run = replace(
+        run, run_id=run.run_id + ABSENT_ENDING, failure=f"{NEVER_RETURNED}\n{cause}".strip()
+    )
     with draft_folder(home) as folder:
         return _store(home, folder, run)
 

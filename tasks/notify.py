@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from email.message import EmailMessage
 from pathlib import Path
 
-from nightbench.artifacts import problems, read_night, read_outcome
+from nightbench.artifacts import RERUN_STAGES, problems, read_night, read_outcome
 from nightbench.config import Config
 from nightbench.home import Home, load, save
 from nightbench.records import FORMAT_VERSION, NightbenchError
@@ -61,10 +61,12 @@ def post_night(config: Config, home: Home, night_id: str, channels: Channels) ->
     alerts = [each for each in ours if each.needs_alert]
     good_news = [each for each in ours if each.is_good_news]
     statuses = _statuses(config, home, night_id, outcome, alerts) if outcome else {}
-    abort_needs_alert = not outcome and not outbox.find(home, night_id)
-    if alerts or abort_needs_alert or (good_news and config.alerts.good_news):
-        name, causes = unused_name(home, night_id), problems(home, night_id)
-        included = alerts + good_news
+    causes = problems(home, night_id)
+    # A suite that fails is an incident. Nothing else would tell of a rerun that fails.
+    has_failed = not outcome or any(task.rpartition(".")[2] in RERUN_STAGES for task in causes)
+    failure_needs_alert = has_failed and not outbox.find(home, night_id)
+    if alerts or failure_needs_alert or (good_news and config.alerts.good_news):
+        name, included = unused_name(home, night_id), alerts + good_news
         message = alert(config, home, name, included, outcome, causes, aborted=not outcome)
         post_alert(config, home, name, channels, included, message, statuses)
     else:

@@ -13,7 +13,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from nightbench.artifacts import Problems, StageTimes, problems_path, read_judgement, stages_path
+from nightbench.artifacts import (
+    RERUN_STAGES,
+    Problems,
+    StageTimes,
+    problems_path,
+    read_judgement,
+    stages_path,
+)
 from nightbench.config import Config
 from nightbench.home import Home, load, save
 from nightbench.records import NightbenchError
@@ -114,10 +121,14 @@ class LocalDriver:
                 raise
 
     def run_night(self, stages: Collection[Stage]) -> Exception | None:
-        """Like `run`, but a failure is stored, reported and emailed. Returns the first error."""
+        """Like `run`, but a failure is stored, reported and emailed. Returns the first error.
+
+        A night goes on without an investigation that fails, so that its findings are not lost.
+        """
         first: Exception | None = None
+        is_aborted = False
         for stage in (stage for stage in Stage if stage in stages):
-            if first and stage not in RUN_AFTER_FAILURE:
+            if is_aborted and stage not in RUN_AFTER_FAILURE:
                 continue
             try:
                 self.run([stage])
@@ -125,6 +136,7 @@ class LocalDriver:
                 if first:
                     log.error("The %s stage failed too: %s", stage, error)
                 first = first or error
+                is_aborted |= stage not in RERUN_STAGES
                 if stage != Stage.NOTIFY:
                     self._store_problems()
         self.store_times()
@@ -164,7 +176,7 @@ class LocalDriver:
         if stage == Stage.BUILD:
             return [(worker, None) for worker in dict(self._pinned.assignments)]
         if stage in Stage.CONFIRM.through(Stage.EXPLAIN):
-            suspected = {each.worker for each in read_judgement(self.home, self.night_id).findings}
+            suspected = read_judgement(self.home, self.night_id).workers
             return [(worker, None) for worker in self.config.workers if worker in suspected]
         return [(None, None)]
 

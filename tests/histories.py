@@ -1,22 +1,24 @@
 """Histories and findings made in memory, for testing the rules without running a night."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
 
-from nightbench.home import adapter
-from nightbench.records.findings import Finding, Point, Series
+from nightbench.records.findings import Change, Failure, Finding, Origin, Series, State
 from nightbench.records.history import ABSENT, CODE, History
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
 from nightbench.records.results import Status
-from nightbench.records.runs import Night, Run
+from nightbench.records.runs import Night, Point, Run
 
 SERIES = Series(suite="ops", device="cpu", case="mul")
 
 
 def point(n):
-    return Point(run_id=f"run{n}", commit_sha=f"commit{n}", night_id=f"night{n}")
+    return Point(
+        run_id=f"run{n}", commit_sha=f"commit{n}", night_id=f"night{n}", pins={"main": f"commit{n}"}
+    )
 
 
 def history(results, reason="", error_ratios=None, commits=None, failures=None):
@@ -27,6 +29,7 @@ def history(results, reason="", error_ratios=None, commits=None, failures=None):
             run_id=f"run{n}",
             night_id=f"night{n}",
             commit_sha=f"commit{commits[n] if commits else n}",
+            pins={"main": f"commit{commits[n] if commits else n}"},
             worker="local",
             failure=failures[n] if failures else "",
         )
@@ -55,11 +58,20 @@ def history(results, reason="", error_ratios=None, commits=None, failures=None):
     )
 
 
-def finding(kind=Kind.SLOWER, at=1, **more):
-    """`more` are fields as a file has them: those of a finding and of its parts."""
-    figures = {"before": 10, "after": 20} if kind in (Kind.SLOWER, Kind.ENVIRONMENT) else {}
-    usual = {"series": SERIES, "first_bad": point(at), "last_good": point(at - 1), **figures}
-    return adapter(Finding).validate_python({"kind": kind, "raised": point(at)} | usual | more)
+def finding(kind=Kind.SLOWER, at=1, before=10, after=20, detail="", **more):
+    """One that is reported on the strength of history."""
+    usual = Finding(
+        id=f"{kind} {at} {more.get('series')}",
+        kind=kind,
+        origin=Origin.FAILURE if kind.is_failure else Origin.STEP,
+        state=State.UNEXPLAINED,
+        series=SERIES,
+        first_bad=point(at),
+        last_good=point(at - 1),
+        change=Change() if kind.is_failure else Change(before=before, after=after),
+        failure=Failure(detail=detail),
+    )
+    return replace(usual, **more)
 
 
 def night(n):

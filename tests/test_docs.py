@@ -10,10 +10,14 @@ import numpy as np
 import pytest
 from pydantic import BaseModel
 
+from histories import SERIES
 from nightbench.checks.history.changepoint.detector import scan
-from nightbench.checks.investigation.paired import is_bad, paired
+from nightbench.checks.incidents.states import TRANSITIONS
+from nightbench.checks.investigation.paired import PairedTest
+from nightbench.checks.investigation.search import Side, side_of
 from nightbench.config import Config, detection, tables
 from nightbench.config.suites import SUITE_KEYS
+from nightbench.records.metrics import Metric
 from releasing import commands
 from scenes import CONFIG, ROOT, history_csv
 
@@ -98,10 +102,21 @@ def test_the_worked_example_shows_what_the_code_computes():
 
     rows = re.findall(r"commit, µs \|(.*)\|", page("detection"))
     good, bad = ([float(time) for time in row.split("|")] for row in rows)
-    rerun = paired(good, bad, 0.015, 1)
+    test = PairedTest(series=SERIES, metric=Metric.VALUE, detection=detection.Detection())
+    rerun = test.of_values(good, bad)
     size, low, high = (f"{ratio - 1:+.1%}" for ratio in (rerun.ratio, *rerun.interval))
     assert f"is {rerun.verdict}, at {size} with an interval of {low} to {high}" in text
-    assert (is_bad([100.4], rerun), is_bad([106.3, 105.8], rerun)) == (False, True)
+    sides = [side_of(*map(np.log, (own, good, bad))) for own in ([100.4], [106.3, 105.8])]
+    assert sides == [Side.GOOD, Side.BAD]
+
+
+def test_the_table_of_states_is_the_one_in_the_code():
+    rows = dict(
+        re.findall(r"^\| `([a-z ]+)` \|[^|]*\|[^|]*\|([^|]*)\|$", page("detection"), re.MULTILINE)
+    )
+    for state, events in TRANSITIONS.items():
+        ends = {"dismissed", "fixed", "retired"}
+        assert set(re.findall(r"`([a-z ]+)`", rows[state])) == set(events.values()) - ends, state
 
 
 def test_every_source_path_that_is_named_exists():

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nightbench.checks.history.changepoint.noise import LEAST_NOISE, TO_DEVIATION, quantile
+from nightbench.checks.history.changepoint.noise import LEAST_NOISE, deviation, quantile
 from nightbench.records.history import Matrix
 
 # A baseline is the median of a series' last trusted values, sought among the runs just before.
@@ -21,7 +21,7 @@ def spread(values: Matrix) -> float | None:
     logs = np.log(values[values > 0])
     if len(logs) < LEAST_RUNS_FOR_NOISE:
         return None
-    return max(TO_DEVIATION * float(np.median(np.abs(np.diff(logs)))), LEAST_NOISE)
+    return max(deviation(logs), LEAST_NOISE)
 
 
 def notable_ratio(noise: float | None, threshold: float) -> float:

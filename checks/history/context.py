@@ -1,14 +1,14 @@
 """What else changed when a series did, so that nobody sorts code from hardware by hand."""
 
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from nightbench.records.aliases import without_parameters
-from nightbench.records.findings import Context, Finding, Loss
+from nightbench.records.findings import Context, Finding, Loss, Origin
 from nightbench.records.history import ABSENT, History
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
@@ -39,8 +39,12 @@ def environment_changes(old: Run, new: Run) -> tuple[str, ...]:
     return (*sorted(files), *others, *packages.values())
 
 
-def suite_changed(old: Run, new: Run) -> bool:
-    return bool(_changed_in_suite(old, new))
+def between(old: Run, new: Run) -> Context:
+    return Context(
+        environment=environment_changes(old, new),
+        suite_changed=bool(_changed_in_suite(old, new)),
+        packages=package_changes(old.environment, new.environment),
+    )
 
 
 def _changed_in_suite(old: Run, new: Run) -> set[str]:
@@ -63,35 +67,26 @@ def with_context(history: History, findings: Sequence[Finding]) -> list[Finding]
     siblings = defaultdict(list)
     for row, series in enumerate(history.series):
         siblings[series.case, series.clock, series.cache, series.unit].append(row)
-    columns = history.columns
     times = (f for f in findings if (f.kind, f.metric) == (Kind.SLOWER, Metric.VALUE))
-    slower = [columns[finding.first_bad.run_id] for finding in times]
-    starts = np.bincount(slower, minlength=len(history.runs)) if slower else np.zeros(1)
+    starts = Counter(history.column(finding.first_bad) for finding in times)
     timed = np.isfinite(history.value).sum(axis=0)
 
     def complete(finding: Finding) -> Finding:
-        if finding.last_good is None or finding.change.no_baseline:
+        good, first = history.column(finding.last_good), history.column(finding.first_bad)
+        if min(good, first) < 0 or finding.origin in (Origin.NEW_SERIES, Origin.REMAINDER):
             return finding
-        first, series = columns[finding.first_bad.run_id], finding.series
-        last = columns[finding.raised.run_id] if finding.change.drift and finding.raised else first
-        ends = [
-            history.run_of(history.rows[series], n)
-            for n in (columns[finding.last_good.run_id], last)
-        ]
-        context = Context(
-            environment=environment_changes(*ends),
-            suite_changed=suite_changed(*ends),
-            packages=package_changes(*(run.environment for run in ends)),
-        )
-        if finding.kind == Kind.SLOWER and finding.metric.spec.timed and finding.change.size:
+        series = finding.series
+        last = history.column(finding.detected) if finding.origin == Origin.DRIFT else first
+        context = between(*(history.run_of(history.rows[series], n) for n in (good, last)))
+        if finding.kind == Kind.SLOWER and finding.metric.spec.timed and finding.change.relative:
             others = siblings[series.case, series.clock, series.cache, series.unit]
-            together = starts[max(first - 1, 0) : first + 2].sum()
+            together = sum(starts[column] for column in range(first - 1, first + 2))
             context = replace(
                 context,
                 controls=_moved_too(history, finding, others),
                 everywhere=bool(together >= EVERYWHERE * timed[first]),
             )
-        return replace(finding, context=context)
+        return replace(finding, context=replace(context, counts=finding.context.counts))
 
     return list(map(complete, findings))
 
@@ -125,7 +120,7 @@ def with_successors(history: History, failures: Sequence[Finding]) -> list[Findi
 def _moved_too(history: History, finding: Finding, rows: Sequence[int]) -> tuple[str, ...]:
     """The same case on other backends, and the control, where they moved at least half as far."""
     first = history.columns[finding.first_bad.run_id]
-    last = history.columns[finding.raised.run_id] if finding.raised else len(history.runs)
+    last = history.column(finding.detected) if finding.detected else len(history.runs)
     controls = {history.series[row].backend: history.value[row] for row in rows}
     del controls[finding.series.backend]
     if not finding.change.control_us:
@@ -136,6 +131,6 @@ def _moved_too(history: History, finding: Finding, rows: Sequence[int]) -> tuple
         old, new = old[old > 0][-AROUND_RUNS:], new[new > 0][:AROUND_RUNS]
         if old.size and new.size:
             change = np.median(new) / np.median(old) - 1
-            if change / finding.change.size >= 0.5:
+            if change / (finding.change.relative or np.inf) >= 0.5:
                 moved.append(f"{name} {change:+.1%}")
     return tuple(moved)

@@ -12,21 +12,18 @@ from functools import partial
 
 import numpy as np
 
-from nightbench.checks.history import metrics as latency
-from nightbench.checks.history.changepoint.detector import SUSPECT_SPREADS
-from nightbench.checks.history.changepoint.noise import TO_DEVIATION
-from nightbench.checks.history.context import with_context
+from nightbench.checks.history.changepoint.detector import QUICK, SUSPECT_SPREADS
+from nightbench.checks.history.changepoint.noise import deviation
 from nightbench.config import Detection
-from nightbench.records.findings import Change, Finding, Series
+from nightbench.records.findings import Change, Finding, Origin, Series, State
 from nightbench.records.history import CountHistory, Counts, History, case_key
 from nightbench.records.kinds import Kind
-from nightbench.records.metrics import Metric
 from nightbench.records.packages import package_changes
 from nightbench.records.results import COUNTS
 from nightbench.records.runs import PIPELINE
 
-# A count's noise is taken from so many runs, and its level from the last few of them.
-PAST_RUNS, LEVEL_RUNS = 20, 3
+# A count's noise is taken from so many runs.
+PAST_RUNS = 20
 # The least rise that matters, as a share and as a number. For other counts, one more matters.
 LEAST_RISE = {
     "python_calls": (0.05, 3),
@@ -42,29 +39,28 @@ MAX_NAME = 100
 def with_counts(
     history: History,
     counts: CountHistory,
-    policy: Detection,
+    detection: Detection,
     first_new: int,
     findings: Sequence[Finding],
-    known: Sequence[Finding],
     fixed_too: bool,
-) -> list[Finding]:
-    """`findings`, each slowdown with the counts that rose, and then the suspects that are new.
+) -> tuple[list[Finding], list[Finding]]:
+    """`findings`, each slowdown with the counts that rose, and the suspects that are new.
 
     `findings` must be final, since a rise that one of them covers gets no suspect of its own.
     """
     # Only a slowdown that has lasted is rerun between wider ends, which take in its nearby runs.
     covered = {
         (f.series, run)
-        for f in (*findings, *known)
-        if f.kind == Kind.SLOWER and f.metric.spec.timed
+        for f in findings
+        if f.kind == Kind.SLOWER and f.metric.spec.timed and f.state != State.DISMISSED
         for run in (f.first_bad.run_id, *(f.change.nearby if f.runs > 1 else ()))
     }
     risen: dict[tuple[Series, str], tuple[str, ...]] = {}
     suspects = []
-    for row, series in enumerate(history.series):
+    for row, series in enumerate(history.series if counts else ()):
         if series.unit != "us":  # A case may also report a rate, which a count says nothing about.
             continue
-        ours, threshold = counts.get(case_key(series), {}), policy.threshold(series)
+        ours, threshold = counts.get(case_key(series), {}), detection.threshold(series)
         timed = [column for column in sorted(ours) if np.isfinite(history.value[row, column])]
         for n, (good, column) in enumerate(itertools.pairwise(timed), 1):
             if column < first_new or math.isinf(threshold):
@@ -83,11 +79,15 @@ def with_counts(
                 fallen = _runs_fallen(rose, past, [ours[each] for each in timed[n:]])
                 back = history.point(timed[-fallen]) if fallen else None
                 if fixed_too or not back:
-                    suspects.append(_suspect(history, row, good, column).over_at(back))
-    return [
-        replace(f, context=replace(f.context, counts=risen.get((f.series, f.first_bad.run_id), ())))
-        for f in (*findings, *with_context(history, suspects))
-    ]
+                    suspects.append(replace(_suspect(history, row, good, column), returned=back))
+
+    def explained(finding: Finding) -> Finding:
+        reasons = risen.get((finding.series, finding.first_bad.run_id))
+        if not (reasons and finding.is_watched):
+            return finding
+        return replace(finding, context=replace(finding.context, counts=reasons))
+
+    return list(map(explained, findings)), list(map(explained, suspects))
 
 
 def _runs_fallen(
@@ -104,12 +104,9 @@ def _runs_fallen(
 def is_still_raised(history: History, counts: CountHistory, finding: Finding) -> bool:
     """For a slowdown that a count led to, in a series too noisy to show whether it has ended."""
     change, ours = finding.change, counts.get(case_key(finding.series), {})
-    if not (change.by_count and finding.last_good) or change.log_size > 3 * change.spread:
+    if finding.origin != Origin.COUNT or change.size > 3 * change.spread:
         return False
-    good, latest = (
-        ours.get(history.columns.get(finding.last_good.run_id, -1)),
-        len(history.runs) - 1,
-    )
+    good, latest = ours.get(history.column(finding.last_good)), len(history.runs) - 1
     if good is None or latest not in ours:
         return False
     wall = finding.series.clock == "wall"
@@ -148,32 +145,22 @@ def _slower_kernels(
 
 
 def _has_risen(earlier: Sequence[float], value: float, least: float, assumed_noise: float) -> bool:
-    rise = value - max(earlier[-1], float(np.median(earlier[-LEVEL_RUNS:])))
+    rise = value - max(earlier[-1], float(np.median(earlier[-QUICK:])))
     if rise < least or rise <= 0:
         return False
-    return rise >= SUSPECT_SPREADS * _noise(earlier, assumed_noise)
-
-
-def _noise(values: Sequence[float], assumed: float) -> float:
-    """A standard deviation from the steps between runs, so that an old change is not noise."""
-    steps = np.abs(np.diff(values))
-    return float(TO_DEVIATION * np.median(steps) / math.sqrt(2)) if len(steps) > 2 else assumed
+    noise = deviation(np.array(earlier, float)) if len(earlier) > QUICK else assumed_noise
+    return rise >= SUSPECT_SPREADS * noise
 
 
 def _suspect(history: History, row: int, good: int, column: int) -> Finding:
     past = history.value[row, :column]
     past = past[past > 0][-PAST_RUNS:]
-    level = float(np.median(past[-2 * LEVEL_RUNS :]))
-    suspect = Finding(
+    level = float(np.median(past[-2 * QUICK :]))
+    return Finding(
         kind=Kind.SLOWER,
+        origin=Origin.COUNT,
         series=history.series[row],
-        metric=Metric.VALUE,
         first_bad=history.point(column),
         last_good=history.point(good),
-        worker=history.run_of(row, column).worker,
-        change=Change(
-            before=level, after=level, spread=_noise(np.log(past).tolist(), 0), by_count=True
-        ),
+        change=Change(before=level, after=level, spread=np.fmax(deviation(np.log(past)), 0).item()),
     )
-    detailed = latency.detailed(history, suspect)
-    return replace(detailed, investigation=suspect.investigation)  # a count is sure of its run

@@ -6,288 +6,188 @@ from dataclasses import replace
 
 import numpy as np
 
+from nightbench.checks.history import control
 from nightbench.checks.history.changepoint.detector import MIN_HISTORY, QUICK, ChangePoint, scan
 from nightbench.checks.history.changepoint.drift import ramp_start
-from nightbench.checks.history.changepoint.noise import logs
 from nightbench.checks.history.changepoint.segments import LEVEL_RUNS
+from nightbench.checks.history.levels import MODERATE, first_column
 from nightbench.config import Detection
-from nightbench.records.findings import ZERO, Change, Chart, Finding, Series
+from nightbench.records.findings import Change, Finding, Origin, State
 from nightbench.records.history import History, Matrix
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
-from nightbench.records.results import FIXED_CONTROL
+from nightbench.records.quantities import SPEED
+from nightbench.records.scale import Scale
 
-CHART_PAST, CHART_SINCE = 16, 8
 NEARBY_RUNS = 2
-# A step of so many spreads is over as soon as one run is back at the old level.
-CLEAR_SPREADS = 6
-# How much of a move in its ratio to the control a time must have made itself.
-OWN_SHARE = 0.25
-SLOW_CALLS = Metric.MEAN.spec.least_change
 
 
 def changes(
     history: History,
-    policy: Detection,
+    detection: Detection,
     known: Sequence[Finding] = (),
     suspects_from: int | None = None,
 ) -> list[Finding]:
     """Every change but those already `known`. With `suspects_from`, a column, suspects too."""
 
-    def found(metric: Metric, values: Matrix, control: Matrix | None = None) -> list[Finding]:
+    def found(metric: Metric, values: Matrix, relative: bool = False) -> list[Finding]:
         if np.isnan(values).all():
             return []
-        # Only the main value may be one that should be large, and only its gains are reported.
-        main = metric == Metric.VALUE
-        sign = np.where(history.bigger_is_better & main, -1, 1)
-        threshold = np.log1p([policy.threshold(series, metric) for series in history.series])
-        threshold[~history.has_direction & main] = np.inf
+        costs = _Costs(history, detection, metric, values, relative)
         edges = [edge for each in known if each.metric == metric for edge in _edges(history, each)]
-        findings = []
-        for point in scan(_logarithm(values) * sign[:, None], threshold, edges, suspects_from):
-            worse = point.after > point.before
-            if (worse or main) and (point.settled or (worse and suspects_from is not None)):
-                kind = metric.spec.kind if worse else Kind.FASTER
-                finding = _finding(history, point, kind, metric, sign[point.row])
-                finding = _with_zeros(finding, values[point.row])
-                findings.append(finding if control is None else _scaled(finding, control, point))
-        return findings
+        return [
+            costs.finding(point)
+            for point in scan(costs.matrix, costs.thresholds, edges, suspects_from)
+            # Only the main value's gains are reported.
+            if (point.after > point.before and (point.settled or suspects_from is not None))
+            or (point.settled and metric == Metric.VALUE)
+        ]
 
     findings = found(Metric.VALUE, history.value)
     if not np.isnan(history.control).all():
-        relative = found(Metric.VALUE, history.value / history.control, history.control)
-        findings = [f for f in findings if f.raised or not is_the_machines(history, f)]
-        findings = _distinct([*(f for f in relative if _moved_itself(history, f)), *findings])
+        relative = found(Metric.VALUE, history.value / history.control, relative=True)
+        findings = control.merged(history, findings, relative)
     means = history.metrics[Metric.MEAN]
-    uneven = np.any(means >= (1 + SLOW_CALLS) * history.value, axis=1, keepdims=True)
-    if uneven.any():
+    least = (1 + Metric.MEAN.spec.least_change) * history.value
+    if (uneven := np.any(means >= least, axis=1, keepdims=True)).any():
         slow_calls = found(Metric.MEAN, np.where(uneven, means, np.nan))
         findings += [each for each in slow_calls if _outgrew_the_median(history, each)]
     for metric, values in history.metrics.items():
         if metric.spec.change_points and metric not in (Metric.VALUE, Metric.MEAN):
             findings += found(metric, values)
-    return [with_drift(history, each, policy) for each in findings]
+    by_series = defaultdict(list)
+    for each in known:
+        by_series[each.key].append(each)
+    return [
+        as_drift(history, f, detection, by_series[f.key]) if f.detected else f for f in findings
+    ]
+
+
+class _Costs:
+    """One metric of every series, on the scale that the detector takes."""
+
+    def __init__(
+        self, history: History, detection: Detection, metric: Metric, values: Matrix, relative: bool
+    ) -> None:
+        """`relative` values are ratios to the control, to which no absolute tolerance applies."""
+        self.history, self.metric = history, metric
+        self.bigger = history.bigger_is_better & (metric == Metric.VALUE)
+        self.exact = [
+            metric == Metric.VALUE
+            and not SPEED.fullmatch(series.unit)
+            and _repeats_exactly(values[row])
+            for row, series in enumerate(history.series)
+        ]
+        self.thresholds = np.log1p(
+            [
+                detection.threshold(s, metric, e)
+                for s, e in zip(history.series, self.exact, strict=True)
+            ]
+        )
+        self.thresholds[~history.has_direction & (metric == Metric.VALUE)] = np.inf
+        self.matrix = np.log(np.where(values > 0, values, np.nan))
+        self.matrix[self.bigger] *= -1
+        # Those of the few series for which the plain logarithm will not do.
+        self.scales: dict[int, Scale] = {}
+        tolerances = [detection.tolerance(series, metric) for series in history.series]
+        unusual = (values <= 0).any(axis=1) | np.array(tolerances, bool)
+        for row in np.flatnonzero(unusual & np.isfinite(values).any(axis=1)).tolist():
+            given = values[row][np.isfinite(values[row])].tolist()
+            self.scales[row] = Scale.of(given, bool(self.bigger[row]), tolerances[row])
+            self.matrix[row] = np.nan if relative else self.scales[row].cost(values[row])
+
+    def finding(self, point: ChangePoint) -> Finding:
+        history, row, levels = self.history, point.row, np.array([point.before, point.after])
+        if scale := self.scales.get(row):
+            (before, after), interval = map(scale.value, levels.tolist()), None
+        else:
+            before, after = np.exp(-levels if self.bigger[row] else levels).tolist()
+            low, high = (after / before * np.exp(np.array([-2, 2]) * point.error)).tolist()
+            interval = low, high
+        start, end = max(point.first_bad - NEARBY_RUNS, 0), point.first_bad + NEARBY_RUNS + 1
+        return Finding(
+            kind=self.metric.spec.kind if point.after > point.before else Kind.FASTER,
+            origin=Origin.DRIFT if point.drift else Origin.STEP,
+            series=history.series[row],
+            metric=self.metric,
+            first_bad=history.point(point.first_bad),
+            last_good=history.point(point.last_good),
+            detected=history.point(point.detected) if point.settled else None,
+            change=Change(
+                before=before,
+                after=after,
+                interval=interval,
+                bigger_is_better=bool(self.bigger[row]),
+                tolerance=scale.tolerance if scale else None,
+                spread=point.spread,
+                exact=self.exact[row],
+                nearby=tuple(run.run_id for run in history.runs[start:end]),
+            ),
+        )
+
+
+def _repeats_exactly(values: Matrix) -> bool:
+    """Whether most runs give a value that another has given, apart from one change."""
+    given = values[np.isfinite(values)]
+    return 2 * (len(np.unique(given)) - 1) <= len(given)
+
+
+def _edges(history: History, finding: Finding) -> list[tuple[int, int]]:
+    """Where a known finding begins and ends, as rows and columns."""
+    if finding.series not in history.rows or finding.change.before is None:
+        return []
+    # A drift has no one start, so its new level counts from when it was seen.
+    is_drift = finding.origin == Origin.DRIFT
+    start = history.column(finding.detected) if is_drift else first_column(history, finding)
+    end = history.column(finding.returned) if finding.state == State.FIXED else -1
+    columns = (start, end) if start >= 0 else ()
+    return [(history.rows[finding.series], column) for column in columns if column >= 0]
 
 
 def _outgrew_the_median(history: History, finding: Finding) -> bool:
     """A slowdown of every call moves the mean too, and is reported for the median."""
-    row, first = history.rows[finding.series], history.columns[finding.first_bad.run_id]
-    last = history.columns[(finding.raised or finding.first_bad).run_id]
+    row, first = history.rows[finding.series], history.column(finding.first_bad)
+    last = history.column(finding.detected or finding.first_bad)
     excess = history.metrics[Metric.MEAN][row] / history.value[row]
     before, after = excess[:first], excess[first : last + 1]
     usual = np.median(before[np.isfinite(before)][-LEVEL_RUNS:])
     growth = np.log(np.nanmedian(after) / usual)
-    return bool(growth >= max(np.log1p(SLOW_CALLS), finding.change.log_size / 2))
+    return bool(growth >= max(np.log1p(Metric.MEAN.spec.least_change), finding.change.size / 2))
 
 
-def with_drift(history: History, finding: Finding, policy: Detection) -> Finding:
-    """A slowdown that came gradually is a drift, measured from where the rise began."""
-    if finding.kind == Kind.FASTER or finding.change.drift or not finding.raised:
+def as_drift(
+    history: History, finding: Finding, detection: Detection, known: Sequence[Finding]
+) -> Finding:
+    """A slowdown that came gradually is a drift, measured from where the rise began.
+
+    `known` are the other findings of its series.
+    """
+    if finding.kind == Kind.FASTER or finding.origin != Origin.STEP:
         return finding
-    values = history.values_of(finding)[: history.columns[finding.raised.run_id] + 1]
-    columns = np.flatnonzero(values > 0)
-    costs = np.log(values[columns]) * (-1 if finding.change.bigger_is_better else 1)
-    onset = int(np.searchsorted(columns, history.columns[finding.first_bad.run_id]))
-    start = ramp_start(costs, onset, np.log1p(policy.threshold(*finding.key)))
+    values = history.values_of(finding)[: history.column(finding.detected) + 1 or None]
+    # Large steps that are accounted for are no part of a ramp.
+    steps = (
+        f for f in known if f.is_reported and f.origin != Origin.DRIFT and f.change.size >= MODERATE
+    )
+    edges = (column for each in steps for _, column in _edges(history, each))
+    since = max((edge for edge in edges if edge < history.column(finding.first_bad)), default=0)
+    columns = since + np.flatnonzero(np.isfinite(values[since:]))
+    onset = int(np.searchsorted(columns, history.column(finding.first_bad)))
+    threshold = np.log1p(detection.threshold(*finding.key))
+    start = ramp_start(finding.change.scale.cost(values[columns]), onset, threshold)
     if start is None:
         return finding
     before = float(np.median(values[columns[max(start - 1, 0) : start + 2]]))
     after = float(np.median(values[columns[-QUICK:]]))
-    change = replace(finding.change, drift=True, before=before, after=after, interval=None)
-    return replace(finding, last_good=history.point(columns[start]), change=change)
-
-
-def _scaled(finding: Finding, control: Matrix, point: ChangePoint) -> Finding:
-    """From a ratio to the control back to microseconds."""
-    past = control[point.row, : point.first_bad]
-    usual = float(np.median(past[past > 0][-LEVEL_RUNS:]))
-    before, after = finding.change.levels
     return replace(
         finding,
-        change=replace(
-            finding.change, before=before * usual, after=after * usual, control_us=usual
-        ),
+        origin=Origin.DRIFT,
+        last_good=history.point(columns[start]),
+        change=replace(finding.change, before=before, after=after, interval=None),
     )
-
-
-def _moved_itself(history: History, finding: Finding) -> bool:
-    """A ratio also moves when only the control does, as it will beside work on the GPU."""
-    first = history.columns[finding.first_bad.run_id]
-    last = history.columns[finding.raised.run_id] if finding.raised else first
-    now = np.nanmedian(history.value[history.rows[finding.series], first : last + 1])
-    return bool((now / finding.change.levels[0] - 1) / finding.change.size > OWN_SHARE)
-
-
-def is_the_machines(history: History, finding: Finding) -> bool:
-    """Whether a time has only followed a control that no commit can change, as it usually does."""
-    first = history.columns[finding.first_bad.run_id]
-    has_fixed_control = FIXED_CONTROL in history.runs[first].environment.items()
-    is_plain_time = finding.metric == Metric.VALUE and not finding.change.control_us
-    if not (has_fixed_control and is_plain_time and finding.series.clock == "wall"):
-        return False
-    row = history.rows[finding.series]
-    columns = np.flatnonzero((history.value[row] > 0) & (history.control[row] > 0))
-    if first not in columns[1:]:
-        return False
-    times, controls = (
-        np.diff(np.log(each[row, columns])) for each in (history.value, history.control)
-    )
-    step = np.searchsorted(columns, first) - 1
-    follows = np.abs(times - controls).mean() < np.abs(times).mean()
-    return bool(follows and abs(times[step] - controls[step]) < abs(times[step]) / 2)
-
-
-def _distinct(findings: Sequence[Finding]) -> list[Finding]:
-    """A change that shows in both the time and its ratio to the control is one finding."""
-    kept: dict[tuple[Series, Kind], list[Finding]] = defaultdict(list)
-    for finding in sorted(findings, key=lambda each: each.raised is None):
-        others = kept[finding.series, finding.kind]
-        if not any(
-            finding.first_bad.run_id in each.change.nearby
-            and bool(each.change.control_us) != bool(finding.change.control_us)
-            for each in others
-        ):
-            others.append(finding)
-    return [finding for ours in kept.values() for finding in ours]
 
 
 def too_little_history(history: History) -> int:
     """How many of the last run's series have too few runs before it to be judged alone."""
     timed = np.isfinite(history.value)
     return int((timed[:, -1] & (timed.sum(axis=1) <= MIN_HISTORY)).sum())
-
-
-def _stand_in(values: Matrix) -> Matrix:
-    """A throughput that falls to nothing is a change too, so zero counts as very little."""
-    largest = np.fmax.reduce(np.abs(values), axis=-1, keepdims=True)
-    little: Matrix = np.fmax(ZERO * largest, 1e-300)
-    return little
-
-
-def _logarithm(values: Matrix) -> Matrix:
-    result: Matrix = np.log(np.where(values <= 0, _stand_in(values), values))
-    return result
-
-
-def _with_zeros(finding: Finding, values: Matrix) -> Finding:
-    """The measured value, where a level is only what stood in for it."""
-    zeros = values[values <= 0]
-    if not zeros.size:
-        return finding
-    levels = np.array(finding.change.levels)
-    stood_in = np.isclose(levels, _stand_in(values), rtol=1e-4, atol=0)
-    before, after = np.where(stood_in, np.median(zeros), levels).tolist()
-    interval = None if stood_in.any() else finding.change.interval
-    return replace(
-        finding, change=replace(finding.change, before=before, after=after, interval=interval)
-    )
-
-
-def _finding(
-    history: History, point: ChangePoint, kind: Kind, metric: Metric, sign: int
-) -> Finding:
-    ends = np.exp(sign * (point.after - point.before) + np.array([-2, 2]) * point.error)
-    nearby = history.runs[max(point.first_bad - NEARBY_RUNS, 0) : point.first_bad + NEARBY_RUNS + 1]
-    return Finding(
-        kind=kind,
-        series=history.series[point.row],
-        metric=metric,
-        first_bad=history.point(point.first_bad),
-        last_good=history.point(point.last_good),
-        raised=history.point(point.detected) if point.settled else None,
-        change=Change(
-            before=float(np.exp(sign * point.before)),
-            after=float(np.exp(sign * point.after)),
-            interval=(float(ends[0]), float(ends[1])),
-            bigger_is_better=bool(sign < 0),
-            spread=point.spread,
-            drift=point.drift,
-            nearby=tuple(run.run_id for run in nearby),
-        ),
-    )
-
-
-def detailed(history: History, finding: Finding) -> Finding:
-    """With its chart and, once it has lasted, its bracket."""
-    values, first = history.values_of(finding), history.columns[finding.first_bad.run_id]
-    past, since = np.split(np.flatnonzero(np.isfinite(values)), [np.isfinite(values[:first]).sum()])
-    if not (past.size and since.size):
-        return finding
-    start = finding.last_good if finding.change.drift else None
-    ends = start or history.point(past[-2:][0]), history.point(since[-1])
-    return replace(
-        finding,
-        runs=len(since),
-        chart=Chart(
-            past=tuple(values[past[-CHART_PAST:]].tolist()),
-            since=tuple(values[since[-CHART_SINCE:]].tolist()),
-        ),
-        investigation=replace(finding.investigation, bracket=ends if len(since) > 1 else None),
-    )
-
-
-def _progress(history: History, finding: Finding) -> Matrix:
-    """Where each run lies between the old level, 0, and the new one, 1."""
-    (before, after), values = finding.change.levels, history.values_of(finding)
-    values = np.where(values <= 0, ZERO * max(before, after), values)
-    progress: Matrix = np.log(values / before) / np.log(after / before)
-    return progress
-
-
-def _edges(history: History, finding: Finding) -> list[tuple[int, int]]:
-    """Where a known finding begins and ends, as rows and columns."""
-    first = history.columns.get(finding.first_bad.run_id)
-    if finding.series not in history.rows or first is None or finding.change.before is None:
-        return []
-    # A backfill may have put runs between the two that the finding names.
-    good = history.columns.get(finding.last_good.run_id) if finding.last_good else None
-    progress = _progress(history, finding)
-    while (
-        not finding.change.drift
-        and good is not None
-        and first > good + 1
-        and progress[first - 1] > 0.5
-    ):
-        first -= 1
-    # A drift has no one start, so its new level counts from when it was seen.
-    points = [finding.raised if finding.change.drift else None, finding.recovery.returned]
-    columns = [history.columns.get(point.run_id) for point in points if point]
-    columns += [] if finding.change.drift else [first]
-    return [(history.rows[finding.series], column) for column in columns if column is not None]
-
-
-def return_column(history: History, finding: Finding, policy: Detection) -> int | None:
-    """The column where the values went back to what they were, if they have stayed there."""
-    gap = finding.change.log_size
-    rerun = np.std(logs(finding.rerun.good)[0]) if finding.rerun and finding.rerun.ratio else 0
-    spread = np.fmax(finding.change.spread, rerun)
-    threshold = policy.threshold(*finding.key)
-    # As a share of the change, so that half a fix is none.
-    near = min(max(threshold, 3 * spread) / gap, 0.5) if gap else 0.5
-    progress = _progress(history, finding)
-    first = history.columns.get(finding.first_bad.run_id, -1)
-    columns = first + 1 + np.flatnonzero(np.isfinite(progress[first + 1 :]))
-    away = np.flatnonzero(progress[columns] > near)
-    back = columns[away[-1] + 1 :] if away.size else columns
-    # One lucky run must not end an incident, unless luck could hardly have hit the old level.
-    exact = back.size and gap > CLEAR_SPREADS * spread and abs(progress[back[-1]]) <= near
-    return int(back[0]) if exact or back.size >= QUICK else None
-
-
-def has_lasted(history: History, finding: Finding) -> bool:
-    """Whether the latest run, and most since it began, are nearer the new level."""
-    progress = _progress(history, finding)[history.columns[finding.first_bad.run_id] :]
-    return bool(progress[-1] > 0.5 and np.nanmedian(progress) > 0.5)
-
-
-def has_passed(history: History, finding: Finding) -> bool:
-    """Whether the latest run is nearer the old level than the new one."""
-    return bool(_progress(history, finding)[-1] < 0.5)
-
-
-def passed_at(history: History, finding: Finding) -> int:
-    """For one that `has_passed`, the column from which every run is nearer the old level."""
-    progress = _progress(history, finding)
-    last = max([history.columns[finding.first_bad.run_id], *np.flatnonzero(progress >= 0.5)])
-    later = np.flatnonzero(np.isfinite(progress[last + 1 :]))
-    return int(last + 1 + later[0]) if later.size else int(last)

@@ -9,25 +9,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nightbench.checks.failures import signature
-from nightbench.checks.history.context import suite_changed
+from nightbench.checks.history.context import between
+from nightbench.config import Detection
 from nightbench.records.findings import (
-    Context,
     Failure,
     Finding,
     Investigation,
     Loss,
-    Point,
-    Recovery,
+    Origin,
     Series,
+    Strength,
 )
 from nightbench.records.history import ABSENT, CODE, History
 from nightbench.records.kinds import Kind
-from nightbench.records.results import PASSES, UNKNOWN, WHOLE_SUITE, Status
-from nightbench.records.runs import PIPELINE, Cause, Run
+from nightbench.records.metrics import Metric
+from nightbench.records.results import LARGEST, PASSES, UNKNOWN, WHOLE_SUITE, Status
+from nightbench.records.runs import PIPELINE, Cause, Point, Run
 
 Statuses = NDArray[np.int8]
 
-VANISHED, TAINTED, UNTIMED = range(len(CODE), len(CODE) + 3)
+VANISHED, TAINTED, UNTIMED, BEYOND_LIMIT = range(len(CODE), len(CODE) + 4)
 LOSSES = {VANISHED: Loss.VANISHED, TAINTED: Loss.TAINTED, UNTIMED: Loss.UNTIMED}
 GOOD = tuple(CODE[status] for status in PASSES)
 KINDS = {
@@ -35,6 +36,7 @@ KINDS = {
     CODE[Status.ERROR]: Kind.ERROR,
     CODE[Status.MISSING]: Kind.MISSING,
     CODE[Status.UNSUPPORTED]: Kind.UNSUPPORTED,
+    BEYOND_LIMIT: Kind.LIMIT,
     **dict.fromkeys(LOSSES, Kind.MISSING),
 }
 # A case is intermittent when, within so many runs, it fails again after it both failed and passed
@@ -48,11 +50,13 @@ GONE_RUNS = 7
 TAINTED_RUNS = 3
 
 
-def statuses(history: History) -> Statuses:
-    """With VANISHED where a case that used to be measured is absent from a suite that finished."""
-    present = history.status != ABSENT
+def statuses(history: History, detection: Detection) -> Statuses:
+    """Those that the runs gave, and those that only their history or the config can give."""
     ours = np.array([run.source == PIPELINE for run in history.runs])
     finished = np.array([not run.failure for run in history.runs])
+    # What a failed suite did not get to is part of that one failure.
+    given = np.where((history.status == CODE[Status.MISSING]) & ~finished, ABSENT, history.status)
+    present = given != ABSENT
     expected = np.logical_or.accumulate(present & ours, axis=1) & ours & finished
     expected |= _lost_while_failing(history, present)
     if present.shape[1] >= 3 * GONE_RUNS and not ours.all():
@@ -68,9 +72,9 @@ def statuses(history: History) -> Statuses:
     for rows in (rows for rows in versions.values() if len(rows) > 1):
         for row in rows:
             others = present[[other for other in rows if other != row]].any(axis=0)
-            last = np.flatnonzero(present[row])[-1]
+            last = np.flatnonzero(history.status[row] != ABSENT)[-1]
             expected[row] &= ~others & ~others[last:].any()
-    status = np.where(expected & ~present, VANISHED, history.status).astype(np.int8)
+    status = np.where(expected & ~present, VANISHED, given).astype(np.int8)
     tainted = (history.status == CODE[Status.OK]) & np.isnan(history.value) & ours
     for row in np.flatnonzero(tainted.any(axis=1)).tolist():
         in_a_row = np.convolve(tainted[row], np.ones(TAINTED_RUNS))[: len(ours)]
@@ -79,6 +83,9 @@ def statuses(history: History) -> Statuses:
     for rows in versions.values() if verified.any() else ():
         timed = np.logical_or.accumulate((history.status[rows] == CODE[Status.OK]).any(axis=0))
         status[rows] = np.where(verified[rows] & timed, UNTIMED, status[rows])
+    for row, series in enumerate(history.series if detection.overrides else ()):
+        low, high = detection.limits(series)
+        status[row, (history.value[row] < low) | (history.value[row] > high)] = BEYOND_LIMIT
     return status
 
 
@@ -95,13 +102,15 @@ def _lost_while_failing(history: History, present: NDArray[np.bool_]) -> NDArray
     return lost
 
 
-def failures(history: History, status: Statuses) -> list[Finding]:
-    """Each time that a series went bad. One that is over says where."""
+def failures(history: History, detection: Detection, status: Statuses) -> list[Finding]:
+    """Each time that a series went bad. One that has recovered says where."""
     rows = np.flatnonzero(np.isin(status, list(KINDS)).any(axis=1)).tolist()
-    return [finding for row in rows for finding in _of_series(history, row, status[row])]
+    return [finding for row in rows for finding in _of_series(history, detection, row, status[row])]
 
 
-def _of_series(history: History, row: int, status: Statuses) -> Iterator[Finding]:
+def _of_series(
+    history: History, detection: Detection, row: int, status: Statuses
+) -> Iterator[Finding]:
     columns = np.flatnonzero(status != ABSENT)
     seen = status[columns]
     good = np.isin(seen, GOOD)
@@ -110,39 +119,67 @@ def _of_series(history: History, row: int, status: Statuses) -> Iterator[Finding
         earlier = np.flatnonzero(good[:start])
         if good[start] or (seen[start] == CODE[Status.UNSUPPORTED] and not earlier.size):
             continue  # what never was supported is no finding
-        vanished = seen[start] == VANISHED
         first = columns[start]
-        if vanished and history.runs[first].source != PIPELINE:
+        if seen[start] == VANISHED and history.runs[first].source != PIPELINE:
             first = columns[start - 1] + 1
-        recent = slice(max(start - FLAKY_RUNS, 0), start + 1)
-        last_good = history.point(columns[earlier[-1]]) if earlier.size else None
-        yield Finding(
+        finding = Finding(
             kind=KINDS[seen[start]],
+            origin=Origin.FAILURE,
+            strength=Strength.PERSISTENT if end - start >= BROKEN_RUNS else Strength.LARGE,
             series=history.series[row],
             first_bad=history.point(first),
-            last_good=last_good,
-            # Its first failure may have been chance, just before a commit broke it.
-            investigation=Investigation(
-                bracket=(last_good, history.point(columns[end - 1])) if last_good else None
-            ),
-            raised=history.point(columns[start]),
+            last_good=history.point(columns[earlier[-1]]) if earlier.size else None,
+            detected=history.point(columns[start]),
+            returned=history.point(columns[end]) if end < len(seen) else None,
             runs=end - start,
-            failure=Failure(
-                loss=LOSSES.get(seen[start]),
-                detail={
-                    VANISHED: "is no longer in the suite",
-                    UNTIMED: f"is no longer timed: {history.reasons[row]}".strip(": "),
-                    TAINTED: f"tainted in {TAINTED_RUNS} runs in a row: {history.reasons[row]}",
-                }.get(seen[start], history.reasons[row]),
-                intermittent=_is_intermittent(history, columns[recent], seen[recent]),
-            ),
-            recovery=Recovery(returned=history.point(columns[end]) if end < len(seen) else None),
+            failure=_failure(history, detection, row, columns[end - 1], seen[start]),
         )
+        recent = slice(max(start - FLAKY_RUNS, 0), start + 1)
+        comes_and_goes = _is_intermittent(history, columns[recent], seen[recent])
+        yield as_intermittent(finding) if comes_and_goes else finding
+
+
+def _failure(history: History, detection: Detection, row: int, column: int, code: int) -> Failure:
+    reason, ratio = history.reasons[row], history.metrics[Metric.ERROR_RATIO][row, column]
+    if code == BEYOND_LIMIT:
+        return Failure(
+            detail=detection.broken_limit(history.series[row], history.value[row, column])
+        )
+    details = {
+        VANISHED: "is no longer in the suite",
+        UNTIMED: f"is no longer timed: {reason}".strip(": "),
+        TAINTED: f"tainted in {TAINTED_RUNS} runs in a row: {reason}",
+    }
+    return Failure(
+        detail=details.get(code, reason),
+        loss=LOSSES.get(code),
+        error_ratio=None if np.isnan(ratio) else min(float(ratio), LARGEST),
+    )
+
+
+def as_intermittent(finding: Finding) -> Finding:
+    """One more failure of a case that comes and goes says little, until it repeats."""
+    strength = Strength.ONE_RUN if finding.runs == 1 else finding.strength
+    return replace(finding, strength=strength, failure=replace(finding.failure, intermittent=True))
+
+
+def as_changed(history: History, finding: Finding) -> Finding:
+    """A failure that has, in the latest run, taken the place of another of its kind."""
+    return replace(
+        finding,
+        origin=Origin.CHANGED_FAILURE,
+        strength=Strength.LARGE,
+        last_good=history.point(max(len(history.runs) - 2, 0)),
+        first_bad=history.point(-1),
+        detected=history.point(-1),
+        runs=1,
+        failure=replace(finding.failure, intermittent=False),
+    )
 
 
 def _is_intermittent(history: History, columns: NDArray[np.intp], seen: Statuses) -> bool:
     """Whether the last run repeats a failure that came or went with no change of code."""
-    if KINDS[seen[-1]] not in (Kind.INCORRECT, Kind.ERROR) or seen[-1] not in seen[:-1]:
+    if KINDS[seen[-1]] not in (Kind.INCORRECT, Kind.ERROR, Kind.LIMIT) or seen[-1] not in seen[:-1]:
         return False
     failed, passed = (
         {(history.runs[column].commit_sha, *history.runs[column].pins.values()) for column in some}
@@ -151,18 +188,12 @@ def _is_intermittent(history: History, columns: NDArray[np.intp], seen: Statuses
     return bool(failed & passed)
 
 
-def as_flaky(finding: Finding) -> Finding:
-    """For a failure that comes and goes. One that has lasted is broken, whatever else it does."""
-    may_be = finding.kind in (Kind.INCORRECT, Kind.ERROR) and not finding.series.whole_suite
-    return replace(finding, kind=Kind.FLAKY) if may_be and finding.runs < BROKEN_RUNS else finding
-
-
-def steady_from(history: History, status: Statuses, column: int) -> Point | None:
+def steady_from(status: Statuses, column: int) -> int | None:
     """Where, after a column, a series first passed often enough in a row not to be flaky."""
     columns = column + np.flatnonzero(status[column:] != ABSENT)
     passes = np.convolve(np.isin(status[columns], GOOD), np.ones(FLAKY_RUNS), "full")
     steady = np.flatnonzero(passes == FLAKY_RUNS)
-    return history.point(columns[steady[0] - FLAKY_RUNS + 1]) if steady.size else None
+    return int(columns[steady[0] - FLAKY_RUNS + 1]) if steady.size else None
 
 
 def suite_series(suite: str, worker: str) -> Series:
@@ -176,19 +207,28 @@ def failing_suite(runs: Sequence[Run]) -> Finding | None:
     if not latest.failure:
         return None
     ours = signature(latest.failure)
+    is_absent = latest.is_absent
     # A night on which the worker did not answer says nothing of the commit.
-    if Cause.of(latest.failure) != Cause.MISSING:
-        runs = [run for run in runs if Cause.of(run.failure) != Cause.MISSING]
+    if not is_absent:
+        runs = [run for run in runs if not run.is_absent]
     good = max((n for n, run in enumerate(runs) if signature(run.failure) != ours), default=-1)
-    return Finding(
+    finding = Finding(
         kind=Kind.MISSING if Cause.of(latest.failure) == Cause.MISSING else Kind.ERROR,
+        origin=Origin.FAILURE,
+        strength=Strength.LARGE,
         series=suite_series(latest.suite, latest.worker or UNKNOWN),
         first_bad=Point.of(runs[good + 1]),
-        last_good=Point.of(runs[good]) if good >= 0 else None,
-        raised=Point.of(latest),
+        detected=Point.of(latest),
         worker=latest.worker,
-        failure=Failure(
-            detail=latest.failure, replaces_failure=good >= 0 and bool(runs[good].failure)
-        ),
-        context=Context(suite_changed=good >= 0 and suite_changed(runs[good], runs[good + 1])),
+        failure=Failure(detail=latest.failure),
+    )
+    if good < 0:
+        return finding
+    span = Point.of(runs[good]), finding.first_bad
+    return replace(
+        finding,
+        origin=Origin.CHANGED_FAILURE if runs[good].failure else Origin.FAILURE,
+        last_good=span[0],
+        context=between(runs[good], runs[good + 1]),
+        investigation=Investigation(spans=() if is_absent else (span,)),
     )

@@ -1,76 +1,124 @@
-"""Whether the findings that incidents already have are over."""
+"""Whether open findings are over."""
 
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nightbench.checks.history import metrics as latency
-from nightbench.checks.history import statuses as correctness
+import numpy as np
+
+from nightbench.checks.history import counts, levels, statuses
+from nightbench.checks.history.changepoint.detector import QUICK
+from nightbench.checks.history.changepoint.noise import deviation
+from nightbench.checks.incidents.states import Event, ended
 from nightbench.config import Detection
-from nightbench.records.findings import Finding, Loss, Point
-from nightbench.records.history import ABSENT, History
+from nightbench.records.findings import Finding, Loss, State, Strength
+from nightbench.records.history import ABSENT, CountHistory, History
 from nightbench.records.kinds import Kind
-from nightbench.records.results import BUSY_TIME
+
+# A step of so many times the noise is over as soon as one run is back at the old level.
+CLEAR_STEP = 6
 
 
-def brought_up_to_date(
-    history: History, policy: Detection, status: correctness.Statuses, known: Sequence[Finding]
+def with_recoveries(
+    history: History,
+    detection: Detection,
+    status: statuses.Statuses,
+    read_counts: CountHistory,
+    findings: Sequence[Finding],
 ) -> list[Finding]:
-    """Each under its series' present name, and with its recovery once it is over."""
-    return _with_later_steps(history, [_updated(history, policy, status, f) for f in known])
+    """The findings, each in its final state if it is over."""
+    done: list[Finding] = []
+    by_series: dict[object, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        finding = _by_status(history, detection, status[history.rows[finding.series]], finding)
+        (done if finding.kind.is_failure else by_series[finding.key]).append(finding)
+    for changes in by_series.values():
+        while recovered := _next_recovered(history, detection, read_counts, changes):
+            changes = [recovered if each.id == recovered.id else each for each in changes]
+        done += changes
+    return done
 
 
-def is_ignored(policy: Detection, finding: Finding) -> bool:
+def is_ignored(detection: Detection, finding: Finding) -> bool:
     """Whether the config, as it now is, asks not to hear of it. Correctness always counts."""
-    least = policy.threshold(*finding.key)
+    least = detection.threshold(*finding.key, finding.change.exact)
     if finding.kind.is_failure:
         return math.isinf(least) and finding.failure.loss in (Loss.UNTIMED, Loss.TAINTED)
-    ratios = [1 + finding.change.size, (finding.rerun and finding.rerun.ratio) or 1]
-    return max(abs(math.log(ratio)) for ratio in ratios) < math.log1p(least)
+    change = replace(finding.change, tolerance=detection.tolerance(*finding.key))
+    rerun = finding.rerun if finding.state == State.CONFIRMED and change == finding.change else None
+    size = max(abs(change.size), abs(rerun.size) if rerun else 0)
+    return math.isinf(least) or 0 < size < math.log1p(least) * levels.ALMOST
 
 
-def _updated(
-    history: History, policy: Detection, status: correctness.Statuses, finding: Finding
+def _by_status(
+    history: History, detection: Detection, status: statuses.Statuses, finding: Finding
 ) -> Finding:
-    row = history.rows[finding.series]
-    if finding.kind.is_failure and status[row, -1] == ABSENT:
-        # A failure is the same one under the present device clock as under that of format 1.
-        successor = replace(finding.series, version=finding.series.version + BUSY_TIME)
-        row = history.rows.get(successor, row)
-    finding = replace(finding, series=history.series[row])
-    latest = status[row, -1]
+    latest = status[-1]
     if finding.is_over or (latest == ABSENT and history.runs[-1].failure):
         return finding  # after a crash, absence proves nothing
-    vanished = latest == correctness.VANISHED and finding.kind != Kind.MISSING
-    if latest == ABSENT or vanished or is_ignored(policy, finding):
-        return finding.over_at(history.point(-1), retired=True)
-    returned: Point | None = None
-    if not finding.kind.is_failure:
-        column = latency.return_column(history, finding, policy)
-        returned = None if column is None else history.point(column)
-    elif finding.kind == Kind.FLAKY:
-        first = history.columns.get(finding.first_bad.run_id, 0)
-        returned = correctness.steady_from(history, status[row], first)
-    elif latest in correctness.GOOD or (latest == correctness.UNTIMED and not finding.failure.loss):
-        returned = history.point(-1)
-    elsewhere = finding.first_bad.run_id not in history.columns
-    return finding.over_at(returned, retired=bool(returned) and elsewhere)
+    vanished = latest == statuses.VANISHED and finding.kind != Kind.MISSING
+    if latest == ABSENT or vanished or is_ignored(detection, finding):
+        return ended(finding, Event.UNTRACKED, history.point(-1))
+    if finding.kind == Kind.FLAKY:
+        column = statuses.steady_from(status, max(history.column(finding.first_bad), 0))
+        return finding if column is None else _over_at(history, finding, column)
+    passes = latest in statuses.GOOD or (latest == statuses.UNTIMED and not finding.failure.loss)
+    return _over_at(history, finding, -1) if finding.kind.is_failure and passes else finding
 
 
-def _with_later_steps(history: History, known: Sequence[Finding]) -> list[Finding]:
-    """A series that is back below one step is below those that came on top of it too."""
-    spans = defaultdict(list)
-    for over in (f for f in known if not f.kind.is_failure):
-        if over.recovery.returned and not over.recovery.retired:
-            start, end = (
-                history.columns.get(p.run_id, -1) for p in (over.first_bad, over.recovery.returned)
-            )
-            spans[over.kind, over.key].append((start, end, over.recovery.returned))
+def _over_at(history: History, finding: Finding, column: int) -> Finding:
+    """It was not fixed, if a force-push has dropped the commit that had it."""
+    is_dropped = history.column(finding.first_bad) < 0
+    return ended(finding, Event.UNTRACKED if is_dropped else Event.RECOVERED, history.point(column))
 
-    def updated(finding: Finding) -> Finding:
-        first = history.columns.get(finding.first_bad.run_id, -1)
-        ends = (back for a, b, back in spans[finding.kind, finding.key] if 0 <= a < first < b)
-        return finding if finding.is_over else finding.over_at(next(ends, None))
 
-    return list(map(updated, known))
+def _next_recovered(
+    history: History, detection: Detection, read_counts: CountHistory, changes: Sequence[Finding]
+) -> Finding | None:
+    """One of a series' changes that has been undone.
+
+    That is the latest whose size matches what the series has gained. Failing that, it is the
+    earliest whose old level the series has got back to, or beyond.
+    """
+    ours = [
+        each
+        for each in sorted(changes, key=lambda each: history.column(each.first_bad))
+        if not each.is_over
+        and each.change.size > 0
+        and not counts.is_still_raised(history, read_counts, each)
+    ]
+    for finding in reversed(ours if len(changes) > 1 else ()):
+        sure = [
+            f
+            for f in changes
+            if finding.is_watched or f.is_reported or f.strength >= Strength.LARGE
+        ]
+        own = np.abs(levels.rises(history, finding, sure))
+        if (column := _back_from(history, detection, finding, own)) is not None:
+            return _over_at(history, finding, column)
+    fixed = [each for each in changes if each.state == State.FIXED]
+    for finding in ours:
+        own = levels.rises(history, finding, fixed)
+        if (column := _back_from(history, detection, finding, own)) is not None:
+            return _over_at(history, finding, column)
+    return None
+
+
+def _back_from(
+    history: History, detection: Detection, finding: Finding, rises: np.ndarray
+) -> int | None:
+    """The column from which the series has been at the finding's old level."""
+    change, first = finding.change, history.column(finding.first_bad)
+    if finding.is_watched and finding.strength <= Strength.REPEATED:  # which has shown little yet
+        return levels.trailing(rises, first, rises < min(change.size, levels.LARGE) / 2)
+    rerun = change.scale.cost(finding.rerun.good if finding.rerun else ())
+    noise = np.fmax(change.spread, deviation(rerun))
+    threshold = math.log1p(detection.threshold(*finding.key, change.exact))
+    near = min(max(threshold, levels.BEYOND_NOISE * noise), change.size / 2)  # half a fix is none
+    if (column := levels.trailing(rises, first, rises <= near)) is None:
+        return None
+    back = rises[column:][np.isfinite(rises[column:])]
+    # One lucky run must not end it, unless luck could hardly have hit the old level.
+    is_exact = change.size > CLEAR_STEP * noise and abs(back[-1]) <= near
+    return column if is_exact or len(back) >= QUICK else None

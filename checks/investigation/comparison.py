@@ -1,80 +1,181 @@
-"""The verdicts on one series, from pairs of runs of two commits."""
+"""`compare`'s verdicts on one suite, from pairs of runs of two commits."""
 
 import math
 import statistics
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
-from nightbench.checks.failures import much_worse, signature
+from nightbench.checks.failures import same_failure, signature
 from nightbench.checks.investigation import paired
+from nightbench.checks.investigation.paired import PairedTest
 from nightbench.checks.investigation.samples import (
-    STATUS_PAIRS,
     Pairs,
-    Sample,
-    paired_test,
-    same_version,
+    failure_of,
+    lacks_the_code,
+    same_benchmark,
 )
 from nightbench.config import Detection
-from nightbench.records.comparison import GATE, Row
+from nightbench.records.comparison import GATE, NOT_COMPARED, Row, is_unsettled
 from nightbench.records.findings import Series
+from nightbench.records.job import Checks
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
-from nightbench.records.reruns import Rerun, Verdict
+from nightbench.records.reruns import Obstacle, Rerun, Verdict
 from nightbench.records.results import PASSES, Result, Status
 
 # The later analyses are only for series that would leave the whole comparison inconclusive.
 ANALYSES = (*paired.ANALYSES, 22, 34)
-# A case that crashes so often at B, and never at A, has become flaky.
-FLAKY_CRASHES = 2
-# How a case fails at a commit that does not have the code that it calls.
-LACKS_THE_CODE = {
-    f"crash: {name}" for name in ("ImportError", "ModuleNotFoundError", "AttributeError")
-}
+# A result may be wrong only now and then, so this many pairs are checked.
+CHECKED_PAIRS = 3
+# A case that crashes so often at B, and never at A, has become flaky. A suite has failed.
+REPEATED_CRASHES = 2
 OTHER_METRICS = [metric for metric in Metric if metric not in (Metric.VALUE, Metric.COMPILE)]
 
 
-def rows_of(series: Series, pairs: Pairs, policy: Detection, tested: int) -> list[Row]:
+@dataclass(eq=False)
+class SuiteComparison:
+    """One suite's part of a comparison, as far as it has come."""
+
+    detection: Detection
+    # Whether a case is to be judged. A command may run more cases than it is asked for.
+    wants: Callable[[str], bool]
+    pairs: Pairs = ()
+    rows: dict[Series, list[Row]] = field(default_factory=dict)
+    # What the next processes must check.
+    checks: Checks = Checks.NO_FRESH_INPUTS
+    _open: Collection[Series] = ()
+
+    def undecided(self, pairs: Pairs) -> Collection[Series] | None:
+        """Judge the pairs so far. Returns what the next must measure, as `sequential` takes it."""
+        self.pairs = pairs
+        if self.checks == Checks.ALL or _is_less_precise(pairs):
+            self.checks = Checks.ALL
+        elif len(pairs) >= CHECKED_PAIRS:
+            self.checks = Checks.NONE
+        if not any(new.results for _, new in pairs) and pairs[-1][1].failure:
+            return () if pairs[-1][1].built and len(pairs) < REPEATED_CRASHES else None
+        seen = self._open or {series for pair in pairs for each in pair for series in each.results}
+        ours = [series for series in seen if self.wants(series.case)]
+        tested = max(len(self.rows), len(ours))
+        self.rows |= {series: _rows_of(series, pairs, self.detection, tested) for series in ours}
+        if len(pairs) < CHECKED_PAIRS:
+            return () if ours else None
+        self._open = set(filter(self._needs_more, ours))
+        # A slowdown may need the cases before it, so what looks slower keeps its company.
+        keeps_company = any(row.looks_worse for series in self._open for row in self.rows[series])
+        return (() if keeps_company else self._open) if self._open else None
+
+    def _needs_more(self, series: Series) -> bool:
+        rows, count = self.rows[series], len(self.pairs)
+        if count < paired.ANALYSES[-1]:
+            unsure = (
+                r
+                for r in rows
+                if r.verdict == Verdict.INCONCLUSIVE and r.reason != Obstacle.CANNOT_RUN
+            )
+            return any(unsure) or _has_crashed_once(series, self.pairs)
+        doubtful = count < ANALYSES[-1] and any(
+            row.may_be_worse and row.reason == Obstacle.NOISE for row in rows
+        )
+        return doubtful and is_unsettled([row for each in self.rows.values() for row in each])
+
+    @property
+    def failure(self) -> str:
+        """Why it failed as a whole at B. One failure among several runs decides nothing."""
+        failures = [new.failure for _, new in self.pairs if new.failure]
+        return failures[0] if len(failures) >= min(len(self.pairs), REPEATED_CRASHES) > 0 else ""
+
+    @property
+    def has_broken(self) -> bool:
+        """Whether it fails at B, and not in the same way at A."""
+        at_a = {signature(old.failure) for old, _ in self.pairs}
+        return bool(self.failure) and signature(self.failure) not in at_a
+
+    def is_unmeasured(self, is_cut_short: bool) -> bool:
+        return is_cut_short and len(self.pairs) < CHECKED_PAIRS
+
+    def final_rows(self, is_cut_short: bool) -> Iterator[Row]:
+        for series, rows in self.rows.items():
+            is_cut = is_cut_short and self._needs_more(series)
+            for row in rows:
+                is_open = is_cut and row.verdict == Verdict.INCONCLUSIVE
+                yield replace(row, reason=Obstacle.OUT_OF_TIME) if is_open else row
+
+
+def _rows_of(series: Series, pairs: Pairs, detection: Detection, tested: int) -> list[Row]:
     """One for its status or time, and one for each other metric that is or looks worse."""
-    at_a, at_b = ([r for pair in pairs if (r := pair[n].results.get(series))] for n in (0, 1))
-    if len(pairs) < STATUS_PAIRS:
-        return [Row(series=series, verdict=Verdict.INCONCLUSIVE, may_be_worse=True)]
-    if by_status := _status_verdict(at_a, at_b):
-        return [Row(series=series, verdict=by_status[0], reason=by_status[1])]
-    if not (alike := same_version(pairs, series)):
-        return [Row(series=series, verdict="not compared", reason="the case's version changed")]
-    others = (_other_metric(series, metric, alike, policy, tested) for metric in OTHER_METRICS)
-    return [_value(series, alike, at_b, policy, tested), *filter(None, others)]
+    if by_status := _status_verdict(series, pairs, detection):
+        row = Row(series=series, verdict=by_status[0], reason=by_status[1])
+        unsure = replace(row, verdict=Verdict.INCONCLUSIVE, may_be_worse=True)
+        return [row if len(pairs) >= CHECKED_PAIRS else unsure]
+    alike = [pair for pair in pairs if same_benchmark(pair, series)]
+    is_borrowed = any(series in each.from_own_benchmarks for pair in pairs for each in pair)
+    if not (alike or is_borrowed):
+        return [Row(series=series, verdict=NOT_COMPARED, reason="the case's version changed")]
+
+    def test(metric: Metric) -> PairedTest:
+        return PairedTest(
+            series=series, metric=metric, detection=detection, tested=2 * tested, analyses=ANALYSES
+        )
+
+    others = (_other_metric(test(metric), alike or pairs) for metric in OTHER_METRICS)
+    rows = [_value(test(Metric.VALUE), alike or pairs), *filter(None, others)]
+    # Two versions of a benchmark can show that nothing got worse, but not that something did.
+    return rows if alike else list(map(_in_doubt, rows))
 
 
-def has_crashed_once(series: Series, pairs: Pairs) -> bool:
+def _in_doubt(row: Row) -> Row:
+    if row.verdict not in list(Kind):
+        return row
+    verdict = NOT_COMPARED if row.verdict == Kind.FASTER else Verdict.INCONCLUSIVE
+    worse = verdict == Verdict.INCONCLUSIVE
+    return replace(
+        row, verdict=verdict, reason=Obstacle.CANNOT_RUN, looks_worse=worse, may_be_worse=worse
+    )
+
+
+def _has_crashed_once(series: Series, pairs: Pairs) -> bool:
     """At B only. More pairs will tell whether that was chance, which a wrong result never is."""
     at_a, at_b = ([pair[n].passes(series) for pair in pairs] for n in (0, 1))
     statuses = {result.status for _, new in pairs if (result := new.results.get(series))}
     return all(at_a) and at_b.count(False) == 1 and Status.INCORRECT not in statuses
 
 
-def is_less_precise(old: Sample, new: Sample) -> bool:
+def _is_less_precise(pairs: Pairs) -> bool:
     """Whether some error has grown by so much that every further process must measure it."""
-    pairs = ([each.value(s, Metric.ERROR_RATIO) for each in (old, new)] for s in new.results)
-    return any(a and b and b / a > Metric.ERROR_RATIO.spec.least_change for a, b in pairs)
+    ratios = (
+        [each.value(s, Metric.ERROR_RATIO) for each in pairs[-1]] for s in pairs[-1][1].results
+    )
+    return any(a and b and b / a > Metric.ERROR_RATIO.spec.least_change for a, b in ratios)
 
 
-def _status_verdict(at_a: Sequence[Result], at_b: Sequence[Result]) -> tuple[str, str] | None:
+def _status_verdict(series: Series, pairs: Pairs, detection: Detection) -> tuple[str, str] | None:
     """The verdict and its reason, or None if the case works at both commits."""
+    at_a, at_b = ([r for pair in pairs if (r := pair[n].results.get(series))] for n in (0, 1))
     # One pass outweighs a chance crash, but not a wrong result.
     old, new = (min(each, key=_severity, default=None) for each in (at_a, at_b))
+    if new is None and any(series in a.from_own_benchmarks for a, _ in pairs):
+        return NOT_COMPARED, "only the first commit's own benchmarks have it"
     if new is None:
         return Status.MISSING, "is no longer in the suite"
     if new.status not in PASSES:
         if old is None and new.status == Status.UNSUPPORTED:
-            return "not compared", "unsupported at both commits"
+            return NOT_COMPARED, "unsupported at both commits"
         if any(_fails_alike(each, new) for each in at_a):
-            return "not compared", f"{new.status} at both commits"
+            return NOT_COMPARED, f"{new.status} at both commits"
         return new.status, new.reason
     crashes = [each for each in at_b if each.status not in PASSES]
-    if len(crashes) >= FLAKY_CRASHES and all(each.status in PASSES for each in at_a):
+    if len(crashes) >= REPEATED_CRASHES and all(each.status in PASSES for each in at_a):
         return Kind.FLAKY, f"it failed {len(crashes)} of {len(at_b)} times: {crashes[0].reason}"
-    if old is None or old.status == Status.UNSUPPORTED or signature(old.reason) in LACKS_THE_CODE:
+    before, after = (_broken_limit(series, pairs, side, detection) for side in (0, 1))
+    if after and signature(after) != signature(before):
+        return Kind.LIMIT, after
+    if old is None and all(a.failure for a, _ in pairs):
+        return (
+            NOT_COMPARED,
+            f"the suite fails at the first commit: {pairs[0][0].failure}".splitlines()[0],
+        )
+    if old is None or old.status == Status.UNSUPPORTED or lacks_the_code(old):
         return "new", ""
     if old.status not in PASSES:
         return "fixed", ""
@@ -83,69 +184,54 @@ def _status_verdict(at_a: Sequence[Result], at_b: Sequence[Result]) -> tuple[str
     return None
 
 
+def _broken_limit(series: Series, pairs: Pairs, side: int, detection: Detection) -> str:
+    values = [value for pair in pairs if (value := pair[side].value(series)) is not None]
+    return detection.broken_limit(series, statistics.median(values)) if values else ""
+
+
 def _severity(result: Result) -> tuple[bool, bool]:
     return result.status != Status.INCORRECT, result.status not in PASSES
 
 
 def _fails_alike(old: Result, new: Result) -> bool:
-    if old.status != new.status or much_worse(old.error_ratio, new.error_ratio):
-        return False
-    return new.status == Status.UNSUPPORTED or signature(old.reason) == signature(new.reason)
+    is_alike = new.status == Status.UNSUPPORTED or same_failure(failure_of(old), failure_of(new))
+    return old.status == new.status and is_alike
 
 
-def _value(
-    series: Series, pairs: Pairs, at_b: Sequence[Result], policy: Detection, tested: int
-) -> Row:
-    threshold, new = policy.threshold(series, Metric.VALUE), min(at_b, key=_severity)
-    row = Row(series=series, verdict="not compared")
-    if any(s.results[series].status == Status.VERIFIED_ONLY for pair in pairs for s in pair):
-        return replace(row, reason="it is not timed")
-    if math.isinf(threshold):
-        return replace(row, reason="the config ignores it")
-    if new.bigger_is_better is None:
-        return replace(row, reason="its results do not give bigger_is_better")
-    sign = -1 if new.bigger_is_better else 1
-    worse, better = (
-        paired_test(
-            pairs,
-            series,
-            Metric.VALUE,
-            threshold=threshold,
-            tested=2 * tested,
-            sign=way,
-            control=True,
-            analyses=ANALYSES,
-        )
-        for way in (sign, -sign)
+def _value(test: PairedTest, pairs: Pairs) -> Row:
+    results: Sequence[Result] = [
+        r for pair in pairs for s in pair if (r := s.results.get(test.series))
+    ]
+    row, bigger_is_better = (
+        Row(series=test.series, verdict=NOT_COMPARED),
+        results[-1].bigger_is_better,
     )
+    if any(each.status == Status.VERIFIED_ONLY for each in results):
+        return replace(row, reason="it is not timed")
+    if math.isinf(test.detection.threshold(test.series)):
+        return replace(row, reason="the config ignores it")
+    if bigger_is_better is None:
+        return replace(row, reason="its results do not give bigger_is_better")
+    test = replace(test, bigger_is_better=bigger_is_better, control=True)
+    worse, better = (replace(test, faster=faster).of_pairs(pairs) for faster in (False, True))
     row = replace(row, verdict="unchanged", rerun=worse)
     if Verdict.CONFIRMED in (worse.verdict, better.verdict):
-        return replace(row, verdict="slower" if worse.verdict == Verdict.CONFIRMED else "faster")
+        return replace(
+            row, verdict=Kind.SLOWER if worse.verdict == Verdict.CONFIRMED else Kind.FASTER
+        )
     if Verdict.INCONCLUSIVE in (worse.verdict, better.verdict):
-        return _inconclusive(row, worse, threshold, sign)
+        return _inconclusive(row, worse, test)
     return row
 
 
-def _other_metric(
-    series: Series, metric: Metric, pairs: Pairs, policy: Detection, tested: int
-) -> Row | None:
-    if metric == Metric.MEAN and not _slow_calls_grew(series, pairs):
+def _other_metric(test: PairedTest, pairs: Pairs) -> Row | None:
+    if test.metric == Metric.MEAN and not _slow_calls_grew(test.series, pairs):
         return None
-    threshold = policy.threshold(series, metric)
-    found = paired_test(
-        pairs,
-        series,
-        metric,
-        threshold=threshold,
-        tested=2 * tested,
-        sign=1,
-        control=False,
-        analyses=ANALYSES,
-    )
-    row = Row(series=series, metric=metric, verdict=metric.spec.kind, rerun=found)
+    found = test.of_pairs(pairs)
+    row = Row(series=test.series, metric=test.metric, verdict=test.metric.spec.kind, rerun=found)
     if found.verdict == Verdict.CONFIRMED:
         return row
-    doubtful = _inconclusive(row, found, threshold, 1)
+    doubtful = _inconclusive(row, found, test)
     return doubtful if found.verdict == Verdict.INCONCLUSIVE and doubtful.looks_worse else None
 
 
@@ -162,14 +248,12 @@ def _slow_calls_grew(series: Series, pairs: Pairs) -> bool:
     return bool(growth) and statistics.median(growth) >= 1
 
 
-def _inconclusive(row: Row, found: Rerun, threshold: float, sign: int) -> Row:
-    gate = math.log1p(max(GATE, threshold))
-    before, after = found.before_and_after if found.good else (0, 0)
-    # From or to zero is as large a change as there is.
-    estimate = math.log(after / before) if before and after else (after - before) * math.inf
+def _inconclusive(row: Row, found: Rerun, test: PairedTest) -> Row:
+    gate = math.log1p(max(GATE, test.detection.threshold(test.series, test.metric)))
     return replace(
         row,
         verdict=Verdict.INCONCLUSIVE,
-        looks_worse=sign * estimate >= gate,
-        may_be_worse=not found.interval or max(sign * math.log(e) for e in found.interval) >= gate,
+        reason=found.obstacle or Obstacle.NOISE,
+        looks_worse=found.size >= gate,
+        may_be_worse=found.margin is None or found.size + found.margin >= gate,
     )

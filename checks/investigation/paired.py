@@ -1,17 +1,25 @@
-"""The verdict on two commits that were measured in turn, and when to stop measuring.
+"""The sequential paired test: whether two things that were measured in turn differ.
 
-The test is Student's t on the logarithms of the pairs' ratios. It is made only at the counts in
-ANALYSES, and the error rate is split between those interim analyses and the series (Bonferroni).
-So stopping at the first clear answer does not raise it.
+It is Student's t on the differences of the pairs' costs. It is made only at the counts in ANALYSES,
+and the error rate is split between those interim analyses and the series (Bonferroni). So stopping
+at the first clear answer does not raise it.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import stdtrit
 
-from nightbench.checks.history.changepoint.noise import LEAST_NOISE, logs
-from nightbench.records.reruns import Rerun, Verdict
+from nightbench.checks.history.changepoint.noise import LEAST_NOISE, Array
+from nightbench.checks.investigation.samples import Pair, Pairs
+from nightbench.config import Detection
+from nightbench.records.findings import Series
+from nightbench.records.metrics import Metric
+from nightbench.records.quantities import SPEED
+from nightbench.records.reruns import Obstacle, Rerun, Verdict
+from nightbench.records.scale import Scale
 
 # With fewer than four pairs, a bimodal series too often looks changed in every pair.
 ANALYSES = (4, 6, 9, 14)
@@ -20,48 +28,95 @@ ERROR_RATE = 0.02
 CONTROL_ERRORS = 3
 
 
-def paired(
-    good: Sequence[float],
-    bad: Sequence[float],
-    threshold: float,
-    tested: int,
-    sign: int = 1,
-    analyses: Sequence[int] = ANALYSES,
-) -> Rerun:
-    """Test whether `bad` is worse than `good` by `threshold`, as one of `tested` series.
+def sequential(
+    source: Iterable[Pair],
+    wanted: set[Series],
+    undecided: Callable[[Pairs], Collection[Series] | None],
+) -> Iterator[Pairs]:
+    """Take pairs for as long as any series is `undecided`, and yield those so far after each.
 
-    `sign` is -1 where smaller is worse. Pairs beyond the last analysis reached are not used.
+    `wanted` is what the `source` measures, and is narrowed to those series. Empty means all.
     """
-    reached = [count for count in analyses if count <= min(len(good), len(bad))]
-    if not reached:
-        return Rerun(verdict=Verdict.INCONCLUSIVE, good=tuple(good), bad=tuple(bad))
-    good, bad = tuple(good[: reached[-1]]), tuple(bad[: reached[-1]])
-    ratios = np.subtract(*logs(bad, good))
-    mean, least = ratios.mean(), np.log1p(threshold)
-    error = max(ratios.std(ddof=1), LEAST_NOISE) / np.sqrt(len(ratios))
-
-    def margin(series: int) -> float:
-        return float(error * stdtrit(len(ratios) - 1, 1 - ERROR_RATE / len(analyses) / series))
-
-    verdict = Verdict.INCONCLUSIVE
-    if sign * mean > margin(tested) and sign * mean >= least:
-        verdict = Verdict.CONFIRMED
-    elif sign * mean + margin(1) < least:
-        verdict = Verdict.NOT_REPRODUCED
-    return Rerun(
-        verdict=verdict,
-        good=good,
-        bad=bad,
-        ratio=float(np.exp(mean)),
-        interval=(float(np.exp(mean - margin(1))), float(np.exp(mean + margin(1)))),
-    )
+    pairs: list[Pair] = []
+    for pair in source:
+        pairs.append(pair)
+        if (left := undecided(pairs)) is None:
+            break
+        wanted.clear()
+        wanted.update(left)
+        yield pairs
 
 
-def rules_out(rerun: Rerun, change: float) -> bool:
-    """Whether a rerun that cannot settle a small change still contradicts the claimed one."""
-    if rerun.verdict != Verdict.INCONCLUSIVE or not rerun.interval or not change:
-        return False
-    return bool((np.log(rerun.interval) / np.log1p(change)).max() < 0.5)
+@dataclass(frozen=True, kw_only=True)
+class PairedTest:
+    """Whether one metric of a series is worse at the second commit, by at least its threshold."""
+
+    series: Series
+    metric: Metric
+    detection: Detection
+    bigger_is_better: bool = False
+    # How many such tests share the error rate.
+    tested: int = 1
+    # Whether to test for an improvement instead.
+    faster: bool = False
+    # Whether the control's swings may be taken out.
+    control: bool = False
+    analyses: Sequence[int] = ANALYSES
+
+    def scale(self, values: Sequence[float]) -> Scale:
+        tolerance = self.detection.tolerance(self.series, self.metric)
+        return Scale.of(values, self.bigger_is_better, tolerance)
+
+    def of_pairs(self, pairs: Pairs) -> Rerun:
+        """From the pairs in which both commits gave it a value."""
+        values = [[sample.value(self.series, self.metric) for sample in pair] for pair in pairs]
+        usable = [pair for pair, both in zip(pairs, values, strict=True) if None not in both]
+        good, bad = ([both[n] or 0 for both in values if None not in both] for n in (0, 1))
+        if not self.control:
+            return self.of_values(good, bad)
+        old, new = ([pair[n].results[self.series].control_us for pair in usable] for n in (0, 1))
+        return self.of_values(*controlled(good, bad, (old, new)))
+
+    def of_values(
+        self, good: Sequence[float], bad: Sequence[float], control_us: float | None = None
+    ) -> Rerun:
+        """Pairs beyond the last analysis reached are not used. Before the first, it estimates."""
+        if not good:
+            return Rerun(verdict=Verdict.INCONCLUSIVE, obstacle=Obstacle.TAINTED)
+        count = max((n for n in self.analyses if n <= len(good)), default=len(good))
+        good, bad = tuple(good[:count]), tuple(bad[:count])
+        scale, repeats = self.scale((*good, *bad)), len({*good}) == len({*bad}) == 1
+        exact = repeats and not SPEED.fullmatch(self.series.unit)
+        differences = scale.cost(bad) - scale.cost(good)
+        size, margin = float(differences.mean()), self._margin(differences, exact)
+        least = math.log1p(self.detection.threshold(self.series, self.metric, exact))
+        change, verdict = -size if self.faster else size, Verdict.INCONCLUSIVE
+        if change >= least and change > self._margin(differences, exact, self.tested):
+            verdict = Verdict.CONFIRMED
+        elif change + margin < least:
+            verdict = Verdict.NOT_REPRODUCED
+        ratio, interval = None, None
+        if min(*good, *bad) > 0:
+            logs = np.log(np.divide(bad, good))
+            ratio, width = math.exp(logs.mean()), math.exp(self._margin(logs, exact))
+            interval = (ratio / width, ratio * width) if math.isfinite(width) else None
+        return Rerun(
+            verdict=verdict,
+            good=good,
+            bad=bad,
+            size=size,
+            margin=margin if math.isfinite(margin) else None,
+            ratio=ratio,
+            interval=interval,
+            control_us=control_us,
+            obstacle=Obstacle.NOISE if verdict == Verdict.INCONCLUSIVE else None,
+        )
+
+    def _margin(self, differences: Array, exact: bool, tested: int = 1) -> float:
+        if (count := len(differences)) < self.analyses[0]:
+            return math.inf
+        error = max(differences.std(ddof=1), 0 if exact else LEAST_NOISE) / math.sqrt(count)
+        return float(error * stdtrit(count - 1, 1 - ERROR_RATE / len(self.analyses) / tested))
 
 
 def controlled(
@@ -75,7 +130,7 @@ def controlled(
     between the commits, as it does when the framework is what is tracked. The choice looks only
     at the spread, so it does not favour a verdict.
     """
-    if len(good) < ANALYSES[0] or not all(controls[0]) or not all(controls[1]):
+    if len(good) < ANALYSES[0] or not all((*controls[0], *controls[1])) or min(*good, *bad) <= 0:
         return good, bad, None
     old, new = np.array(controls, dtype=float)
     shifts, ratios = np.log(new / old), np.log(np.divide(bad, good))
@@ -84,17 +139,3 @@ def controlled(
         return good, bad, None
     usual = float(np.median(old))
     return (good / old * usual).tolist(), (bad / new * usual).tolist(), usual
-
-
-def is_bad(values: Sequence[float], ends: Rerun) -> bool | None:
-    """Whether a commit's values are the bad end's, or None while that is unclear (Wald's test)."""
-    good, bad, own = logs(ends.good, ends.bad, values)
-    gap = bad.mean() - good.mean()
-    variance = max((good.var(ddof=1) + bad.var(ddof=1)) / 2, LEAST_NOISE**2)
-    lean = (np.median(own) - (good.mean() + bad.mean()) / 2) * np.sign(gap)
-    odds = len(own) * abs(gap) * lean / variance
-    # Interference makes things slower, so one bad value is not enough, and two must agree.
-    outvoted = (np.abs(own - good.mean()) < np.abs(own - bad.mean())).sum() * 2 >= len(own)
-    if odds > np.log(1000) and len(own) > 1 and not outvoted:
-        return True
-    return False if odds < -np.log(1000) else None

@@ -1,19 +1,29 @@
-"""What one process of a rerun gave, and the paired test on two commits' processes."""
+"""What one process of a rerun gave."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
 
-from nightbench.checks.failures import signature
-from nightbench.checks.investigation.paired import ANALYSES, controlled, paired
-from nightbench.records.findings import Finding, Loss, Series
+from nightbench.checks.failures import same_failure, signature
+from nightbench.config import Detection
+from nightbench.records.findings import Failure, Finding, Loss, Origin, Series
+from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
-from nightbench.records.reruns import Rerun
 from nightbench.records.results import PASSES, Result, Status
+from nightbench.records.runs import Cause
 
-# A case that fails half of the time by chance passes for broken once in 64 such reruns.
-STATUS_PAIRS = 3
-# And once in 4,096 of these, which a case that is known to come and go gets.
-INTERMITTENT_PAIRS = 6
+# How a case fails at a commit that does not have the code that it calls.
+LACKS_THE_CODE = {
+    f"crash: {name}" for name in ("ImportError", "ModuleNotFoundError", "AttributeError")
+}
+
+
+def failure_of(result: Result) -> Failure:
+    return Failure(detail=result.reason, error_ratio=result.error_ratio)
+
+
+def lacks_the_code(result: Result) -> bool:
+    return result.status == Status.ERROR and signature(result.reason) in LACKS_THE_CODE
 
 
 @dataclass(frozen=True)
@@ -21,11 +31,17 @@ class Sample:
     """One pass over the cases."""
 
     results: Mapping[Series, Result] = field(default_factory=dict)
+    # Why the suite as a whole did not finish.
     failure: str = ""
-    built: bool = True
+    # The commit could not run these as they are now, so their results come from its own benchmarks.
+    from_own_benchmarks: Set[Series] = frozenset()
     # Earlier versions of packages were used, which may crash a case for reasons of their own.
     has_other_packages: bool = False
     has_fixed_control: bool = False
+
+    @property
+    def built(self) -> bool:
+        return Cause.of(self.failure) != Cause.BUILD
 
     def value(
         self, series: Series, metric: Metric = Metric.VALUE, control_us: float | None = None
@@ -39,55 +55,46 @@ class Sample:
         value = metric.spec.read(result)
         if value and control_us:
             value = value / result.control_us * control_us if result.control_us else None
-        return value if value is not None and 0 <= value < float("inf") else None
+        return value if value is not None and math.isfinite(value) else None
 
     def passes(self, series: Series) -> bool:
         return series in self.results and self.results[series].status in PASSES
 
-    def shows(self, finding: Finding) -> bool | None:
-        """Whether the series fails as in the finding. None if another failure may hide that."""
-        if finding.series.whole_suite:
-            return not self.built
-        if (result := self.results.get(finding.series)) is None:
-            return True if finding.failure.loss == Loss.VANISHED and not self.failure else None
-        if finding.failure.loss == Loss.VANISHED:
-            return False
-        if result.status in PASSES:
-            return finding.failure.loss == Loss.UNTIMED and result.status == Status.VERIFIED_ONLY
-        is_other = signature(result.reason) != signature(finding.failure.detail)
-        if is_other and self.has_other_packages and result.status == Status.ERROR:
+    def shows(self, finding: Finding, detection: Detection) -> bool | None:
+        """Whether it fails as in the finding. None if another failure may hide that."""
+        series, loss = finding.series, finding.failure.loss
+        if series.whole_suite:
+            return self._is_alike(Failure(detail=self.failure), finding) if self.failure else False
+        if (result := self.results.get(series)) is None:
+            return True if finding.kind == Kind.MISSING and not self.failure else None
+        if finding.kind == Kind.LIMIT:
+            value = self.value(series)
+            return None if value is None else bool(detection.broken_limit(series, value))
+        if loss == Loss.VANISHED or result.status in PASSES:
+            return loss == Loss.UNTIMED and result.status == Status.VERIFIED_ONLY
+        if str(result.status) != finding.kind:
             return None
-        return True if str(result.status) == finding.kind else None
+        # The words of a wrong result or a crash may vary, so they count only where they must.
+        is_crash_of_old_packages = self.has_other_packages and result.status == Status.ERROR
+        if is_crash_of_old_packages or finding.origin == Origin.CHANGED_FAILURE:
+            return self._is_alike(failure_of(result), finding)
+        return True
+
+    @staticmethod
+    def _is_alike(failure: Failure, finding: Finding) -> bool | None:
+        """Another failure is the good side of a changed one, and otherwise hides the answer."""
+        if same_failure(failure, finding.failure):
+            return True
+        return False if finding.origin == Origin.CHANGED_FAILURE else None
 
 
-Pairs = Sequence[tuple[Sample, Sample]]
+Pair = tuple[Sample, Sample]
+Pairs = Sequence[Pair]
 
 
-def same_version(pairs: Pairs, series: Series) -> Pairs:
-    """The pairs in which both commits ran the same version of the case."""
-    results = ([sample.results.get(series) for sample in pair] for pair in pairs)
-    return [
-        p for p, (a, b) in zip(pairs, results, strict=True) if a and b and a.version == b.version
-    ]
-
-
-def paired_test(
-    pairs: Pairs,
-    series: Series,
-    metric: Metric,
-    *,
-    threshold: float,
-    tested: int,
-    sign: int,
-    control: bool,
-    analyses: Sequence[int] = ANALYSES,
-) -> Rerun:
-    """The verdict on one series, from the pairs in which both commits gave it a value."""
-    usable = [pair for pair in pairs if None not in (s.value(series, metric) for s in pair)]
-    good, bad = ([pair[n].value(series, metric) or 0 for pair in usable] for n in (0, 1))
-    if not control:
-        return paired(good, bad, threshold, tested, sign, analyses)
-    old, new = ([pair[n].results[series].control_us for pair in usable] for n in (0, 1))
-    steady_good, steady_bad, control_us = controlled(good, bad, (old, new))
-    found = paired(steady_good, steady_bad, threshold, tested, sign, analyses)
-    return replace(found, control_us=control_us)
+def same_benchmark(pair: Pair, series: Series) -> bool:
+    """Whether both commits are known to have run the same version of the case."""
+    old, new = (sample.results.get(series) for sample in pair)
+    if not (old and new and old.version == new.version):
+        return False
+    return bool(old.version) or not any(series in each.from_own_benchmarks for each in pair)

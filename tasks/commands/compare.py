@@ -6,29 +6,24 @@ from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 
-from nightbench.checks.investigation import paired
-from nightbench.checks.investigation.comparison import (
-    ANALYSES,
-    has_crashed_once,
-    is_less_precise,
-    rows_of,
-)
-from nightbench.checks.investigation.samples import STATUS_PAIRS, Sample
+from nightbench.checks.investigation.comparison import SuiteComparison
+from nightbench.checks.investigation.lab import OutOfTime
+from nightbench.checks.investigation.paired import sequential
+from nightbench.checks.investigation.samples import Pairs
 from nightbench.config import Config
 from nightbench.home import Home
 from nightbench.records import NightbenchError, PermanentError
-from nightbench.records.comparison import WORSE, Comparison, Row, Touched, is_unsettled
+from nightbench.records.comparison import WORSE, Comparison, Row, Touched
 from nightbench.records.findings import Series
-from nightbench.records.job import Checks, matches
+from nightbench.records.job import matches
 from nightbench.records.kinds import Kind
 from nightbench.records.packages import PACKAGES_PIN
-from nightbench.records.reruns import Verdict
+from nightbench.records.reruns import Obstacle
 from nightbench.records.runs import MAIN, Pins
 from nightbench.report.wording import label
 from nightbench.tasks.commands.touched import files_by_case
-from nightbench.tasks.confirm import ALL_TAINTED, OUT_OF_TIME, TOO_NOISY
 from nightbench.tasks.execution.mirror import GitError, Mirror
-from nightbench.tasks.execution.paired_runs import OutOfTime, Sampler
+from nightbench.tasks.execution.paired_runs import Sampler
 from nightbench.tasks.execution.suite_runner import SuiteRunner
 from nightbench.tasks.explain import Explainer
 from nightbench.tasks.pin import temporary_night
@@ -102,10 +97,10 @@ def compare(
         first = list(_touched_suites(runner, known, changed, deadline))
         _measure(first, old, new)
         # The history may name a case that is gone. Then the whole suite is measured as usual.
-        failed = {suite.name for suite in first if suite.failure}
+        failed = {suite.name for suite in first if suite.verdicts.failure}
         first = [suite for suite in first if suite.name not in failed]
-        done = {suite.name: {series.case for series in suite.rows} for suite in first}
-        rest = [_Suite(Sampler(runner, name, deadline), done.get(name, ())) for name in names]
+        done = {suite.name: {series.case for series in suite.verdicts.rows} for suite in first}
+        rest = [_Suite(runner, name, deadline, done.get(name, ())) for name in names]
         _measure(rest, old, new)
         suites = [*first, *rest]
         # Once the touched cases have a verdict, other cases that are known may be left out.
@@ -113,8 +108,8 @@ def compare(
         rows = [
             row
             for suite in suites
-            for row in suite.final_rows()
-            if suite not in optional or row.reason != OUT_OF_TIME or row.looks_worse
+            for row in suite.verdicts.final_rows(suite.is_cut_short)
+            if suite not in optional or row.reason != Obstacle.OUT_OF_TIME or row.looks_worse
         ]
         rows = _with_explanations(runner, old, new, rows)
     touched = None
@@ -132,11 +127,17 @@ def compare(
             other_files=tuple(sorted(changed - ran)),
         )
     commits = mirror.commits([a, b])
+    failures = [
+        (f"{suite.name}: {suite.verdicts.failure}", suite.verdicts.has_broken)
+        for suite in suites
+        if suite.verdicts.failure
+    ]
     return Comparison(
         a=commits[a],
         b=commits[b],
         rows=tuple(rows),
-        failures=tuple(f"{suite.name}: {suite.failure}" for suite in suites if suite.failure),
+        failures=tuple(text for text, is_new in failures if is_new),
+        shared_failures=tuple(text for text, is_new in failures if not is_new),
         out_of_time=tuple(dict.fromkeys(suite.name for suite in suites if suite.is_cut_short)),
         unmeasured=tuple(
             dict.fromkeys(s.name for s in suites if s.is_unmeasured and s not in optional)
@@ -157,7 +158,7 @@ def _touched_suites(
         wanted = runner.config.suites[name].cases
         if cases := [c for c, ran in files.items() if changed & {*ran} and matches(c, wanted)]:
             config = narrowed(runner.config, runner.worker, [name], cases)
-            yield _Suite(Sampler(replace(runner, config=config), name, deadline))
+            yield _Suite(replace(runner, config=config), name, deadline)
 
 
 def _measure(suites: Sequence["_Suite"], a: Pins, b: Pins) -> None:
@@ -195,81 +196,38 @@ def _fork(mirror: Mirror, a: str, b: str) -> str:
 
 
 class _Suite:
-    """One suite's part of a comparison, as far as it has come."""
+    """Measures one suite for a comparison, in turns."""
 
-    def __init__(self, sampler: Sampler, judged: Collection[str] = ()) -> None:
+    def __init__(
+        self, runner: SuiteRunner, name: str, deadline: float, judged: Collection[str] = ()
+    ) -> None:
         """`judged` are cases that have their verdict already."""
-        self.sampler, self.name, self.judged = sampler, sampler.suite, judged
-        self.is_cut_short = False
-        self.pairs: list[tuple[Sample, Sample]] = []
-        self.rows: dict[Series, list[Row]] = {}
+        self.name, self.judged, self.is_cut_short = name, judged, False
+        self.sampler = Sampler(runner, name, deadline, may_use_own_benchmarks=True)
+        self.verdicts = SuiteComparison(runner.config.detection, self.wants)
 
     @property
     def is_unmeasured(self) -> bool:
-        return self.is_cut_short and len(self.pairs) < STATUS_PAIRS
+        return self.verdicts.is_unmeasured(self.is_cut_short)
 
     def wants(self, case: str) -> bool:
-        """A command may run more cases than it is asked for."""
         cases = self.sampler.runner.config.suites[self.name].cases
         return case not in self.judged and matches(case, cases)
 
-    @property
-    def failure(self) -> str:
-        """Why it failed as a whole at B. One failure among several runs decides nothing."""
-        failures = [new.failure for _, new in self.pairs if new.failure]
-        return failures[0] if len(failures) >= min(len(self.pairs), 2) > 0 else ""
-
-    def uses_its_turn(self, steps: Iterator[bool]) -> bool:
+    def uses_its_turn(self, steps: Iterator[Pairs]) -> bool:
         """Measures the pairs that were set up together, and says whether it needs more."""
         with closing(self.sampler):
-            while (more := next(steps)) and self.sampler.has_waiting_runs:
-                pass
-        return more
+            return any(not self.sampler.has_waiting_runs for _ in steps)
 
-    def pairs_until_settled(self, a: Pins, b: Pins) -> Iterator[bool]:
-        """Measures one more pair at each step, and says whether it needs another."""
-        config = self.sampler.runner.config
-        undecided: set[Series] = set()  # at first the whole suite
-        # A result may be wrong only now and then, so the first pairs are all checked.
-        self.sampler.recheck = Checks.NO_FRESH_INPUTS
-        for old, new in self.sampler.alternate(a, b, undecided):
-            if not old.built:
-                raise NightbenchError(f"the first commit does not build: {old.failure}")
-            self.pairs.append((old, new))
-            log.info("Measured pair %d of %s", len(self.pairs), self.name)
-            if self.sampler.recheck == Checks.ALL or is_less_precise(old, new):
-                self.sampler.recheck = Checks.ALL
-            elif len(self.pairs) >= STATUS_PAIRS:
-                self.sampler.recheck = Checks.NONE
-            seen = undecided or {s for pair in self.pairs for each in pair for s in each.results}
-            ours = [series for series in seen if self.wants(series.case)]
-            tested = max(len(self.rows), len(ours))
-            self.rows |= {s: rows_of(s, self.pairs, config.detection, tested) for s in ours}
-            if not any(new.results for _, new in self.pairs) and new.failure:
-                self.rows.clear()
-                yield new.built and len(self.pairs) < 2
-            elif len(self.pairs) < STATUS_PAIRS:
-                yield bool(ours)
-            else:
-                undecided.clear()
-                undecided.update(filter(self._needs_more, ours))
-                yield bool(undecided)
+    def pairs_until_settled(self, a: Pins, b: Pins) -> Iterator[Pairs]:
+        def undecided(pairs: Pairs) -> Collection[Series] | None:
+            if not pairs[-1][0].built:
+                raise NightbenchError(f"the first commit does not build: {pairs[-1][0].failure}")
+            log.info("Measured pair %d of %s", len(pairs), self.name)
+            left = self.verdicts.undecided(pairs)
+            self.sampler.recheck = self.verdicts.checks
+            return left
 
-    def _needs_more(self, series: Series) -> bool:
-        rows, count = self.rows[series], len(self.pairs)
-        if count < paired.ANALYSES[-1]:
-            unsure = any(row.verdict == Verdict.INCONCLUSIVE for row in rows)
-            return unsure or has_crashed_once(series, self.pairs)
-        doubtful = count < ANALYSES[-1] and any(row.may_be_worse and row.rerun for row in rows)
-        return doubtful and is_unsettled([row for each in self.rows.values() for row in each])
-
-    def final_rows(self) -> Iterator[Row]:
-        """Each inconclusive one says what limited it."""
-        for series, rows in self.rows.items():
-            for row in rows:
-                reason = (
-                    OUT_OF_TIME if self.is_cut_short and self._needs_more(series) else TOO_NOISY
-                )
-                if row.rerun and not row.rerun.good:
-                    reason = ALL_TAINTED
-                yield replace(row, reason=reason) if row.verdict == Verdict.INCONCLUSIVE else row
+        wanted: set[Series] = set()
+        self.sampler.recheck = self.verdicts.checks
+        return sequential(self.sampler.alternate(a, b, wanted), wanted, undecided)

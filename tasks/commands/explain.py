@@ -4,6 +4,7 @@ import time
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.checks.investigation.samples import Sample
 from nightbench.config import Config
 from nightbench.home import Home
@@ -16,7 +17,7 @@ from nightbench.records.metrics import Metric
 from nightbench.records.results import Status
 from nightbench.records.runs import Pins
 from nightbench.tasks.commands.compare import Ends, pinned
-from nightbench.tasks.execution.paired_runs import OutOfTime, Sampler
+from nightbench.tasks.execution.paired_runs import Sampler
 from nightbench.tasks.explain import Explainer
 
 

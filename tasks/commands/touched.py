@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection
 from contextlib import closing, suppress
 
+from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.records.results import FILES
 from nightbench.records.runs import Pins
-from nightbench.tasks.execution.paired_runs import OutOfTime, Sampler
+from nightbench.tasks.execution.paired_runs import Sampler
 from nightbench.tasks.execution.suite_runner import SuiteRunner
 from nightbench.tasks.execution.suites import kind_of
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from nightbench.config import Config
 from nightbench.home import Home
 from nightbench.records import NightbenchError
+from nightbench.records.findings import Finding
 from nightbench.records.incidents import Incident, State
 from nightbench.tasks.report import show_triage
 from nightbench.warehouse import state
@@ -57,40 +58,41 @@ def set_state(
     return change(home, incident_id, edit)
 
 
-def investigate(config: Config, home: Home, incident_id: str, budget_s: float) -> Incident:
-    """Measure both ends of an incident again, and bisect and explain what that confirms."""
-    from nightbench.tasks.bisect import bisect
-    from nightbench.tasks.confirm import by_commits, confirm
+def investigate(
+    config: Config, home: Home, incident_id: str, budget_s: float
+) -> tuple[Incident, list[Finding]]:
+    """Measure an incident's findings again, and bisect and explain what that confirms.
+
+    Returns the incident, which keeps what it knew unless this has shown more, and the findings as
+    this attempt alone left them.
+    """
+    from nightbench.checks.incidents.conclusion import after_a_retry
+    from nightbench.checks.investigation.planner import afresh, has_work
+    from nightbench.tasks.execution.lab import planner_on
     from nightbench.tasks.execution.suite_runner import SuiteRunner
     from nightbench.tasks.explain import explained
     from nightbench.tasks.load import place_commits
     from nightbench.tasks.pin import temporary_night
 
-    incident = find(home, incident_id)
-    done = dict(enumerate(incident.findings))
+    incident, done = find(home, incident_id), []
+    again = list(filter(has_work, map(afresh, incident.findings)))
     with temporary_night(config, home) as night:
-        runners = [SuiteRunner(config, home, night, worker) for worker in config.workers]
-        again = [f.to_test(f.investigation.tested) for f in incident.findings]
-        if not (by_commits(runners[0], again) or any(f.may_blame_a_package for f in again)):
-            raise NightbenchError(
-                f"incident {incident.id} cannot be bisected: that takes a slowdown or a failure, "
-                "between two commits of the config's repository"
-            )
-        for runner in runners:
-            ours = {n: f for n, f in enumerate(again) if f.worker == runner.worker}
-            confirmed = confirm(runner, list(ours.values()), budget_s)
-            done |= zip(ours, explained(runner, bisect(runner, confirmed, budget_s)), strict=False)
-
-    def edit(latest: Incident) -> Incident:
-        findings = [
-            replace(f, investigation=done[n].investigation) if n in done else f
-            for n, f in enumerate(latest.findings)
-        ]
-        culprit = next((f.culprit for f in findings if f.culprit), None)
-        return replace(latest, findings=tuple(findings), culprit=culprit)
-
-    edited = change(home, incident.id, edit)
-    if edited.culprit and night.branch_tip:
-        with writing(home) as db:
+        for worker in config.workers:
+            runner = SuiteRunner(config, home, night, worker)
+            ours = [each for each in again if each.worker == worker]
+            confirmed = planner_on(runner, ours, budget_s).confirm()
+            done += explained(runner, planner_on(runner, confirmed, budget_s).bisect())
+    if not any(each.rerun or each.investigation.package_search for each in done):
+        raise NightbenchError(
+            f"incident {incident.id} cannot be bisected: that takes a slowdown or a failure, "
+            "between two commits of the config's repository"
+        )
+    with writing(home) as db:
+        stored = state.read_incidents(home), state.read_backlog(home, night.project)
+        incidents, backlog = after_a_retry(incident, done, *stored, night)
+        state.write_backlog(home, night.project, backlog)
+        state.write_incidents(db, home, incidents)
+        if night.branch_tip and any(each.culprit for each in done):
             place_commits(db, config, home, night.branch_tip)
-    return edited
+    show_triage(home, incident.id)
+    return find(home, incident.id), done

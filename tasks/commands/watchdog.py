@@ -15,15 +15,16 @@ from nightbench.artifacts import (
     watch_path,
 )
 from nightbench.checks.history.statuses import suite_series
-from nightbench.checks.incidents.grouping import unmuted
+from nightbench.checks.incidents.conclusion import unmuted
 from nightbench.config import Config
 from nightbench.home import Home, load, save
 from nightbench.records import NightbenchError
-from nightbench.records.findings import Failure, Finding, Point
+from nightbench.records.findings import Failure, Finding, Origin
+from nightbench.records.findings import State as FindingState
 from nightbench.records.incidents import Incident, State
 from nightbench.records.kinds import Kind
 from nightbench.records.results import WHOLE_SUITE
-from nightbench.records.runs import Night
+from nightbench.records.runs import Night, Point
 from nightbench.report.email import alert
 from nightbench.schedule import last_due
 from nightbench.tasks.delivery import outbox
@@ -169,7 +170,10 @@ def _overdue_findings(
             detail = f"the night of {when} was measured, and never judged"
     return [
         Finding(
+            id=f"{when} {worker} {detail}",
             kind=Kind.MISSING,
+            origin=Origin.FAILURE,
+            state=FindingState.UNEXPLAINED,
             series=suite_series(WHOLE_SUITE, worker),
             first_bad=Point(run_id=when, night_id=started),
             last_good=measured,

@@ -1,20 +1,23 @@
 """Measuring chosen series of one suite at chosen commits, each time in fresh processes."""
 
 import itertools
+import math
 import time
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.checks.investigation.paired import ANALYSES
-from nightbench.checks.investigation.samples import Sample
+from nightbench.checks.investigation.samples import Sample, lacks_the_code
 from nightbench.records.aliases import all_names, current_name
 from nightbench.records.findings import Series
 from nightbench.records.job import Checks
 from nightbench.records.packages import PACKAGES_PIN
 from nightbench.records.results import FIXED_CONTROL, PASSES, UNKNOWN, Cell, Result, Status
-from nightbench.records.runs import Pins
+from nightbench.records.runs import MEASURED_NOTHING, Pins
+from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.suite_runner import SuiteRunner, draft_folder
 from nightbench.tasks.execution.suites import kind_of
 from nightbench.tasks.execution.suites.context import SuiteRun
@@ -23,27 +26,39 @@ from nightbench.warehouse.result_file import read_results
 
 Key = tuple[str, ...]
 
-
-class OutOfTime(Exception):
-    pass
+# A suite that is known to hang is stopped after so many times as long as it has needed, and at
+# least so many seconds. Its own time limit may be longer than the whole budget.
+HANG_FACTOR, LEAST_HANG_S = 5, 60
 
 
 class Sampler:
     """Close it after use, since processes that it has set up may still be waiting."""
 
     def __init__(
-        self, runner: SuiteRunner, suite: str, deadline: float, times_compilation: bool = False
+        self,
+        runner: SuiteRunner,
+        suite: str,
+        deadline: float,
+        *,
+        times_compilation: bool = False,
+        only_builds: bool = False,
+        expects_a_hang: bool = False,
+        may_use_own_benchmarks: bool = False,
     ) -> None:
         """`deadline` is by time.monotonic()."""
         assert runner.fresh, "both sides of a verdict must be built in the same environment"
         self.runner, self.suite, self._deadline = runner, suite, deadline
-        self._times_compilation = times_compilation
+        self._times_compilation, self._only_builds = times_compilation, only_builds
+        self._expects_a_hang, self._may_use_own = expects_a_hang, may_use_own_benchmarks
+        self._time_limit = math.inf
+        self._built: set[Key] = set()
         # What is still checked at a commit once a process has found its results right.
         self.recheck = Checks.NONE
         self.profile = False
         self._checked: dict[Key, dict[Cell, Result]] = {}
         self._trusted: set[Key] = set()
-        self._at_once = 1 if times_compilation else at_once(runner.config.suites[suite])
+        is_alone = times_compilation or expects_a_hang
+        self._at_once = 1 if is_alone else at_once(runner.config.suites[suite])
         self._waiting: list[tuple[Key, WaitingRun]] = []
         self._held = ExitStack()
         # The errors that each commit has shown with the machine to itself.
@@ -75,12 +90,48 @@ class Sampler:
         `next_up` are the commits that will probably be asked for next, once for each sample.
         """
         self._time_left()
-        built = self.runner.build(pins)
-        if built.failure:
-            return Sample(failure=built.failure, built=False)
-        if wanted and all(series.whole_suite for series in wanted):
-            return Sample()  # only a build's failure is rerun
+        if (failure := self._build(pins)) or self._only_builds:
+            return Sample(failure=failure)
         narrow = [series for series in wanted if not (whole or series.whole_suite)]
+        if self.runner.config.build.command:  # A guess is not worth a build.
+            next_up = itertools.takewhile(lambda each: _key(each) in self._built, next_up)
+        sample = self._as_pinned(pins, wanted, narrow, next_up)
+        cannot_run = sample.failure or any(map(lacks_the_code, sample.results.values()))
+        if cannot_run and self._may_use_own and (own := self._with_own_benchmarks(pins)):
+            return _completed(sample, own._alone(pins, wanted, narrow))
+        return sample
+
+    def _build(self, pins: Pins) -> str:
+        """Returns why it failed, or ""."""
+        self._built.add(_key(pins))
+        return self.runner.build(pins).failure
+
+    def _with_own_benchmarks(self, pins: Pins) -> "Sampler | None":
+        """One that takes the benchmarks from this commit, if they differ from the pinned ones."""
+        runner, suite = self.runner, self.runner.config.suites[self.suite]
+        pinned, path = runner.night.case_pins.get(self.suite), kind_of(suite).pinned_path()
+        if not (pinned and path and kind_of(suite).in_repository):
+            return None
+        mirror, sha = (
+            Mirror.of(runner.config, runner.home, suite.repository_name),
+            pins[suite.repository_name],
+        )
+        if mirror.git("ls-tree", sha, "--", path) in (
+            "",
+            mirror.git("ls-tree", pinned, "--", path),
+        ):
+            return None
+        night = replace(runner.night, case_pins={**runner.night.case_pins, self.suite: sha})
+        own = replace(runner, night=night)
+        return Sampler(own, self.suite, self._deadline, times_compilation=self._times_compilation)
+
+    def _as_pinned(
+        self,
+        pins: Pins,
+        wanted: Collection[Series],
+        narrow: Collection[Series],
+        next_up: Iterable[Pins],
+    ) -> Sample:
         if self._at_once == 1:
             return self._alone(pins, wanted, narrow)
         sample = self._in_turn(pins, wanted, narrow, next_up)
@@ -100,7 +151,7 @@ class Sampler:
         self.close()
         for pins in commits:
             self._time_left()
-            self.runner.build(pins)
+            self._build(pins)
         with self.runner.lock_gpu():
             try:
                 yield
@@ -137,7 +188,10 @@ class Sampler:
     def _alone(self, pins: Pins, wanted: Collection[Series], narrow: Collection[Series]) -> Sample:
         with draft_folder(self.runner.home) as folder, self.runner.lock_gpu():
             run = self._run(pins, folder, narrow, self._is_trusted(pins, narrow))
-            return self._read(pins, run, kind_of(run.suite).run(run), wanted)
+            started, failure = time.monotonic(), kind_of(run.suite).run(run)
+            if self._expects_a_hang and not failure:
+                self._time_limit = max(HANG_FACTOR * (time.monotonic() - started), LEAST_HANG_S)
+            return self._read(pins, run, failure, wanted)
 
     def _in_turn(
         self,
@@ -161,7 +215,7 @@ class Sampler:
 
     def _set_up(self, commits: Iterable[Pins], narrow: Collection[Series]) -> None:
         self.close()
-        commits = [pins for pins in commits if not self.runner.build(pins).failure]
+        commits = [pins for pins in commits if not self._build(pins)]
         self._held.enter_context(self.runner.lock_gpu())
         for pins in commits:
             # In the hope that the commit's first process will find it right.
@@ -190,7 +244,7 @@ class Sampler:
             backends=tuple(sorted({series.backend for series in narrow})) or run.backends,
             clocks=tuple(sorted({series.clock for series in narrow})) or run.clocks,
             shard=None,
-            timeout_s=min(self._time_left(), run.timeout_s),
+            timeout_s=min(self._time_left(), self._time_limit, run.timeout_s),
             checks=self.recheck if trusted and kind_of(run.suite).takes_turns else Checks.ALL,
             times_compilation=self._times_compilation,
             profile=self.profile,
@@ -214,6 +268,8 @@ class Sampler:
             device = found.header.device or UNKNOWN
             own = Series(**vars(result.cell), suite=self.suite, device=device, unit=result.unit)
             results[named.get((result.cell, result.unit), own)] = result
+        if not (failure or results or found.header.planned) and any(s.whole_suite for s in wanted):
+            failure = MEASURED_NOTHING
         if failure:  # Some cells may have gone unchecked.
             checked.clear()
         return Sample(
@@ -227,6 +283,19 @@ class Sampler:
         if (left := self._deadline - time.monotonic()) <= 0:
             raise OutOfTime
         return left
+
+
+def _completed(pinned: Sample, own: Sample) -> Sample:
+    """With what the commit's own benchmarks gave, where it could not run the pinned ones."""
+    usable = {series for series, result in pinned.results.items() if not lacks_the_code(result)}
+    usable -= {s for s, result in pinned.results.items() if result.status == Status.MISSING}
+    more = {series: result for series, result in own.results.items() if series not in usable}
+    return replace(
+        pinned,
+        results={**pinned.results, **more},
+        failure=pinned.failure and own.failure,
+        from_own_benchmarks=more.keys(),
+    )
 
 
 def _key(pins: Pins) -> Key:

@@ -65,8 +65,8 @@ def rerunning(config: Config, home: Home, night_id: str, worker: str) -> Iterato
 
 def receive_reruns(config: Config, home: Home, night_id: str) -> None:
     """Download every worker's rerun results. The first error is raised after all are tried."""
-    findings, errors = read_judgement(home, night_id).findings, []
-    for worker in {each.worker for each in findings if each.worker and each.needs_its_worker}:
+    errors = []
+    for worker in read_judgement(home, night_id).workers:
         with suppress(NightbenchError):
             Storage(config, home).fetch(home.profiles / f"{night_id}.{worker}")
         for path in _rerun_files(home, night_id, worker):

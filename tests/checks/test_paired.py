@@ -1,23 +1,29 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nightbench.checks.investigation.bisection import Search
-from nightbench.checks.investigation.paired import (
-    ANALYSES,
-    ERROR_RATE,
-    controlled,
-    paired,
-    rules_out,
-)
-from nightbench.records.reruns import Rerun, Verdict
+from histories import SERIES
+from nightbench.checks.investigation.paired import ANALYSES, ERROR_RATE, PairedTest, controlled
+from nightbench.checks.investigation.search import Bounds, Side
+from nightbench.config import Detection
+from nightbench.records.metrics import Metric
+from nightbench.records.reruns import Verdict
+
+
+def paired(good, bad, unit="us", **override):
+    series = replace(SERIES, unit=unit)
+    detection = Detection(overrides=(override,))
+    test = PairedTest(series=series, metric=Metric.VALUE, detection=detection)
+    return test.of_values(list(good), list(bad))
 
 
 def sequential(rng, ratio, spread):
     good, bad = np.exp(rng.normal(0, spread, (2, ANALYSES[-1])))
     for pairs in range(1, ANALYSES[-1] + 1):
-        rerun = paired(good[:pairs], ratio * bad[:pairs], 0.015, 1)
+        rerun = paired(good[:pairs], ratio * bad[:pairs])
         if rerun.verdict != Verdict.INCONCLUSIVE:
             break
     return rerun
@@ -41,39 +47,44 @@ def test_the_three_answers_and_their_interval(ratio, spread, verdict):
 
 def test_a_control_steadies_a_rerun_unless_it_has_itself_changed():
     old, new = np.exp(np.random.default_rng(0).normal(0, 0.05, (2, 4)))
-    assert paired(old, 1.05 * new, 0.015, 1).verdict == "inconclusive"
-    assert paired(*controlled(old, 1.05 * new, (old, new))[:2], 0.015, 1).verdict == "confirmed"
+    assert paired(old, 1.05 * new).verdict == "inconclusive"
+    assert paired(*controlled(old, 1.05 * new, (old, new))[:2]).verdict == "confirmed"
     assert controlled(old, 2 * new, (old, 2 * new))[2] is None
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.data())
-def test_a_search_through_merges_and_skips_never_loses_the_culprit(data):
+def test_a_search_with_skipped_steps_never_loses_the_culprit(data):
     count = data.draw(st.integers(1, 25))
-    parents = {"0": []}
-    for n in range(1, count):
-        parents[str(n)] = list(data.draw(st.sets(st.sampled_from(list(parents)), max_size=2)))
-    parents["tip"] = list(parents)
-    culprit = data.draw(st.sampled_from(list(parents)))
-    skipped = data.draw(st.sets(st.sampled_from(list(parents))))
-    bad = {culprit}
-    for sha, ours in parents.items():
-        bad |= {sha} if bad & set(ours) else set()
-    search = Search(parents)
-    while sha := search.next():
-        search.record(sha, None if sha in skipped else sha in bad)
-    assert culprit in search.suspects
-    assert set(search.suspects[:-1]) <= skipped
+    culprit, skipped = (
+        data.draw(st.integers(0, count - 1)),
+        data.draw(st.sets(st.integers(0, count))),
+    )
+    bounds = Bounds(0, count - 1)
+    while (step := bounds.next()) is not None:
+        side = Side.BAD if step >= culprit else Side.GOOD
+        bounds = bounds.after(step, Side.NO_BUILD if step in skipped else side)
+    assert bounds.low <= culprit <= bounds.high
+    assert set(range(bounds.low, bounds.high)) <= skipped
+
+
+def test_under_four_pairs_there_is_an_estimate_and_no_verdict():
+    rerun = paired([10, 10], [20, 20])
+    assert (rerun.verdict, rerun.ratio, rerun.interval) == ("inconclusive", pytest.approx(2), None)
 
 
 @pytest.mark.parametrize(
-    ("interval", "change", "ruled_out"),
-    [((0.71, 1.02), 0.27, True), ((0.9, 1.2), 0.27, False), ((0.97, 1.3), -0.4, True)],
+    ("good", "bad", "unit", "override", "verdict"),
+    [
+        (-512, -256, "points", {}, "confirmed"),
+        (-256, -512, "points", {}, "not reproduced"),
+        (-3, 0.4, "points", {}, "confirmed"),
+        (0, 6, "spills", {}, "confirmed"),
+        (0, 6, "spills", {"tolerance": 10}, "not reproduced"),
+        (1000, 1000.5, "points", {"tolerance": 0.2}, "confirmed"),
+        (0.080, 0.0803, "loss", {}, "confirmed"),
+        (0.080, 0.0803, "us", {}, "not reproduced"),
+    ],
 )
-def test_a_noisy_rerun_can_still_contradict_a_large_change(interval, change, ruled_out):
-    assert rules_out(Rerun(verdict=Verdict.INCONCLUSIVE, interval=interval), change) == ruled_out
-
-
-def test_a_figure_below_zero_is_weighed_as_zero():
-    assert paired([-512] * 4, [4096] * 4, 0.02, 1).ratio == pytest.approx(1000)
-    assert paired([-512] * 4, [-256] * 4, 0.02, 1).ratio == 1
+def test_metrics_that_are_negative_zero_or_exact(good, bad, unit, override, verdict):
+    assert paired([good] * 4, [bad] * 4, unit, **override).verdict == verdict

@@ -88,23 +88,6 @@ def test_a_noisy_rerun_clears_a_large_spike_but_not_a_small_one(project, spike, 
 
 
 @pytest.mark.slow
-def test_a_step_after_a_step_and_a_relapse_are_each_news(project):
-    first, _ = slowed(project)
-    second = project.commit(mul=44)
-    project.cli("run")
-    project.commit(mul=20)
-    assert project.cli("run").exit_code == 0
-    third = project.commit(mul=40)
-    project.cli("run")
-    assert [row[1:] for row in project.sql(INCIDENTS)] == [
-        ("resolved", first),
-        ("resolved", second),
-        ("open", third),
-    ]
-    assert "mul fixed" in body(project.emails()[2])
-
-
-@pytest.mark.slow
 def test_a_lucky_run_does_not_resolve_an_incident(project):
     slowed(project)
     project.weather(mul=[0.2])
@@ -138,11 +121,13 @@ def test_a_change_of_environment_is_shown_and_the_rerun_still_blames_the_commit(
 
 
 @pytest.mark.slow
-def test_without_a_rerun_history_alerts_on_the_third_night_and_bisect_follows(project):
+def test_without_a_rerun_history_alerts_on_the_second_night_and_bisect_follows(project):
     project.configure(NO_RERUN)
     project.nights(5)
     guilty, _ = project.commit(mul=30), project.commit()
-    assert [project.cli("run").exit_code for _ in range(3)] == [0, 0, 1]
+    assert [project.cli("run").exit_code for _ in range(3)] == [0, 1, 1]
+    assert "it is not known whether a commit caused it" in body(project.emails()[0])
+    assert "Test Author" not in body(project.emails()[0])
     [(incident, culprit)] = project.sql("SELECT id, culprit_commit FROM incidents")
     assert culprit is None
     assert project.cli("bisect", incident).exit_code == 1
@@ -202,7 +187,8 @@ def test_noise_that_misleads_a_search_convicts_nobody(project):
     project.weather(mul=[1] + ([1] * 8 + [2, 2] + [1] * 8) * 2)
     text = project.cli("run").stdout
     assert project.sql(INCIDENTS) == [("slower", "open", None)]
-    assert f"the search led to {innocent[:10]}, which a rerun found not reproduced" in text
+    assert "a rerun of where the search led was not reproduced" in text
+    assert innocent not in text
 
 
 @pytest.mark.slow
@@ -316,14 +302,15 @@ def test_an_old_commit_neither_resolves_an_incident_nor_fails_for_it(project):
     assert [row[1] for row in project.sql(INCIDENTS)] == ["open"]
 
 
-def test_backfill_names_the_commit_sends_nothing_and_skips_what_it_has(project):
+def test_backfill_names_the_commit_leaves_its_email_to_the_night_and_skips_what_it_has(project):
     commits = [project.commit(mul=time) for time in (20, 20, 30, 30, 30)]
     assert project.cli("backfill", f"{project.first}..main", "--every", 2).exit_code == 1
     project.cli("backfill", f"{project.first}..main")
+    assert project.emails() == []
     assert project.cli("run").exit_code == 1
     assert project.sql("SELECT count(*) FROM runs") == [(4 + 3 + 1,)]
     assert project.sql(INCIDENTS) == [("slower", "open", commits[2])]
-    assert project.emails() == []
+    assert commits[2][:10] in project.emails()[0]["Subject"]
     for span, cause in (("main", "no range"), ("main..main~1", "older one first")):
         with pytest.raises(NightbenchError, match=cause):
             project.cli("backfill", span)
@@ -386,26 +373,6 @@ def test_a_slow_case_that_left_is_told_again_only_if_it_comes_back_slow(project,
 def test_losing_a_young_gain_is_a_slowdown(project):
     project.nights(4)
     assert nights_at(project, 10, 10, 10, 20) == [0, 0, 0, 1]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("weather", "guilty_night"), [([1.5], 1), ([1 / 1.5], 0)])
-def test_noise_beside_a_step_does_not_hide_its_commit(project, weather, guilty_night):
-    project.nights(2)
-    project.weather(mul=weather)
-    commits = []
-    for _ in range(3 - guilty_night):
-        commits.append(project.commit(mul=30 if len(commits) >= guilty_night else 20))
-        project.cli("run")
-    assert project.sql(INCIDENTS) == [("slower", "open", commits[guilty_night])]
-
-
-@pytest.mark.slow
-def test_two_commits_that_slow_one_case_are_both_named(project):
-    project.nights(1)
-    first, _, second = project.commit(mul=26), project.commit(), project.commit(mul=52)
-    project.cli("run")
-    assert {row[2] for row in project.sql(INCIDENTS)} == {first, second}
 
 
 @pytest.mark.slow

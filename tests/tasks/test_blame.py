@@ -203,7 +203,8 @@ def test_a_range_that_a_misled_search_gave_is_not_reported(project):
 def test_a_speed_up_is_credited_to_a_commit_only_if_the_commit_changed(project, by_a_commit):
     project.nights(8)
     if by_a_commit:
-        credit = f" since {project.commit(add=5)[:10]}"
+        before = project.repository.git("rev-parse", "main")
+        credit = f" between {before[:10]} and {project.commit(add=5)[:10]}"
     else:
         project.weather(add=[0.5] * 20)
         credit = ""

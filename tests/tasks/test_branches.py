@@ -103,7 +103,7 @@ def test_a_backfill_of_the_past_opens_an_incident_of_the_tracked_branch(project)
     assert run(project) == 0
     assert project.cli("backfill", f"{project.first}..{end}").exit_code == 1
     assert run(project) == 1
-    assert (project.sql(OPEN), project.emails()) == ([(guilty,)], [])
+    assert (project.sql(OPEN), len(project.emails())) == ([(guilty,)], 1)
 
 
 def test_a_branch_does_not_stand_in_for_a_night_that_did_not_run(project):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nightbench.checks.investigation.samples import STATUS_PAIRS
+from nightbench.checks.investigation.comparison import CHECKED_PAIRS
 from nightbench.records.explanations import Explanation, KernelPair
 from nightbench.records.findings import Series
 from nightbench.records.kinds import Kind
@@ -185,7 +185,7 @@ def test_compare_finds_a_result_that_only_a_later_process_gets_wrong(project, tm
     done = project.cli("compare", a, b)
     assert (done.exit_code, "incorrect" in done.stdout) == (1, True)
     assert "its result was right in the profiled process" in done.stdout
-    assert (tmp_path / "processes").stat().st_size == STATUS_PAIRS + 1  # and one to profile
+    assert (tmp_path / "processes").stat().st_size == CHECKED_PAIRS + 1  # and one to profile
 
 
 BUSY_AT_FIRST = """

@@ -9,9 +9,9 @@ import zipfile
 
 import pytest
 
+from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.records.packages import package_changes
-from nightbench.tasks.bisect.package_steps import NO_SOURCE, steps_to_undo
-from nightbench.tasks.execution.package_overlay import Unavailable
+from nightbench.tasks.execution.package_steps import NO_SOURCE, steps_to_undo
 from nightbench.tasks.execution.suite_runner import SuiteRunner
 from nightbench.tasks.pin import temporary_night
 from scenes import CONFIG, body, reproduce
@@ -95,7 +95,7 @@ def test_the_guilty_one_of_twelve_is_named_in_one_night(project, environment):
     environment.night_with("2.0", pkg7={"cost": 1.3})
     [email] = project.emails()
     assert email["Subject"] == "[lib] op slower (+30.0%), caused by pkg7 1.0 to 2.0"
-    assert "First seen at" not in body(email)
+    assert "between" not in body(email)
     assert environment.listing() == sorted(f"{name}-2.0.dist-info" for name in NAMES)
     [command] = (line for line in body(email).splitlines() if "To reproduce" in line)
     assert [word for word in shlex.split(command) if "==" in word] == ["pkg7==1.0"]
@@ -174,5 +174,5 @@ def test_a_removed_package_is_fetched_only_if_another_required_it(project, envir
             "removing pkg1 1.0",
         ]
         assert note == NO_SOURCE
-        with pytest.raises(Unavailable, match="time budget"):
+        with pytest.raises(OutOfTime):
             steps_to_undo(runner, package_changes(before, after), 0)

@@ -38,6 +38,17 @@ def test_a_short_history_says_so_and_csv_keeps_its_header(project, tmp_path, cap
     assert "too little history" in caplog.text
 
 
+def test_a_large_change_with_too_little_history_is_listed_once_it_persists(project, tmp_path):
+    project.cli("import", history_csv(tmp_path / "a.csv", {"a": [1] + [3] * 8}))
+    assert brief(project) == [("slower", "a", sha(1), sha(7))]
+
+
+def test_what_a_night_would_not_send_is_not_listed(project, tmp_path):
+    series = {"small": [100] * 12 + [101] * 12, "fixed": [10] * 10 + [20] * 6 + [10] * 8}
+    project.cli("import", history_csv(tmp_path / "a.csv", series, clock="device"))
+    assert [row[:2] for row in brief(project)] == [("slower", "fixed")]
+
+
 def test_the_order_of_arrival_does_not_matter(project, tmp_path):
     values = (10 * np.exp(np.random.default_rng(0).normal(0, 0.005, 30))) * ([1] * 15 + [1.1] * 15)
     for first in (20, 0, 10):

@@ -36,7 +36,7 @@ def test_a_lasting_slowdown_outside_git_is_reported_once(project, factor, night,
     assert project.sql(INCIDENTS) == [("environment", "open", None)]
     [message] = project.emails()
     assert "shows it at both commits" in body(message)
-    assert "First seen" not in body(message)
+    assert "between" not in message["Subject"]
     assert "To reproduce" not in body(message)
 
 

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from nightbench.records.findings import Series
-from nightbench.records.history import ABSENT, History, Matrix
+from nightbench.records.history import ABSENT, History, Matrix, occasion
 from nightbench.records.metrics import Metric
-from nightbench.records.results import UNKNOWN, Status
-from nightbench.records.runs import PIPELINE, Run
+from nightbench.records.results import Status
+from nightbench.records.runs import Run
 from nightbench.warehouse.store import Connection, statement
 
 
@@ -85,26 +85,6 @@ def as_run(row: dict[str, Any]) -> Run:
     return Run(**{f.name: row[f.name] for f in fields(Run) if row.get(f.name) is not None})
 
 
-def _occasion(run: Run) -> object:
-    """Repeats of one commit at one time say nothing about whether a change lasts."""
-    if run.shard:
-        return run.night_id, run.shard
-    repeated = run.source != PIPELINE and run.commit_sha and run.measured_at
-    return (run.commit_sha, run.measured_at) if repeated else run.run_id
-
-
-def on_device(runs: Sequence[Run], device: str) -> list[Run]:
-    """With the shards that failed before they could name it: their cases have not vanished."""
-    ours = {_occasion(run) for run in runs if run.device == device and run.shard}
-    named = {(run.night_id, run.worker) for run in runs if run.device != UNKNOWN}
-    return [
-        run
-        for run in runs
-        if run.device == device
-        or (_occasion(run) in ours and (run.night_id, run.worker) not in named)
-    ]
-
-
 def _selected(metric: Metric) -> str:
     trusted = "NOT tainted" if metric.spec.timed else "true"
     return f"CASE WHEN {trusted} THEN ({metric.spec.sql})::DOUBLE END AS {metric}"
@@ -113,7 +93,7 @@ def _selected(metric: Metric) -> str:
 def read_history(db: Connection, runs: Sequence[Run]) -> History:
     occasions = defaultdict(list)
     for run in runs:
-        occasions[_occasion(run)].append(run)
+        occasions[occasion(run)].append(run)
     groups = list(occasions.values())
     columns = {run.run_id: column for column, group in enumerate(groups) for run in group}
     ids = [run.run_id for run in runs]

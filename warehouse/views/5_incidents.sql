@@ -34,30 +34,24 @@ SELECT
     finding ->> '$.series.device' AS device,
     finding ->> '$.last_good.commit_sha' AS last_good_commit,
     finding ->> '$.first_bad.commit_sha' AS first_bad_commit,
-    try_cast(finding ->> 'before' AS DOUBLE) AS before,
-    try_cast(finding ->> 'after' AS DOUBLE) AS after,
-    after / nullif(before, 0) - 1 AS change,
-    CASE metric WHEN 'peak_memory' THEN 'bytes' WHEN 'error_ratio' THEN 'error_ratio'
+    try_cast(finding ->> '$.change.before' AS DOUBLE) AS before,
+    try_cast(finding ->> '$.change.after' AS DOUBLE) AS after,
+    (after - before) / nullif(abs(before), 0) AS change,
+    CASE finding ->> 'metric' WHEN 'peak_memory' THEN 'bytes' WHEN 'error_ratio' THEN 'error_ratio'
         ELSE finding ->> '$.series.unit' END AS unit,
-    finding ->> '$.rerun.verdict' AS rerun,
-    nullif(finding ->> 'detail', '') AS detail,
-    metric
+    finding ->> '$.investigation.rerun.verdict' AS rerun,
+    nullif(finding ->> '$.failure.detail', '') AS detail,
+    finding ->> 'metric' AS metric,
+    finding ->> 'origin' AS origin,
+    finding ->> 'state' AS finding_state
 FROM (
-    SELECT
-        *,
-        coalesce(
-            finding ->> 'metric',
-            CASE finding ->> 'kind'
-                WHEN 'memory' THEN 'peak_memory' WHEN 'precision' THEN 'error_ratio' ELSE 'value'
-            END
-        ) AS metric
-    FROM (
-        SELECT record ->> 'id' AS incident_id, unnest(json_extract(record, '$.findings[*]')) AS finding
-        FROM incident_records
-    )
+    SELECT record ->> 'id' AS incident_id, unnest(json_extract(record, '$.findings[*]')) AS finding
+    FROM incident_records
 );
 COMMENT ON VIEW findings IS 'One row for each series of each incident.';
 COMMENT ON COLUMN findings.metric IS 'value, mean, peak_memory, error_ratio or compile.';
+COMMENT ON COLUMN findings.origin IS 'step, drift, count, new series, remainder, relapse, failure or changed failure.';
+COMMENT ON COLUMN findings.finding_state IS 'unexplained, confirmed, environment, flaky, fixed or retired.';
 
 CREATE VIEW explanations AS
 SELECT
@@ -72,11 +66,11 @@ SELECT
     statement ->> 'text' AS text,
     try_cast(statement ->> 'amount' AS DOUBLE) AS amount,
     amount / (
-        try_cast(finding ->> '$.explanation.after' AS DOUBLE)
-        - try_cast(finding ->> '$.explanation.before' AS DOUBLE)
+        try_cast(finding ->> '$.investigation.explanation.after' AS DOUBLE)
+        - try_cast(finding ->> '$.investigation.explanation.before' AS DOUBLE)
     ) AS share,
-    json_extract_string(finding, '$.explanation.files[*].path') AS changed_files,
-    json_extract_string(finding, '$.package_search.culprits[*].name') AS guilty_packages
+    json_extract_string(finding, '$.investigation.explanation.files[*].path') AS changed_files,
+    json_extract_string(finding, '$.investigation.package_search.culprits[*].name') AS guilty_packages
 FROM (
     SELECT *, unnest(statements) AS statement, generate_subscripts(statements, 1) AS rank
     FROM (
@@ -85,12 +79,12 @@ FROM (
             -- An explanation with no statement still has its files.
             list_resize(given, greatest(len(given), 1)) AS statements
         FROM (
-            SELECT *, json_extract(finding, '$.explanation.statements[*]') AS given
+            SELECT *, json_extract(finding, '$.investigation.explanation.statements[*]') AS given
             FROM (
                 SELECT record ->> 'id' AS incident_id, unnest(json_extract(record, '$.findings[*]')) AS finding
                 FROM incident_records
             )
-            WHERE json_type(finding, '$.explanation') = 'OBJECT'
+            WHERE json_type(finding, '$.investigation.explanation') = 'OBJECT'
         )
     )
 );

@@ -44,8 +44,8 @@ DRIFT_SPREADS = 2
 SUSPECT_SPREADS = 4
 # Fewer will do for a series this steady. In noisier ones, that costs many reruns that find nothing.
 STEADY_SPREAD, STEADY_SUSPECT_SPREADS = 0.005, 2
-# However noisy the series, so is a run that is half as slow again as its worst.
-SUSPECT_RECORD = np.log(1.5)
+# However noisy the series, so is a run that is a fifth slower than its worst.
+SUSPECT_RECORD = np.log(1.2)
 CHUNK = 1000  # rows tested at a time, to bound the memory
 
 
@@ -232,9 +232,9 @@ class _Detector:
         noise = levels.noise(rows, end)
         spread = stats.spread(noise)
         spreads = np.where(spread <= STEADY_SPREAD, STEADY_SUSPECT_SPREADS, SUSPECT_SPREADS)
-        bar = np.minimum(spreads * spread, quantile(noise, 1) + SUSPECT_RECORD)
         # History alone will never detect a step this early, so its noise gets no benefit of doubt.
-        bar = np.where(end < MIN_HISTORY, SUSPECT_SPREADS * median(np.abs(noise)), bar)
+        bar = np.where(end < MIN_HISTORY, SUSPECT_SPREADS * median(np.abs(noise)), spreads * spread)
+        bar = np.minimum(bar, quantile(noise, 1) + SUSPECT_RECORD)
         for row, size in zip(rows[rise >= bar].tolist(), rise[rise >= bar].tolist(), strict=True):
             step = self._describe(row, int(levels.seen[row]) - 1)
             self.found[row, step.first_bad] = replace(step, before=step.after - size, settled=False)

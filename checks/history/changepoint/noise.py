@@ -3,12 +3,8 @@
 `noise` holds a series' past distances from its level, oldest first, with NaN where it has none.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
-
-from nightbench.records.findings import ZERO
 
 Array = NDArray[np.floating]
 
@@ -24,13 +20,6 @@ SIZES = np.array([0.7, 0.85, 1, 1.15, 1.3])
 CORRELATED = 5
 # A move from 3 to 4 may be rounding. A larger one counts as a change, whatever the source.
 COARSEST = np.log(1.4)
-
-
-def logs(*sides: Sequence[float]) -> list[Array]:
-    """The logarithms of each side's values, with one stand-in for their zeros."""
-    largest = max(map(max, sides))
-    zero = ZERO * (largest if largest > 0 else 1)
-    return [np.log([value if value > 0 else zero for value in side]) for side in sides]
 
 
 def quantile(values: Array, q: float) -> Array:

@@ -84,7 +84,7 @@ def backfill(
     config: ConfigOption = DEFAULT_CONFIG,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Measure past commits, and print what changed among them. Sends no alert."""
+    """Measure past commits, and print what changed among them. The next night alerts."""
     from nightbench.config import load_config
     from nightbench.report.wording import short
     from nightbench.tasks.commands.backfill import plan_backfill
@@ -100,12 +100,11 @@ def backfill(
         log.info("Commit %d of %d: %s", n, len(nights), short(night.commit_sha))
         run_suites(policy, folder, night, progress_bar)
     driver = LocalDriver.resume(policy, folder, nights[-1])
-    try:
-        driver.run(Stage.LOAD.through(Stage.REPORT if report else Stage.CONCLUDE))
-    finally:
-        driver.store_times()
-        load_stage_times(folder, [night.night_id for night in nights])
-        _print_night(driver)
+    error = driver.run_night(Stage.LOAD.through(Stage.REPORT if report else Stage.CONCLUDE))
+    load_stage_times(folder, [night.night_id for night in nights])
+    _print_night(driver)
+    if error:
+        raise error
     raise typer.Exit(FINDINGS if driver.outcome and driver.outcome.incidents else 0)
 
 
@@ -135,7 +134,6 @@ def _print_night(driver: "LocalDriver") -> None:
 
 
 def print_outcome(config: "Config", outcome: "Outcome") -> None:
-    from nightbench.records.reruns import Verdict
     from nightbench.report import wording as say
     from nightbench.report.email import MAX_FINDINGS, as_text
 
@@ -147,14 +145,8 @@ def print_outcome(config: "Config", outcome: "Outcome") -> None:
     for incident in outcome.good_news:
         if incident not in outcome.in_range:
             print(printable(f"Good news: {say.headline(incident)}  [{incident.id}]"))
-    unsettled = [
-        each
-        for each in outcome.dismissed
-        if each.verdict == Verdict.INCONCLUSIVE and each.change.size
-    ]
-    for finding in say.worst_first(unsettled)[:MAX_FINDINGS]:
-        ends = " to ".join(say.short(end.commit_sha) for end in finding.ends)
-        seen = f"{say.label(finding.series)} seemed {say.happening(finding)} from {ends}"
-        print(printable(f"Unsettled: {seen}, but {finding.rerun and finding.rerun.note}."))
+    unsettled = say.unsettled(outcome)
+    for line in say.at_most([f"Unsettled: {each}" for each in unsettled], MAX_FINDINGS):
+        print(printable(line))
     if not (outcome.incidents or outcome.in_range):
-        print("No findings.")
+        print("No confirmed findings." if unsettled else "No findings.")

@@ -40,7 +40,7 @@ class Summary(StrEnum):
     JSON = "json"
 
 
-class Telling(StrEnum):
+class Style(StrEnum):
     TEXT = "text"
     JSON = "json"
 
@@ -134,8 +134,8 @@ def explain(
     b_with: PackagesOption = None,
     budget: BudgetOption = None,
     style: Annotated[
-        Telling, typer.Option("--format", case_sensitive=False, help="JSON has every kernel.")
-    ] = Telling.TEXT,
+        Style, typer.Option("--format", case_sensitive=False, help="JSON has every kernel.")
+    ] = Style.TEXT,
     config: ConfigOption = DEFAULT_CONFIG,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
@@ -143,7 +143,7 @@ def explain(
     from nightbench.artifacts import trace_path
     from nightbench.config import load_config
     from nightbench.home import adapter
-    from nightbench.report import explanation as telling
+    from nightbench.report import explanation
     from nightbench.tasks.commands import explain as explaining
     from nightbench.tasks.commands.compare import narrowed
     from nightbench.tasks.execution.gpu_lock import require_gpus
@@ -153,17 +153,17 @@ def explain(
     require_gpus(policy)
     seconds = policy.detection.explain_budget_s if budget is None else budget
     found = explaining.explain(policy, open_home(home), ends, seconds)
-    if style == Telling.JSON:
+    if style == Style.JSON:
         print(adapter(list[explaining.Explained]).dump_json(found, indent=1).decode())
         return
     for each in found:
-        lines = telling.lines(each.explanation)
+        lines = explanation.lines(each.explanation)
         if traces := each.explanation.traces:
             paths = (
                 str(trace_path(open_home(home), traces, which)) for which in ("before", "after")
             )
             lines.append(f"Traces: {' and '.join(paths)}")
-        heading = telling.heading(each.series, each.metric, each.explanation)
+        heading = explanation.heading(each.series, each.metric, each.explanation)
         print(printable("\n  ".join([heading, *lines])))
 
 
@@ -195,21 +195,25 @@ def _print_rows(found: "Comparison", style: Format) -> None:
     columns = ["suite", "case_name", "backend", "clock", "cache", "verdict"]
     columns += ["ratio", "low", "high", "pairs", "reason", "metric", "why"]
     print_rows(columns, map(_cells, comparison.ordered(found)), style)
-    for line in (*found.failures, *comparison.notes(found), comparison.heading(found)):
+    for line in (
+        *found.failures,
+        *(f"At both commits: {each}" for each in found.shared_failures),
+        *comparison.notes(found),
+        comparison.heading(found),
+    ):
         typer.echo(printable(line), err=True)
     for case in found.touched.left_out if found.touched else ():
         typer.echo(printable(f"Left out: {case}"), err=True)
 
 
 def _cells(row: "Row") -> list[object]:
-    from nightbench.records.findings import reported_change
     from nightbench.report.explanation import why
 
     series, rerun = row.series, row.rerun
     ratio, interval = None, None
-    if rerun and rerun.ratio:
-        change, interval = reported_change(*rerun.before_and_after, rerun.interval)
-        ratio = None if change is None else 1 + change
+    if rerun and rerun.good:
+        before, after = rerun.before_and_after
+        ratio, interval = after / before if before > 0 else None, rerun.interval
     values = [ratio, *(interval or (None, None)), len(rerun.good) if rerun else None]
     named = [
         series.suite,
@@ -232,15 +236,19 @@ def bisect(
     from nightbench.config import load_config
     from nightbench.records.reruns import Verdict
     from nightbench.report.email import as_text
+    from nightbench.report.wording import progress
     from nightbench.tasks.commands.triage import investigate
     from nightbench.tasks.execution.gpu_lock import require_one_machine
 
     policy = load_config(config)
     require_one_machine(policy)
     seconds = policy.detection.bisect_budget_s if budget is None else budget
-    found = investigate(policy, open_home(home), incident, seconds)
+    found, attempt = investigate(policy, open_home(home), incident, seconds)
     print(printable(as_text(policy, found)))
-    cleared = all(f.verdict == Verdict.NOT_REPRODUCED for f in found.findings)
+    kept = {each.id: each.rerun for each in found.findings}
+    for each in (f for f in attempt if f.id in kept and f.rerun != kept[f.id]):
+        print(printable(f"This attempt added nothing: {progress(each)}"))
+    cleared = all(each.verdict == Verdict.NOT_REPRODUCED for each in attempt)
     raise typer.Exit(0 if cleared else FINDINGS)
 
 
@@ -258,7 +266,7 @@ def replay(
     rows = []
     policy = optional_config(config, DEFAULT_CONFIG)
     for project, found in replaying.replay(policy, open_home(home)):
-        series, commits = found.series, [found.first_bad, found.raised or found.first_bad]
+        series, commits = found.series, [found.first_bad, found.detected or found.first_bad]
         row = [str(found.kind), series.case, series.backend, series.clock]
         also = "; ".join(found.context.environment + found.context.controls)
         rest = [found.change.relative, project, series.suite, series.device, series.cache, also]

@@ -14,9 +14,12 @@ from nightbench.records.reruns import Rerun
 from nightbench.records.runs import Commit
 
 WORSE = tuple(kind for kind in Kind if kind not in (Kind.ENVIRONMENT, Kind.FASTER))
-VERDICTS = (*WORSE, "inconclusive", "fixed", "faster", "new", "unchanged", "not compared")
+NOT_COMPARED = "not compared"
+VERDICTS = (*WORSE, "inconclusive", "fixed", "faster", "new", "unchanged", NOT_COMPARED)
 # A comparison that cannot rule out a slowdown of this size does not pass.
 GATE = 0.1
+# No case runs a file with one of these endings.
+PROSE = (".md", ".rst", ".png", ".svg", ".jpg")
 
 
 class Answer(StrEnum):
@@ -41,7 +44,7 @@ class Row:
     @property
     def urgency(self) -> tuple[int, float]:
         """Sorts the worst first."""
-        return VERDICTS.index(self.verdict), -abs(((self.rerun and self.rerun.ratio) or 1) - 1)
+        return VERDICTS.index(self.verdict), -abs(self.rerun.size if self.rerun else 0)
 
 
 def is_unsettled(rows: Sequence[Row]) -> bool:
@@ -61,6 +64,11 @@ class Touched:
     # The changed files that no case is known to run.
     other_files: tuple[str, ...]
 
+    @property
+    def has_blind_spot(self) -> bool:
+        """Whether a case that was left out may run code that changed."""
+        return bool(self.left_out) and not all(f.lower().endswith(PROSE) for f in self.other_files)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
@@ -68,6 +76,7 @@ class Comparison:
     b: Commit
     rows: tuple[Row, ...]
     failures: tuple[str, ...]  # suites that broke at B
+    shared_failures: tuple[str, ...] = ()  # and those that fail alike at A
     # Suites that the time budget cut short, and those of them that it left with no rows.
     out_of_time: tuple[str, ...] = ()
     unmeasured: tuple[str, ...] = ()
@@ -93,7 +102,11 @@ class Comparison:
     def answer(self) -> Answer:
         if self.failures or any(row.verdict in WORSE for row in self.rows):
             return Answer.REGRESSION
-        if self.unmeasured or is_unsettled(self.rows):
+        if (
+            self.unmeasured
+            or is_unsettled(self.rows)
+            or (self.touched and self.touched.has_blind_spot)
+        ):
             return Answer.INCONCLUSIVE
-        compared = any(row.rerun and row.rerun.ratio for row in self.rows)
+        compared = any(row.rerun and row.rerun.good for row in self.rows)
         return Answer.PASSED if compared else Answer.EMPTY

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nightbench.records.findings import Finding, Point, Series
+from nightbench.records.findings import Finding, Series
 from nightbench.records.metrics import Metric
-from nightbench.records.results import BUSY_TIME, Status
-from nightbench.records.runs import Run
+from nightbench.records.results import BUSY_TIME, UNKNOWN, Status
+from nightbench.records.runs import PIPELINE, Point, Run
 
 Matrix = NDArray[np.float64]
 
@@ -36,6 +36,21 @@ class History:
 
     def point(self, column: int) -> Point:
         return Point.of(self.runs[column])
+
+    def column(self, point: Point | None) -> int:
+        """-1 for a run that it lacks, such as one of a commit that a force-push dropped."""
+        return self.columns.get(point.run_id, -1) if point else -1
+
+    def until(self, column: int) -> "History":
+        """As it stood after that run."""
+        end = column + 1
+        return replace(
+            self,
+            runs=self.runs[:end],
+            status=self.status[:, :end],
+            metrics={metric: values[:, :end] for metric, values in self.metrics.items()},
+            control=self.control[:, :end],
+        )
 
     def only(self, wanted: NDArray[np.bool_]) -> "History":
         """The same runs, for some of the series."""
@@ -68,6 +83,26 @@ class History:
         values: Matrix = self.metrics[finding.metric][row]
         control_us = finding.change.control_us
         return values / self.control[row] * control_us if control_us else values
+
+
+def occasion(run: Run) -> object:
+    """Repeats of one commit at one time say nothing about whether a change lasts."""
+    if run.shard:
+        return run.night_id, run.shard
+    repeated = run.source != PIPELINE and run.commit_sha and run.measured_at
+    return (run.commit_sha, run.measured_at) if repeated else run.run_id
+
+
+def on_device(runs: Sequence[Run], device: str) -> list[Run]:
+    """With the shards that failed before they could name it: their cases have not vanished."""
+    ours = {occasion(run) for run in runs if run.device == device and run.shard}
+    named = {(run.night_id, run.worker) for run in runs if run.device != UNKNOWN}
+    return [
+        run
+        for run in runs
+        if run.device == device
+        or (occasion(run) in ours and (run.night_id, run.worker) not in named)
+    ]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,12 +1,13 @@
 """Incidents, and what a night hands from stage to stage on the way to them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
 from nightbench.records import FORMAT_VERSION
 from nightbench.records.findings import Finding
+from nightbench.records.findings import State as FindingState
 from nightbench.records.kinds import Kind
 from nightbench.records.runs import Commit
 
@@ -61,29 +62,28 @@ class Incident:
             return False
         if self.kind == Kind.FASTER:
             return self.told is None
-        fixed = self.state == State.RESOLVED and not all(f.recovery.retired for f in self.findings)
-        return fixed and self.told == State.OPEN
+        fixed = any(each.state == FindingState.FIXED for each in self.findings)
+        return fixed and self.state == State.RESOLVED and self.told == State.OPEN
 
 
 @dataclass(frozen=True, kw_only=True)
 class Judgement:
     """What history says of a night, before any rerun."""
 
-    findings: tuple[Finding, ...]  # those that no incident has yet
-    # By incident, its findings that are over or that go by another name now, under their index.
-    updates: Mapping[str, Mapping[int, Finding]]
-    # Incidents that have no bearing on the night's commit.
-    elsewhere: tuple[str, ...]
+    # The new ones, the watched ones, and those of incidents that have changed or need more work.
+    findings: tuple[Finding, ...]
+    # The workers that have something to investigate.
+    workers: tuple[str, ...] = ()
+    # The incidents that the night's commit does not have, or has fixed.
+    absent: tuple[str, ...] = ()
     at_head: bool
     # Set for an off-branch run, which measured another branch or an old commit.
     ref: str | None = None
-    counts: Mapping[str, int]  # results, by status
-    tainted: int
-    too_little_history: int  # series
+    counts: Mapping[str, int] = field(default_factory=dict)  # results, by status
+    tainted: int = 0
+    too_little_history: int = 0  # series
     no_direction: int = 0  # series of a metric for which it is unknown which way is better
-    failed_suites: tuple[str, ...]
-    # Shifts of earlier nights that still last, and need no rerun tonight.
-    shifts: tuple[Finding, ...] = ()
+    failed_suites: tuple[str, ...] = ()
     # Runs of earlier nights that are judged for the first time.
     late_runs: tuple[str, ...] = ()
     format_version: int = FORMAT_VERSION
@@ -93,8 +93,10 @@ class Judgement:
 class Backlog:
     """What a project's nights remember beside their incidents."""
 
-    # Slowdowns that have lasted, and that are neither traced to a commit nor yet worth an alert.
-    shifts: tuple[Finding, ...] = ()
+    # The findings that are open and not reported.
+    watched: tuple[Finding, ...] = ()
+    # The suspects that the latest off-branch run of each ref left unsettled.
+    at_refs: Mapping[str, tuple[Finding, ...]] = field(default_factory=dict)
     # Runs that a later night judged, because their own did not.
     late_runs: tuple[str, ...] = ()
     format_version: int = FORMAT_VERSION
@@ -114,7 +116,7 @@ class Outcome:
     good_news: tuple[Incident, ...] = ()
     # For a backfill, the improvements in its range and what was fixed again.
     in_range: tuple[Incident, ...] = ()
-    # Suspects that a rerun cleared, or could not settle.
+    # The night's suspects that its reruns cleared, or could not settle.
     dismissed: tuple[Finding, ...] = ()
-    shifts: tuple[Finding, ...] = ()  # as in the backlog
+    shifts: tuple[Finding, ...] = ()  # the watched findings that have lasted
     format_version: int = FORMAT_VERSION

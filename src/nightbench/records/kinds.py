@@ -9,6 +9,7 @@ class Kind(StrEnum):
     INCORRECT = "incorrect"
     ERROR = "error"
     MISSING = "missing"
+    LIMIT = "limit"
     SLOWER = "slower"
     MEMORY = "memory"
     FLAKY = "flaky"
@@ -19,5 +20,8 @@ class Kind(StrEnum):
 
     @property
     def is_failure(self) -> bool:
-        """Whether it is about a result's status. The others are about a metric."""
-        return self in (Kind.INCORRECT, Kind.ERROR, Kind.MISSING, Kind.FLAKY, Kind.UNSUPPORTED)
+        """Whether one result can show it. The others are changes of a metric."""
+        return self not in _CHANGES
+
+
+_CHANGES = (Kind.SLOWER, Kind.MEMORY, Kind.PRECISION, Kind.ENVIRONMENT, Kind.FASTER)

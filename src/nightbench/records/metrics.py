@@ -110,8 +110,3 @@ SPECS = {
         needs_confirming=True,
     ),
 }
-
-# Findings that were stored without a metric have these kinds to go by.
-METRIC_OF_KIND: dict[Kind, Metric] = {
-    spec.kind: metric for metric, spec in SPECS.items() if spec.kind != Kind.SLOWER
-}

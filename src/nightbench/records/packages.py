@@ -35,12 +35,10 @@ class PackageSearch:
     # Those that caused the finding. If `exact`, they are one package or must move together.
     culprits: tuple[PackageChange, ...] = ()
     exact: bool = False
-    # The earlier versions with which the finding is gone, as a value for PACKAGES_PIN. And the
-    # fewer with which it is there.
-    good: str = ""
-    bad: str = ""
     untested: tuple[PackageChange, ...] = ()
     note: str = ""
+    # False while a later night can add to it.
+    finished: bool = True
 
 
 def canonical(name: str) -> str:

@@ -1,5 +1,9 @@
 """Numbers with their units, as text."""
 
+import re
+
+# The units of a time or a rate, which come from a clock and so have noise.
+SPEED = re.compile(r"us|.*(/|per.)\s*s(ec|econd)?|.*(flops|[fqrb]ps|hz)", re.IGNORECASE)
 SCALES = {
     "us": ((1e6, "s"), (1e3, "ms"), (1, "µs"), (1e-3, "ns")),
     "bytes": ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"), (1, "B")),

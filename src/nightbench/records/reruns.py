@@ -4,7 +4,10 @@ import statistics
 from dataclasses import dataclass
 from enum import StrEnum
 
-from nightbench.records.runs import Commit
+from nightbench.records.runs import Commit, Pins
+
+# What a rerun compares: the good side, and the bad one.
+Span = tuple[Pins, Pins]
 
 
 class Verdict(StrEnum):
@@ -13,26 +16,50 @@ class Verdict(StrEnum):
     INCONCLUSIVE = "inconclusive"
 
 
+class Obstacle(StrEnum):
+    """Why a rerun is inconclusive."""
+
+    OUT_OF_TIME = "the time budget for reruns ran out"
+    NO_BUILD = "one of the commits does not build now"
+    TAINTED = "no untainted value came from both commits"
+    CANNOT_RUN = "one of the commits cannot run the benchmark as it is now"
+    EDITED = "the commits have different versions of the case"
+    OTHER_FAILURE = "another failure hides it"
+    NOISE = "the measurements were too noisy to tell"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Rerun:
     """Two commits, measured in turn on one GPU. Each value comes from a process of its own."""
 
     verdict: Verdict
+    span: Span | None = None
+    # Whether the whole suite ran, as it does in a night.
+    in_suite: bool = False
     good: tuple[float, ...] = ()
     bad: tuple[float, ...] = ()
-    ratio: float | None = None  # bad over good
+    # How much worse the bad side is, on the metric's scale. The margin needs four pairs.
+    size: float = 0
+    margin: float | None = None
+    # The same as bad over good, if every value is positive.
+    ratio: float | None = None
     interval: tuple[float, float] | None = None
     # If set, each value is scaled as if its process's control had taken this time.
     control_us: float | None = None
     # The good commit shows the finding too, so its cause lies outside the commits.
     at_both: bool = False
+    obstacle: Obstacle | None = None
     note: str = ""
 
     @property
     def before_and_after(self) -> tuple[float, float]:
         """The good commit's median, and what the ratio makes of it."""
-        before, after = statistics.median(self.good), statistics.median(self.bad)
-        return before, (before * self.ratio if before and after and self.ratio else after)
+        before = statistics.median(self.good)
+        return before, before * self.ratio if self.ratio else statistics.median(self.bad)
+
+    @property
+    def remark(self) -> str:
+        return self.note or self.obstacle or ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,11 +73,11 @@ class Probe:
 
 @dataclass(frozen=True, kw_only=True)
 class Bisection:
-    # The commits that may be to blame, oldest first. If there is only one, it is the culprit.
+    # The commits that may be to blame, oldest first.
     suspects: tuple[Commit, ...]
+    # Set once a rerun has shown that it is bad and that its parent is good.
+    culprit: Commit | None = None
     probes: tuple[Probe, ...] = ()
     note: str = ""
-
-    @property
-    def culprit(self) -> Commit | None:
-        return self.suspects[0] if len(self.suspects) == 1 else None
+    # Where a later night goes on, if time ran out.
+    resume: Span | None = None

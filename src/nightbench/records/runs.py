@@ -19,6 +19,9 @@ PIPELINE = "pipeline"
 # "passing" is a temporary run, which measures nothing into the history.
 Purpose = Literal["night", "backfill", "passing"]
 Pins = Mapping[str, str]  # repository name -> full SHA
+# Ends the id of a run that stands in for one that did not come back.
+ABSENT_ENDING = ".absent"
+MEASURED_NOTHING = "missing: the suite ran, and measured nothing"
 # In a run's environment, these start the keys of digests of its suite's files and settings.
 SUITE_FILE, SUITE_SETTINGS = "file ", "config "
 
@@ -99,6 +102,31 @@ class Run:
     note: str = ""
     nightbench_version: str = __version__
     format_version: int = FORMAT_VERSION
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether it only stands in for a run that did not come back."""
+        return self.run_id.endswith(ABSENT_ENDING)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Point:
+    """A place in a series: a run, or a commit that only a rerun has measured."""
+
+    run_id: str = ""
+    commit_sha: str | None = None
+    night_id: str | None = None
+    pins: Pins = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, run: Run) -> "Point":
+        return cls(
+            run_id=run.run_id, commit_sha=run.commit_sha, night_id=run.night_id, pins=run.pins
+        )
+
+    @classmethod
+    def at(cls, pins: Pins) -> "Point":
+        return cls(commit_sha=pins.get(MAIN), pins=pins)
 
 
 @dataclass(frozen=True, kw_only=True)

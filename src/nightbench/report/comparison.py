@@ -56,6 +56,7 @@ def notes(comparison: Comparison) -> list[str]:
             count, files = len(touched.left_out), say.plural(len(touched.other_files), "file")
             lines.append(f"The time budget left out {say.plural(count, 'other case')}.")
             lines += [f"No profile covers {files} of the diff."] if touched.other_files else []
+            lines += ["So it may have changed those cases too."] if touched.has_blind_spot else []
     if comparison.out_of_time:
         lines.append("A larger --budget would measure more.")
     return lines

@@ -41,6 +41,7 @@ def alert(
     good_news = wording.by_urgency(each for each in incidents if each.is_good_news)
     headlines = ["the night did not finish"] if aborted else []
     headlines += map(wording.headline, alerts)
+    headlines = headlines or [f"the stage {task} failed" for task in problems]
     headlines = headlines or list(map(wording.headline, good_news))
     subject = "; ".join(headlines[:3])
     subject += f"; {len(headlines) - 3} more" if len(headlines) > 3 else ""
@@ -52,6 +53,7 @@ def alert(
         "night_id": night_id,
         "incidents": alerts,
         "good_news": good_news,
+        "unsettled": wording.unsettled(outcome)[:MAX_FINDINGS] if outcome and problems else [],
         "aborted": aborted,
         "outcome": outcome,
         "problems": {

@@ -3,21 +3,23 @@
 import shlex
 from collections.abc import Sequence
 
-from nightbench.records.findings import Finding
+from nightbench.records.findings import Finding, Origin
+from nightbench.records.findings import State as FindingState
 from nightbench.records.incidents import Incident, State
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
+from nightbench.records.packages import PACKAGES_PIN
 from nightbench.records.reruns import Verdict
 from nightbench.records.runs import MAIN
 from nightbench.report.wording import (
     MAX_NAME_IN_HEADLINE,
     devices,
     listed_packages,
+    measured_again,
     plural,
     short,
     shortened,
     some,
-    span,
     worst_first,
 )
 
@@ -29,19 +31,13 @@ def lines_for(incident: Incident) -> list[str]:
     if incident.unmerged:
         lines.append("The culprit is unmerged: the tracked branch does not have it.")
     if rerun := next((f.rerun for f in findings if f.rerun), None):
-        pairs = f" of {len(rerun.good)} pairs on one device" if rerun.ratio else ""
-        ratio = (
-            f" ({span(rerun.interval)})"
-            if rerun.ratio and rerun.verdict != Verdict.CONFIRMED
-            else ""
-        )
-        note = f"; {rerun.note}" if rerun.note else ""
-        lines.append(f"Rerun{pairs}: {rerun.verdict}{ratio}{note}.")
+        lines.append(f"{measured_again(rerun)}.")
+    lines += _unknowns(incident, findings)
     if incident.kind == Kind.ENVIRONMENT and findings[0].runs:
         shown = "both commits, so no commit is to blame" if rerun and rerun.at_both else None
         lines.append(
             f"It has lasted {plural(findings[0].runs, 'run')}. The rerun shows it at "
-            f"{shown or 'neither commit, so it may appear only when the whole suite runs'}."
+            f"{shown or 'neither commit, so its cause is unknown'}."
         )
     elif rerun and rerun.at_both and not incident.kind.is_failure:
         lines.append("The good commit is worse now too, so part of the change is no commit's.")
@@ -49,10 +45,21 @@ def lines_for(incident: Incident) -> list[str]:
         lines.append(
             "A minority of calls got slower, which shows in the mean more than the median."
         )
-    if findings[0].change.drift:
+    if findings[0].origin == Origin.DRIFT:
         lines.append("It rose gradually over many runs, so no single commit is named.")
-    if findings[0].change.no_baseline:
+    if findings[0].origin == Origin.NEW_SERIES and findings[0].verdict == Verdict.CONFIRMED:
         lines.append("The series has no earlier results, so the rerun alone compared the commits.")
+    if findings[0].origin == Origin.REMAINDER:
+        lines.append(
+            "This is the part of a larger change that its first cause does not account for."
+        )
+    if (
+        rerun
+        and rerun.in_suite
+        and rerun.verdict == Verdict.CONFIRMED
+        and not _needs_its_suite(findings[0])
+    ):
+        lines.append("The case does not show it alone, only among the other cases of its suite.")
     if counted := next((f for f in findings if f.context.counts), None):
         several = len({f.series.case for f in findings}) > 1
         which = f" of {shortened(counted.series.case, MAX_NAME_IN_HEADLINE)}" if several else ""
@@ -66,6 +73,8 @@ def lines_for(incident: Incident) -> list[str]:
             lines.append(f"Bisection: {bisection.note}.")
     if incident.kind in (Kind.ERROR, Kind.INCORRECT) and not any(f.last_good for f in findings):
         lines.append("It has never passed, so the fault may lie in the suite and not in a commit.")
+    if len(findings[0].chart.past) == 1 and findings[0].verdict != Verdict.CONFIRMED:
+        lines.append("Its baseline is a single run, which may have been a lucky one.")
     lines += _environment(findings)
     if moved := list(dict.fromkeys(line for f in findings[:1] for line in f.context.controls)):
         lines.append(f"These moved too: {some(moved)}.")
@@ -77,6 +86,29 @@ def lines_for(incident: Incident) -> list[str]:
         lines.append(
             f"{'Was muted' if incident.state == State.OPEN else 'Note'}: {incident.reason}"
         )
+    return lines
+
+
+def _needs_its_suite(finding: Finding) -> bool:
+    return finding.series.whole_suite or finding.kind == Kind.MISSING
+
+
+def _unknowns(incident: Incident, findings: Sequence[Finding]) -> list[str]:
+    """What no measurement has shown yet."""
+    worst, lines = findings[0], []
+    unchecked = [each for each in findings if not each.culprit]
+    if incident.culprit and unchecked:
+        count = plural(len(unchecked), "series")
+        lines.append(
+            f"{count} changed in the same run, and no rerun has traced that to the culprit."
+        )
+    if worst.state != FindingState.UNEXPLAINED or worst.kind == Kind.FASTER or incident.culprit:
+        return lines
+    if worst.investigation.spans:
+        seen = f"It has shown in {plural(worst.runs, 'run')}, and no rerun has settled it"
+        lines.append(f"{seen}, so it is not known whether a commit caused it.")
+    if worst.origin == Origin.NEW_SERIES:
+        lines.append("Its benchmark changed too, so the earlier value may be that of other work.")
     return lines
 
 
@@ -119,19 +151,21 @@ def reproduction(incident: Incident, one_machine: bool = True) -> str:
         return _comparison(worst)
     # A failure that no commit was shown to cause is there whenever its commit is measured.
     fails = worst.kind in (Kind.INCORRECT, Kind.ERROR) and worst.verdict != Verdict.NOT_REPRODUCED
-    sha = (worst.raised or worst.first_bad).commit_sha
+    sha = (worst.detected or worst.first_bad).commit_sha
     return shlex.join(["nightbench", "run", "--ref", sha]) if fails and sha and one_machine else ""
 
 
 def _comparison(finding: Finding) -> str:
-    if finding.guilty_packages and (search := finding.investigation.package_search):
+    if not (finding.rerun and finding.rerun.span):
+        return ""
+    good, bad = finding.rerun.span
+    if finding.guilty_packages:
         name, ends = MAIN, [short(finding.first_bad.commit_sha)] * 2
-        for option, pin in (("--a-with", search.good), ("--b-with", search.bad)):
-            ends += [word for each in pin.split() for word in (option, each)]
+        for option, pins in (("--a-with", good), ("--b-with", bad)):
+            ends += [word for each in pins[PACKAGES_PIN].split() for word in (option, each)]
     elif culprit := finding.culprit:
         name, ends = culprit.repository, [f"{short(culprit.sha)}~1", short(culprit.sha)]
     else:
-        good, bad = ({MAIN: end.commit_sha or "", **end.pins} for end in finding.ends)
         moved = [name for name in bad if good.get(name, bad[name]) != bad[name]]
         if len(moved) != 1:
             return ""
@@ -139,7 +173,7 @@ def _comparison(finding: Finding) -> str:
     words = ["nightbench", "compare", *ends, "--suite", finding.series.suite]
     if name != MAIN:
         words += ["--repository", name]
-    if not (finding.series.whole_suite or finding.kind == Kind.MISSING):
+    if not (finding.rerun.in_suite or _needs_its_suite(finding)):
         words.append(f"--case={finding.series.case}")
     if finding.worker:
         words += ["--worker", finding.worker]

@@ -1,7 +1,5 @@
 """The words and numbers in which findings are reported, the same in every medium."""
 
-import math
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -9,17 +7,19 @@ from datetime import datetime
 
 from nightbench.records import FULL_SHA
 from nightbench.records.comparison import Row
-from nightbench.records.findings import Change, Finding, Series, reported_change
+from nightbench.records.findings import Change, Finding, Loss, Origin, Series, relative_change
+from nightbench.records.findings import State as FindingState
 from nightbench.records.incidents import Incident, Outcome, State
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
 from nightbench.records.packages import PackageChange
 from nightbench.records.quantities import SCALES as SCALES
+from nightbench.records.quantities import SPEED
 from nightbench.records.quantities import number as number
 from nightbench.records.quantities import quantity as quantity
 from nightbench.records.reruns import Rerun, Verdict
 from nightbench.records.results import UNKNOWN, WHOLE_SUITE, Result, Status
-from nightbench.records.runs import Cause, Commit
+from nightbench.records.runs import Cause, Point
 
 SHORT_SHA = 10
 # The cases of a script may differ in any one of their many parameters, so a label holds them all.
@@ -32,6 +32,7 @@ PREDICATES = {
     Kind.INCORRECT: "incorrect",
     Kind.ERROR: "failing",
     Kind.MISSING: "missing",
+    Kind.LIMIT: "beyond its limit",
     Kind.FLAKY: "flaky",
     Kind.UNSUPPORTED: "no longer supported",
     Kind.FASTER: "faster",
@@ -41,6 +42,7 @@ NOUNS = {
     Kind.INCORRECT: "wrong result",
     Kind.ERROR: "failure",
     Kind.MISSING: "missing result",
+    Kind.LIMIT: "broken limit",
     Kind.FLAKY: "flaky case",
     Kind.UNSUPPORTED: "unsupported case",
     Kind.SLOWER: "slowdown",
@@ -49,7 +51,6 @@ NOUNS = {
     Kind.ENVIRONMENT: "environment change",
     Kind.FASTER: "improvement",
 }
-SPEED = re.compile(r"us|.*(/|per.)\s*s(ec|econd)?|.*(flops|[fqrb]ps|hz)", re.IGNORECASE)
 CELLS = {Status.OK: "measured", Status.VERIFIED_ONLY: "verified only"}
 
 
@@ -110,30 +111,39 @@ def summarised(source: Finding | Rerun) -> tuple[float | None, float | None, str
     before, after = best.before_and_after if isinstance(best, Rerun) else (best.before, best.after)
     if before is None or after is None:
         return None, None, "", ""
-    change, interval = reported_change(before, after, best.interval)
-    if change is None:
+    if (change := relative_change(before, after)) is None:
         return before, after, "" if after == before else f"from {number(before)}", ""
-    return before, after, percent(change), span(interval)
+    # A factor would mislead below zero.
+    text = percent(change) if before > 0 else f"{change:+,.1%}"
+    return before, after, text, span(best.interval) if min(before, after) > 0 else ""
 
 
 def _surest(finding: Finding) -> Change | Rerun:
-    """A confirming rerun's values are surer than history's, but a drift goes on after it."""
-    rerun = finding.rerun
-    confirmed = rerun and rerun.verdict == Verdict.CONFIRMED and rerun.ratio
-    return rerun if rerun and confirmed and not finding.change.drift else finding.change
+    """A confirming rerun's values are surer than history's, unless the series has moved since.
+
+    A drift goes on after its rerun, and a later commit may take back much of what a culprit cost.
+    """
+    rerun, change = finding.rerun, finding.change
+    if not (rerun and rerun.good) or finding.verdict != Verdict.CONFIRMED:
+        return change
+    return (
+        change
+        if finding.origin == Origin.DRIFT or abs(rerun.size) > 2 * abs(change.size)
+        else rerun
+    )
 
 
 def predicate(*findings: Finding) -> str:
     """What findings of one kind are, the worst first. A size or a count gets worse, not slower."""
     first = findings[0]
     text = PREDICATES.get(first.kind, first.metric.spec.worse)
-    if first.change.drift:
+    if first.origin == Origin.DRIFT:
         text = f"drifted {text}"
     if first.kind == Kind.ENVIRONMENT:
         text += (
             " since the suite changed" if first.context.suite_changed else " with the environment"
         )
-    if first.failure.replaces_failure:
+    if first.origin == Origin.CHANGED_FAILURE:
         text += " in a new way"
     if all(SPEED.fullmatch(finding.series.unit) for finding in findings):
         return text
@@ -169,11 +179,7 @@ def sparkline(finding: Finding) -> str:
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
-    def size(finding: Finding) -> float:
-        source = _surest(finding)
-        return abs(math.log((source.ratio or 1) if isinstance(source, Rerun) else 1 + source.size))
-
-    return sorted(findings, key=lambda finding: (-size(finding), label(finding.series)))
+    return sorted(findings, key=lambda each: (-abs(_surest(each).size), label(each.series)))
 
 
 def by_urgency(incidents: Iterable[Incident]) -> list[Incident]:
@@ -213,9 +219,9 @@ def in_hindsight(incident: Incident) -> str:
     worst = worst_first(incident.findings)[0]
     if worst.bisection and len(suspects := worst.bisection.suspects) > 1:
         text += f", {short(suspects[0].sha)} to {short(suspects[-1].sha)}"
-    if incident.kind == Kind.FASTER or not worst.recovery.returned:
+    if incident.kind == Kind.FASTER or not worst.returned:
         return f"Improved: {text}"
-    return f"Fixed since: {text}. It is over at {short(worst.recovery.returned.commit_sha)}"
+    return f"Fixed since: {text}. It is over at {short(worst.returned.commit_sha)}"
 
 
 def _summary(incident: Incident) -> str:
@@ -235,10 +241,10 @@ def _summary(incident: Incident) -> str:
         name = f"suite {worst.series.suite}" if whole else worst.series.case
         subject = shortened(name, MAX_NAME_IN_HEADLINE)
     broken_build = all(map(is_broken_build, findings))
-    if incident.state == State.RESOLVED and broken_build and not worst.recovery.retired:
+    if incident.state == State.RESOLVED and broken_build and worst.state == FindingState.FIXED:
         return "the build works again"
     if incident.state == State.RESOLVED:
-        end = "no longer tracked" if worst.recovery.retired else "fixed"
+        end = "fixed" if worst.state == FindingState.FIXED else "no longer tracked"
         return f"{subject} {end} (was {predicate(*findings)})"
     text = "the build broke" if broken_build else f"{subject} {predicate(*findings)}"
     before, _, change, _ = summarised(worst)
@@ -258,17 +264,30 @@ def _summary(incident: Incident) -> str:
         return f"{text} after one of {len(suspects)} commits"
     if not worst.last_good and incident.kind in (Kind.ERROR, Kind.INCORRECT):
         return f"{text} from its first run"
-    if commit := named_commit(incident):
-        return f"{text} since {short(commit.sha)}"
+    if commits := suspected_range(incident):
+        return f"{text} {commits}"
     if worst.context.suite_changed and incident.kind != Kind.ENVIRONMENT:
         return f"{text} since the suite changed"
     return text
 
 
-def named_commit(incident: Incident) -> Commit | None:
-    """The culprit, or else where it was first seen, unless the commits are known to be innocent."""
-    suspected = any(finding.may_blame_a_commit for finding in incident.findings)
-    return incident.culprit or (incident.first_bad if suspected else None)
+def suspected_range(incident: Incident) -> str:
+    """Such as "between 1a2b3c4d5e and 6f7a8b9c0d", unless something clears the commits."""
+    for finding in worst_first(incident.findings):
+        good, bad, rerun = finding.last_good, finding.first_bad, finding.rerun
+        bad = finding.detected or bad if finding.origin == Origin.DRIFT else bad
+        if finding.verdict == Verdict.CONFIRMED and rerun and rerun.span:
+            good, bad = map(Point.at, rerun.span)
+        elif (
+            finding.kind in (Kind.ENVIRONMENT, Kind.FLAKY)
+            or (rerun and (rerun.at_both or rerun.verdict == Verdict.NOT_REPRODUCED))
+            or finding.context.suite_changed
+            or finding.failure.loss == Loss.TAINTED
+        ):
+            continue
+        if good and good.commit_sha and bad.commit_sha and good.commit_sha != bad.commit_sha:
+            return f"between {short(good.commit_sha)} and {short(bad.commit_sha)}"
+    return ""
 
 
 def listed_packages(changes: Sequence[PackageChange], shown: int) -> str:
@@ -292,7 +311,7 @@ def totals(outcome: Outcome) -> str:
         parts.append(f"{count} not judged until the suite gives bigger_is_better")
     reruns = [finding.rerun for finding in outcome.dismissed if finding.rerun]
     answers = Counter(
-        f"{each.verdict} ({each.note})" if each.verdict == Verdict.INCONCLUSIVE else each.verdict
+        f"{each.verdict} ({each.remark})" if each.verdict == Verdict.INCONCLUSIVE else each.verdict
         for each in reruns
     )
     parts += [f"{plural(count, 'suspect')} {answer}" for answer, count in answers.items()]
@@ -304,9 +323,66 @@ def totals(outcome: Outcome) -> str:
 def brief(finding: Finding) -> str:
     """Such as "softmax (numpy-cpu, wall) slower +4.9%"."""
     name = label(finding.series, finding.metric)
-    if finding.change.by_count and not finding.rerun:  # which has yet to measure its change
+    if finding.origin == Origin.COUNT and not finding.rerun:  # which has yet to measure its change
         return f"{name} does more: {some(finding.context.counts, 2)}"
     return f"{name} {happening(finding)}"
+
+
+def progress(finding: Finding) -> str:
+    """For a log: what the latest measurement has shown."""
+    rerun, bisection = finding.rerun, finding.bisection
+    if finding.guilty_packages:
+        return f"Cause of {brief(finding)}: {listed_packages(finding.guilty_packages, 3)}"
+    if culprit := finding.culprit:
+        return f"Culprit of {brief(finding)}: {short(culprit.sha)} {culprit.subject}"
+    if bisection:
+        left = plural(len(bisection.suspects), "suspect")
+        return f"No one culprit of {brief(finding)}, and {left}: {bisection.note}"
+    if not rerun:
+        return f"{brief(finding)}: not rerun"
+    change, where = summarised(rerun)[2] if rerun.good else "", "in its suite" * rerun.in_suite
+    details = ", ".join(filter(None, [change, where, rerun.remark]))
+    return f"{label(finding.series, finding.metric)}: {rerun.verdict}" + (
+        f" ({details})" if details else ""
+    )
+
+
+def measured_again(rerun: Rerun) -> str:
+    """Such as "Rerun of 2 pairs on one device: inconclusive (2.0×); the time budget ran out"."""
+    pairs = f" of {plural(len(rerun.good), 'pair')} on one device" if rerun.good else ""
+    where = ", with the whole suite" if rerun.in_suite and rerun.good else ""
+    change, interval = summarised(rerun)[2:] if rerun.good else ("", "")
+    shown = f" ({interval or change})" if change and rerun.verdict != Verdict.CONFIRMED else ""
+    return f"Rerun{pairs}{where}: {rerun.verdict}{shown}" + (
+        f"; {rerun.remark}" if rerun.remark else ""
+    )
+
+
+def unsettled(outcome: Outcome) -> list[str]:
+    """A line for each suspect that nothing has confirmed or cleared, the worst first."""
+    lines = []
+    for each in worst_first(outcome.dismissed):
+        rerun, spans = each.rerun, each.investigation.spans
+        if (
+            each.change.size
+            and spans
+            and (
+                each.state == FindingState.SUSPECT
+                or (each.returned and each.verdict == Verdict.INCONCLUSIVE)
+            )
+        ):
+            ends = " to ".join(short(end.commit_sha) for end in spans[0])
+            why = rerun.obstacle if rerun and rerun.obstacle else "its reruns did not finish"
+            so_far = (
+                f" ({plural(len(rerun.good), 'pair')} gave {summarised(rerun)[2]})"
+                if rerun and rerun.good
+                else ""
+            )
+            lines.append(
+                f"{label(each.series, each.metric)} seemed {happening(each)} from {ends}, "
+                f"but {why}{so_far}."
+            )
+    return lines
 
 
 def at_most(lines: Sequence[str], shown: int = 30) -> list[str]:

@@ -12,6 +12,9 @@ from nightbench.tasks.execution.suites.machine import record_gpu_health, record_
 from nightbench.tasks.execution.suites.protocol import SuiteKind
 from nightbench.warehouse.result_file import read_results
 
+# Linux starts no program with a variable of over 128 KiB.
+MAX_NAMES_BYTES = 100_000
+
 
 class CommandKind(SuiteKind[CommandSuite]):
     def run(self, run: SuiteRun) -> str:
@@ -23,6 +26,8 @@ class CommandKind(SuiteKind[CommandSuite]):
         output = run.folder / "output"
         command = run.command("sh", "-ec", self.suite.command)
         env = {**command.env, "NIGHTBENCH_RESULTS": str(output)}
+        if len("\n".join(cases).encode()) > MAX_NAMES_BYTES and not run.shard:
+            cases = list(self.suite.cases)  # more than is needed, of which a rerun takes its part
         if cases:
             env["NIGHTBENCH_CASES"] = "\n".join(cases)
         cwd = run.built.tree(self.suite.repository_name)

@@ -210,7 +210,7 @@ def _levels(history: History, row: int, findings: Sequence[Finding]) -> list[lis
     """The first column, the last and the median of each stretch between two changes."""
     values = history.value[row]
     changes = (f for f in findings if f.metric == Metric.VALUE and not f.kind.is_failure)
-    points = (p for f in changes for p in (f.first_bad, f.recovery.returned) if p)
+    points = (p for f in changes for p in (f.first_bad, f.returned) if p)
     edges = {0, len(values), *(history.columns.get(point.run_id, 0) for point in points)}
     stretches = (a + np.flatnonzero(np.isfinite(values[a:b])) for a, b in pairwise(sorted(edges)))
     return [[int(s[0]), int(s[-1]), float(np.median(values[s]))] for s in stretches if s.size]

@@ -10,11 +10,10 @@ from itertools import chain
 
 import numpy as np
 
-from nightbench.checks.history import baselines
-from nightbench.checks.history import metrics as latency
+from nightbench.checks.history import baselines, levels, metrics
 from nightbench.config import Config, Detection, detection_of
 from nightbench.records.findings import Finding, Series
-from nightbench.records.history import History, Matrix
+from nightbench.records.history import History, Matrix, on_device
 from nightbench.records.incidents import Incident
 from nightbench.report.wording import percent, worst_first
 from nightbench.warehouse import queries
@@ -104,7 +103,7 @@ class Trend:
             for finding in incident.findings
             if finding.series in history.rows and finding.first_bad.run_id in history.columns
         ]
-        found = latency.changes(history, self.policy, [finding for finding, _ in known])
+        found = metrics.changes(history, self.policy, [finding for finding, _ in known])
         marks: dict[int, list[Mark]] = {}
         for mark in [*known, *((finding, None) for finding in found)]:
             marks.setdefault(history.rows[mark[0].series], []).append(mark)
@@ -115,7 +114,7 @@ class Trend:
         for finding, incident in chain.from_iterable(self.marks.values()):
             if not (incident or finding.first_bad.night_id):
                 column = self.history.columns[finding.first_bad.run_id]
-                found[column, finding.kind].append(latency.detailed(self.history, finding))
+                found[column, finding.kind].append(levels.charted(self.history, finding))
         return [Shift(self.by_column[key[0]], worst_first(ours)) for key, ours in found.items()]
 
     def baselines(self, listed: Listed) -> Matrix:
@@ -182,7 +181,7 @@ def trends(
         known = [each for each in incidents if each.project == project and not each.ref]
         branch = [each.run for each in ours if each.on_branch]
         for device in sorted({each.run.device for each in ours}):
-            runs = queries.on_device(branch, device)
+            runs = on_device(branch, device)
             dead_shards = {run.run_id for run in runs if run.device != device}
             here = [e for e in ours if e.run.device == device or e.run.run_id in dead_shards]
             yield Trend(project, suite, device, here, queries.read_history(db, runs), policy, known)

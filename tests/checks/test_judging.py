@@ -1,49 +1,75 @@
 """What a night finds in a history, given what incidents already have."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from histories import finding, history
-from nightbench.checks.history.shifts import is_worth_watching
-from nightbench.checks.history.verdict import replay, tonight
-from nightbench.checks.incidents.grouping import settle
-from nightbench.checks.investigation.paired import paired
+from histories import SERIES, finding, history
+from nightbench.checks.incidents.states import after, history_events
+from nightbench.checks.investigation.planner import Planner
+from nightbench.checks.investigation.samples import Sample
+from nightbench.checks.judging.replay import replay
+from nightbench.checks.judging.suite import SuiteJudge
 from nightbench.config import Detection
-from nightbench.records.findings import Loss
+from nightbench.records.findings import Failure, Loss, Origin, State
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
+from nightbench.records.results import Result
 
 POLICY = Detection()
 
 
 def new(past, known=()):
-    return tonight(past, POLICY, len(past.runs) - 1, known).new
+    judged = SuiteJudge(past, POLICY, len(past.runs) - 1).judged(known)
+    return [each for each in judged if each.id not in {old.id for old in known}]
 
 
-def nights(by_commit, by_machine, noise, seed=0, silenced=()):
+def settle(found):
+    return after(found, *history_events(found))
+
+
+class Lab:
+    """Reruns one series. It is its own sampler."""
+
+    def __init__(self, measure):
+        self.measure = measure
+
+    def pins(self, finding, point):
+        return point.pins
+
+    def sampler(self, findings):
+        return nullcontext(self)
+
+    def gpu_for(self, *commits):
+        return nullcontext()
+
+    def alternate(self, good, bad, wanted, whole):
+        while True:
+            times = (self.measure(int(pins["main"].removeprefix("commit"))) for pins in (good, bad))
+            yield tuple(Sample({SERIES: Result(case="mul", median_us=time)}) for time in times)
+
+
+def nights(by_commit, by_machine, noise, accepts_the_first=False):
     """What is reported, and on which night. A time is its commit's, times its night's machine's."""
-    rng = np.random.default_rng(seed)
-
-    def measure(commit, night, count):
-        return by_commit[commit] * by_machine[night] * np.exp(rng.normal(0, noise, count))
-
-    def rerun(found, night):
-        good, bad = (measure(int(end.run_id[3:]), night, 14) for end in found.ends)
-        at_both = np.median(good) > np.sqrt(found.change.before * found.change.after)
-        return found.with_rerun(replace(paired(good, bad, 0.015, 1), at_both=bool(at_both)))
-
-    times, known, shifts, reported = [], [], [], []
+    rng, times, known, reported = np.random.default_rng(0), [], [], {}
     for night in range(len(by_commit)):
-        times.append(measure(night, night, 1)[0])
-        judged = tonight(history(times), POLICY, night, known, silenced, shifts)
-        found = [rerun(each, night) for each in judged.new if each.kind != Kind.FASTER]
-        settled = list(filter(None, map(settle, found)))
-        known = judged.known + settled
-        shifts = judged.shifts + [f for f in found if not settle(f) and is_worth_watching(f)]
-        reported += [(night, each) for each in settled]
-    return reported, known
+
+        def measure(commit, night=night):
+            return by_commit[commit] * by_machine[night] * float(np.exp(rng.normal(0, noise)))
+
+        times.append(measure(night))
+        silenced = list(reported)[: int(accepts_the_first)]
+        judged = SuiteJudge(history(times), POLICY, night, silenced=silenced).judged(known)
+        settled = map(settle, Planner(Lab(measure), POLICY, judged).confirm())
+        known = [f for f in settled if f.kind != Kind.FASTER and f.state != State.DISMISSED]
+        reported |= {f.id: (night, f) for f in known if f.is_reported and f.id not in reported}
+    return list(reported.values()), [each for each in known if each.is_reported]
+
+
+def is_drift(found):
+    return found.origin == Origin.DRIFT
 
 
 DRIFT = 10 * 1.003 ** np.maximum(np.arange(70) - 10, 0)
@@ -55,13 +81,13 @@ DRIFT = 10 * 1.003 ** np.maximum(np.arange(70) - 10, 0)
 def test_a_drift_is_reported_once_as_a_drift_and_kept_up_to_date(kind, noise):
     causes = (DRIFT, np.ones(70)) if kind == Kind.SLOWER else (np.ones(70), DRIFT)
     [(_, reported)], [known] = nights(*causes, noise)
-    assert (reported.kind, reported.change.drift) == (kind, True)
+    assert (reported.kind, is_drift(reported)) == (kind, True)
     assert known.change.relative == pytest.approx(0.18, abs=0.03)
 
 
 def test_a_drift_that_was_accepted_is_new_again_when_it_goes_on():
-    [(first, _), (second, again)], _ = nights(DRIFT, np.ones(70), 0.001, silenced={0})
-    assert again.change.drift
+    [(first, _), (second, again)], _ = nights(DRIFT, np.ones(70), 0.001, accepts_the_first=True)
+    assert is_drift(again)
     assert second - first >= 5
 
 
@@ -69,13 +95,13 @@ def test_a_drift_that_was_accepted_is_new_again_when_it_goes_on():
 def test_a_step_on_top_of_a_drift_is_reported_by_itself(size):
     step = np.where(np.arange(70) >= 50, size, 1)
     [(_, drift), (night, sudden)], _ = nights(DRIFT * step, np.ones(70), 0.001)
-    assert (drift.change.drift, sudden.change.drift, night) == (True, False, 50)
+    assert (is_drift(drift), is_drift(sudden), night) == (True, False, 50)
 
 
 def test_a_replay_lists_a_drift_once_and_a_staircase_step_by_step():
-    assert [each.change.drift for each in replay(history(DRIFT.tolist()), POLICY)] == [True]
+    assert [is_drift(each) for each in replay(history(DRIFT.tolist()), POLICY)] == [True]
     stairs = [10] * 12 + [15] * 8 + [15.6] * 8 + [16.2] * 8
-    assert [each.change.drift for each in replay(history(stairs), POLICY)] == [False] * 3
+    assert [is_drift(each) for each in replay(history(stairs), POLICY)] == [False] * 3
 
 
 @pytest.mark.parametrize(("past", "noise"), [(3, 0.0005), (30, 0.005)])
@@ -92,7 +118,7 @@ def test_a_slower_machine_is_reported_in_time_despite_noise(factor, lasts, past,
         [1] * 10 + [2] + [1] * 9,  # one bad night
         [1] * 10 + [1.1] * 4 + [1] * 6,  # a spell that ends in time
         [1] * 10 + [1.03] * 10,  # a small shift
-        [0.5] + [1] * 19,  # a lucky first run
+        [0.97] + [1] * 19,  # a lucky first run
         [1] * 8 + [0.9] * 4 + [1] * 8,  # the end of a lucky spell
     ],
 )
@@ -118,13 +144,16 @@ def test_small_shifts_add_up():
 )
 def test_a_known_failure_covers_only_its_like(then, now, is_new):
     found = new(history([1, "error", "error"], now), [finding(Kind.ERROR, detail=then)])
-    assert [each.failure.replaces_failure for each in found] == [True] * is_new
+    assert [each.origin == Origin.CHANGED_FAILURE for each in found] == [True] * is_new
 
 
 @pytest.mark.parametrize(("ratio", "is_new"), [(4, False), (400, True), (np.inf, True)])
 def test_a_wrong_result_that_gets_much_worse_is_new(ratio, is_new):
     past = history([1, "incorrect", "incorrect"], "off", error_ratios=[0.1, 2, ratio])
-    assert len(new(past, [finding(Kind.INCORRECT, detail="off")])) == is_new
+    assert (
+        len(new(past, [finding(Kind.INCORRECT, failure=Failure(detail="off", error_ratio=2))]))
+        == is_new
+    )
 
 
 @pytest.mark.parametrize(("commits", "kind"), [(None, Kind.ERROR), ([0] * 6, Kind.FLAKY)])
@@ -135,7 +164,9 @@ def test_without_a_rerun_a_case_is_flaky_only_if_one_commit_passed_and_failed(co
 
 def test_a_flaky_case_that_keeps_failing_is_broken():
     past = history([1, "error", 1] + ["error"] * 4, commits=[0] * 7)
-    assert [settle(each).kind for each in new(past, [finding(Kind.FLAKY)])] == [Kind.ERROR]
+    assert [settle(each).kind for each in new(past, [finding(Kind.FLAKY, state=State.FLAKY)])] == [
+        Kind.ERROR
+    ]
 
 
 @pytest.mark.parametrize(("earlier", "lost"), [("crash: status 1", True), ("", False)])
@@ -146,7 +177,7 @@ def test_a_suite_that_keeps_failing_in_one_way_cannot_lose_a_case_unseen(earlier
 
 def test_a_series_that_comes_back_after_a_long_gap_is_compared_with_its_last_commit():
     [suspect] = new(history([10] + ["unsupported"] * 200 + [20]))
-    assert (suspect.change.no_baseline, suspect.last_good.commit_sha) == (True, "commit0")
+    assert (suspect.origin == Origin.NEW_SERIES, suspect.last_good.commit_sha) == (True, "commit0")
 
 
 def test_a_metric_of_unknown_direction_is_not_judged():

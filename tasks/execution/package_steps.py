@@ -5,13 +5,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from nightbench.checks.investigation.lab import OutOfTime, Upgrade
 from nightbench.checks.investigation.package_order import required_names, upgrade_order
 from nightbench.records.packages import ABSENT, PackageChange, as_pin
-from nightbench.tasks.bisect.probing import NoVerdict
 from nightbench.tasks.execution.package_overlay import Unavailable, installed, overlay
 from nightbench.tasks.execution.suite_runner import SuiteRunner
-
-Step = tuple[PackageChange, ...]
 
 # A framework finds these libraries by a path relative to its own, whatever Python's path says.
 LINKED_BY_PATH = "nvidia-"
@@ -21,13 +19,13 @@ NOT_ALONE = "NVIDIA's libraries can be changed only together with the framework 
 
 def steps_to_undo(
     runner: SuiteRunner, changes: Sequence[PackageChange], deadline: float
-) -> tuple[list[Step], str]:
+) -> tuple[list[Upgrade], str]:
     """The steps from the earlier versions to the installed ones, and why any are left out."""
     config, home, runtime = runner.config, runner.home, runner.runtime
 
     def undone(some: Collection[PackageChange]) -> Path:
         if (left := deadline - time.monotonic()) <= 0:
-            raise Unavailable(NoVerdict.OUT_OF_TIME)
+            raise OutOfTime
         return overlay(config, home, runtime, as_pin(some), min(left, config.build.timeout_s))
 
     now, note = installed(home, runtime), ""

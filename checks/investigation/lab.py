@@ -1,0 +1,53 @@
+"""What an investigation may ask for. A GPU worker answers in a night, and a simulation in tests."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from nightbench.checks.investigation.samples import Pair, Sample
+from nightbench.records.findings import Finding, Series
+from nightbench.records.packages import PackageChange
+from nightbench.records.runs import Commit, Pins, Point
+
+# Changes of packages that must be made together.
+Upgrade = tuple[PackageChange, ...]
+
+
+class OutOfTime(Exception):
+    """The budget has ended. Every further request for a measurement raises this too."""
+
+
+class Sampler(Protocol):
+    """Runs one suite in fresh processes: the `wanted` series alone, or the `whole` of it."""
+
+    def sample(
+        self, pins: Pins, wanted: Collection[Series], whole: bool, next_up: Iterable[Pins]
+    ) -> Sample:
+        """`next_up` will probably be asked for next, and may be set up meanwhile."""
+
+    def gpu_for(self, *commits: Pins) -> AbstractContextManager[None]:
+        """Keeps the GPU from one sample of these to the next."""
+
+    def alternate(
+        self, good: Pins, bad: Pins, wanted: Collection[Series], whole: bool
+    ) -> Iterator[Pair]:
+        """Pairs without end. The caller may change `wanted` between them."""
+
+
+class Lab(Protocol):
+    def pins(self, finding: Finding, point: Point) -> Pins | None:
+        """None if the finding's suite cannot be run there, as when the commit is unknown."""
+
+    def sampler(self, findings: Sequence[Finding]) -> AbstractContextManager[Sampler]:
+        """For findings of one suite."""
+
+    def between(self, repository: str, good: str, bad: str) -> Mapping[str, Sequence[str]]:
+        """The commits that `bad` has and `good` lacks, oldest first, each with its parents."""
+
+    def commits(self, repository: str, shas: Sequence[str]) -> list[Commit]: ...
+
+    def touching(self, repository: str, sha: str, later: str) -> Collection[str]:
+        """The commits up to `later` that change a file that `sha` changed."""
+
+    def upgrades(self, changes: Sequence[PackageChange]) -> tuple[list[Upgrade], str]:
+        """The changes that can be undone, in the order of making them, and why any cannot."""

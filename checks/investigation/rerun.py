@@ -1,0 +1,208 @@
+"""A rerun: some findings' cases again, at a good commit and a bad one in turn."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nightbench.checks.history.levels import LARGE
+from nightbench.checks.investigation.lab import OutOfTime, Sampler
+from nightbench.checks.investigation.paired import ANALYSES, PairedTest, sequential
+from nightbench.checks.investigation.samples import Pairs, same_benchmark
+from nightbench.config import Detection
+from nightbench.records.findings import Finding, Origin, Series, Strength
+from nightbench.records.kinds import Kind
+from nightbench.records.reruns import Obstacle, Rerun, Span, Verdict
+
+# A case that fails half of the time by chance passes for broken once in 4,096 such reruns.
+# A whole suite costs more, and gets half as many.
+FAILURE_PAIRS = 6
+SAME_COMMITS = "both runs measured the same commits"
+
+
+@dataclass(frozen=True)
+class Reruns:
+    """Reruns of one suite, each under the same conditions."""
+
+    sampler: Sampler
+    detection: Detection
+    in_suite: bool
+    # A case is dropped once it has its answer, which can move the times of the others. These stay.
+    company: frozenset[Series] = frozenset()
+
+    def keeping(self, findings: Iterable[Finding]) -> "Reruns":
+        return replace(self, company=frozenset(each.series for each in findings))
+
+    def of(self, findings: Sequence[Finding], span: Span) -> list[Rerun]:
+        """One answer for each finding. An inconclusive one says what limited it."""
+        answers = {f.id: Rerun(verdict=Verdict.INCONCLUSIVE) for f in findings}
+        unsettled, wanted = list(findings), {*self.company, *(each.series for each in findings)}
+
+        def undecided(pairs: Pairs) -> set[Series] | None:
+            answers.update({f.id: self._answer(f, pairs, len(findings)) for f in unsettled})
+            unsettled[:] = [f for f in unsettled if not _is_final(f, answers[f.id], len(pairs))]
+            return {*self.company, *(each.series for each in unsettled)} if unsettled else None
+
+        with suppress(OutOfTime), self.sampler.gpu_for(*span):
+            source = self.sampler.alternate(*span, wanted, self.in_suite)
+            deque(sequential(source, wanted, undecided), maxlen=0)
+        for finding in unsettled:
+            answers[finding.id] = replace(answers[finding.id], obstacle=Obstacle.OUT_OF_TIME)
+        return [replace(answers[f.id], span=span, in_suite=self.in_suite) for f in findings]
+
+    def checked(self, findings: Sequence[Finding], span: Span) -> list[Rerun]:
+        """Like `of`. Among many suspects one will pass by chance, but rarely twice."""
+        if span[0] == span[1]:
+            return self._of_one_commit(findings, span)
+        answers = self.of(findings, span)
+        first = {f.id: a for f, a in zip(findings, answers, strict=True)}
+        narrow = [each for each in findings if _is_narrowly_confirmed(first[each.id], each)]
+        for finding, second in zip(narrow, self.of(narrow, span) if narrow else (), strict=True):
+            if second.margin is not None and second.size / first[finding.id].size < 0.5:
+                first[finding.id] = second
+        return self.in_full(findings, span, list(first.values()))
+
+    def in_full(
+        self, findings: Sequence[Finding], span: Span, answers: Sequence[Rerun]
+    ) -> list[Rerun]:
+        """Where a case alone confirms far less than history saw, its suite may show the rest."""
+        best = {f.id: answer for f, answer in zip(findings, answers, strict=True)}
+        partial = [f for f in findings if _is_partly_confirmed(best[f.id], f) and not self.in_suite]
+        again = replace(self, in_suite=True).of(partial, span) if partial else ()
+        for finding, answer in zip(partial, again, strict=True):
+            if (
+                answer.verdict == Verdict.CONFIRMED
+                and answer.size - best[finding.id].size > LARGE / 2
+            ):
+                best[finding.id] = answer
+        return list(best.values())
+
+    def _of_one_commit(self, findings: Sequence[Finding], span: Span) -> list[Rerun]:
+        """No commit is to blame then. All that is left to learn is whether it is still there."""
+        cleared = Rerun(
+            verdict=Verdict.NOT_REPRODUCED, span=span, in_suite=self.in_suite, note=SAME_COMMITS
+        )
+        if all(each.strength == Strength.ONE_RUN and not each.kind.is_failure for each in findings):
+            return [cleared] * len(findings)
+        return [
+            replace(each, verdict=cleared.verdict, obstacle=None, note=SAME_COMMITS)
+            if each.margin is not None or each.verdict == Verdict.CONFIRMED
+            else each
+            for each in self.of(findings, span)
+        ]
+
+    def test(self, finding: Finding, tested: int = 1, control: bool = False) -> PairedTest:
+        return PairedTest(
+            series=finding.series,
+            metric=finding.metric,
+            detection=self.detection,
+            bigger_is_better=finding.change.bigger_is_better,
+            tested=tested,
+            faster=finding.kind == Kind.FASTER,
+            control=control,
+        )
+
+    def _answer(self, finding: Finding, pairs: Pairs, tested: int) -> Rerun:
+        if finding.kind.is_failure:
+            return _of_failure(finding, pairs, self.detection)
+        series = finding.series
+        # An alias may join two versions of a case, so only a doubtful pair has to prove itself.
+        usable = [
+            pair
+            for pair in pairs
+            if same_benchmark(pair, series)
+            or not (
+                finding.origin == Origin.NEW_SERIES
+                or any(series in s.from_own_benchmarks for s in pair)
+            )
+        ]
+        # A change that history saw only in the plain time has moved the control as well.
+        control = bool(finding.change.control_us) or finding.origin == Origin.COUNT
+        control |= finding.metric.spec.timed and pairs[0][0].has_fixed_control
+        found = self.test(finding, tested, control).of_pairs(usable)
+        if not found.good:
+            return replace(found, obstacle=_why_no_values(series, pairs))
+        if _rules_out(found, finding, len(pairs)):
+            note = "it rules out a change of even half that size"
+            found = replace(found, verdict=Verdict.NOT_REPRODUCED, obstacle=None, note=note)
+        return replace(found, at_both=_is_at_both(found, finding))
+
+
+def _is_narrowly_confirmed(rerun: Rerun, finding: Finding) -> bool:
+    """Whether its interval reaches below half of what history, or the rerun itself, saw."""
+    size = abs(rerun.size)
+    is_narrow = (
+        rerun.margin is not None and size - rerun.margin < max(size, abs(finding.change.size)) / 2
+    )
+    return rerun.verdict == Verdict.CONFIRMED and is_narrow
+
+
+def _is_partly_confirmed(rerun: Rerun, finding: Finding) -> bool:
+    rest = finding.change.size - rerun.size - (rerun.margin or 0)
+    is_comparable = finding.origin not in (Origin.DRIFT, Origin.NEW_SERIES) and rerun.size > 0
+    return rerun.verdict == Verdict.CONFIRMED and is_comparable and rest >= LARGE
+
+
+def _failure_pairs(finding: Finding) -> int:
+    return FAILURE_PAIRS // 2 if finding.series.whole_suite else FAILURE_PAIRS
+
+
+def _is_final(finding: Finding, answer: Rerun, pairs: int) -> bool:
+    if answer.verdict != Verdict.INCONCLUSIVE or answer.obstacle == Obstacle.NO_BUILD:
+        return True
+    if finding.kind.is_failure:
+        return pairs >= _failure_pairs(finding)
+    return pairs >= ANALYSES[-1 if answer.good else 0]
+
+
+def _why_no_values(series: Series, pairs: Pairs) -> Obstacle:
+    samples = [sample for pair in pairs for sample in pair]
+    if not all(each.built for each in samples):
+        return Obstacle.NO_BUILD
+    if not any(
+        all(s.passes(series) and series not in s.from_own_benchmarks for s in p) for p in pairs
+    ):
+        return Obstacle.CANNOT_RUN
+    return Obstacle.TAINTED if any(same_benchmark(p, series) for p in pairs) else Obstacle.EDITED
+
+
+def _rules_out(found: Rerun, finding: Finding, pairs: int) -> bool:
+    """Whether a rerun that cannot settle a small change still contradicts the claimed one."""
+    # What is over, or is good news, is not worth the search for a smaller change.
+    is_last = pairs >= ANALYSES[-1] or finding.returned or finding.kind == Kind.FASTER
+    if not (is_last and found.verdict == Verdict.INCONCLUSIVE and found.margin):
+        return False
+    claimed = finding.change.size
+    return bool(np.sign(claimed) * found.size + found.margin < abs(claimed) / 2)
+
+
+def _is_at_both(found: Rerun, finding: Finding) -> bool:
+    """Whether both commits now show most of the finding, or a part that is large by itself."""
+    change = finding.change
+    if found.margin is None or not change.size:
+        return False
+    factor = change.control_us / found.control_us if change.control_us and found.control_us else 1
+    costs = change.scale.cost(np.multiply((*found.good, *found.bad), factor))
+    # Nearly all, since a series with two levels has some processes at each.
+    rises = (costs - change.scale.cost(change.levels[0])) * np.sign(change.size)
+    return bool(np.quantile(rises, 0.1) > min(abs(change.size) / 2, LARGE))
+
+
+def _of_failure(finding: Finding, pairs: Pairs, detection: Detection) -> Rerun:
+    old, new = ([pair[side].shows(finding, detection) for pair in pairs] for side in (0, 1))
+    if False in new:
+        note = f"it passed {new.count(False)} of {len(new)} times at the same commit"
+        return Rerun(verdict=Verdict.NOT_REPRODUCED, note=note)
+    if True in old and False in old:
+        note = "it both passed and failed at the last good commit"
+        return Rerun(verdict=Verdict.NOT_REPRODUCED, note=note)
+    if old.count(False) == new.count(True) == _failure_pairs(finding):
+        return Rerun(verdict=Verdict.CONFIRMED)
+    if old.count(True) == _failure_pairs(finding):
+        note = "the last good commit fails now too"
+        return Rerun(verdict=Verdict.INCONCLUSIVE, at_both=True, note=note)
+    is_unbuilt = any(not each.built for each in pairs[-1]) and None in (old[-1], new[-1])
+    obstacle = Obstacle.NO_BUILD if is_unbuilt else Obstacle.OTHER_FAILURE
+    return Rerun(verdict=Verdict.INCONCLUSIVE, obstacle=obstacle)

@@ -1,0 +1,386 @@
+"""One night of one suite on one device: what is new, and what has become of earlier findings."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from nightbench.checks.failures import same_failure
+from nightbench.checks.history import backfill, counts, levels, metrics, statuses
+from nightbench.checks.history.context import with_context, with_successors
+from nightbench.checks.history.new_series import carried_over, unversioned, without_baseline
+from nightbench.checks.history.precision import error_jumps
+from nightbench.checks.incidents.recovery import is_ignored, with_recoveries
+from nightbench.checks.incidents.states import Event, after, ended
+from nightbench.checks.investigation.planner import has_work
+from nightbench.config import Detection
+from nightbench.records.findings import Finding, Investigation, Origin, Series, State, Strength
+from nightbench.records.history import ABSENT, CountHistory, History
+from nightbench.records.kinds import Kind
+from nightbench.records.metrics import Metric
+from nightbench.records.runs import PIPELINE, Point
+
+# A change that was detected longer ago than this, in runs that were judged, is old.
+RECENT_RUNS = 7
+
+
+def identified(finding: Finding, night_id: str) -> Finding:
+    """With an id that is the same when the night is judged again."""
+    name = repr((night_id, str(finding.kind), finding.key, finding.first_bad.run_id))
+    return replace(finding, id=hashlib.sha256(name.encode()).hexdigest()[:16])
+
+
+def _is_settled(finding: Finding) -> bool:
+    """The detector goes on weighing the others, which may yet turn out to be change points."""
+    is_sure = finding.detected or finding.strength >= Strength.LARGE
+    return not finding.kind.is_failure and (
+        finding.is_reported or bool(finding.is_watched and is_sure)
+    )
+
+
+@dataclass
+class SuiteJudge:
+    """Judges the runs from the column `first_new` on."""
+
+    history: History
+    detection: Detection
+    first_new: int
+    read_counts: CountHistory = field(default_factory=dict)
+    # The ids of the findings whose incidents are muted or accepted.
+    silenced: Collection[str] = ()
+    # For a backfill, the column at which its range starts.
+    backfill_start: int | None = None
+    # The worker's last run on another device, if this history starts tonight.
+    elsewhere: Point | None = None
+
+    def judged(self, earlier: Sequence[Finding]) -> list[Finding]:
+        """The `earlier` findings brought up to date, and the new ones."""
+        history, detection = self.history, self.detection
+        self._were_open = [each for each in earlier if not each.is_over]
+        followed = [self._under_its_present_name(each) for each in earlier]
+        followed = with_recoveries(history, detection, self.status, self.read_counts, followed)
+        self._series: dict[tuple[Series, Metric], dict[str, Finding]] = defaultdict(dict)
+        self._keep(followed)
+        self._measure_watched()
+        self._add_changes()
+        self._add_relapses()
+        self._add_failures()
+        self._add(
+            without_baseline(
+                history,
+                self.first_new,
+                [f for f in self._were_open if f.is_watched],
+                self.elsewhere,
+            )
+        )
+        if self.backfill_start is not None:
+            self._add(backfill.past_changes(history, detection, self.backfill_start, self._all))
+        self._measure_watched()
+        before = {each.id: each for each in earlier}
+        findings = [f for f in self._all if f.id in before or not self._is_noise_in_hindsight(f)]
+        findings, suspects = counts.with_counts(
+            history, self.read_counts, detection, self.first_new, findings, self._is_backfill
+        )
+        findings += [levels.charted(history, self._new(each)) for each in suspects]
+        watched = [self._ready(f, before.get(f.id)) for f in findings if f.is_watched]
+        return [*(f for f in findings if not f.is_watched), *with_context(history, watched)]
+
+    @cached_property
+    def status(self) -> statuses.Statuses:
+        return statuses.statuses(self.history, self.detection)
+
+    @property
+    def _is_backfill(self) -> bool:
+        return self.backfill_start is not None
+
+    @property
+    def _all(self) -> list[Finding]:
+        return [finding for ours in self._series.values() for finding in ours.values()]
+
+    def _changes_of(self, finding: Finding) -> list[Finding]:
+        """The changes of its series and metric that stand."""
+        ours = self._series[finding.key].values()
+        return [f for f in ours if not (f.kind.is_failure or f.state == State.DISMISSED)]
+
+    def _keep(self, findings: Sequence[Finding]) -> None:
+        for finding in findings:
+            self._series[finding.key][finding.id] = finding
+
+    def _add(self, findings: Sequence[Finding]) -> None:
+        self._keep(list(map(self._new, findings)))
+
+    def _new(self, finding: Finding) -> Finding:
+        """With its id and its worker, since a rerun goes back to the one that saw the change."""
+        history, latest = self.history, self.history.runs[-1]
+        row, first = history.rows[finding.series], history.column(finding.first_bad)
+        columns = first + np.flatnonzero(history.status[row, first:] != ABSENT)
+        workers = (history.run_of(row, column).worker for column in columns.tolist())
+        worker = next(filter(None, workers), latest.worker)
+        return identified(replace(finding, worker=worker), latest.night_id or "")
+
+    def _under_its_present_name(self, finding: Finding) -> Finding:
+        """An incident stays open, and is not emailed again, when its case gets a new version."""
+        history, row = self.history, self.history.rows[finding.series]
+        finding = replace(finding, series=history.series[row])
+        if finding.is_over or not finding.is_reported or self.status[row, -1] != ABSENT:
+            return finding
+        if not (series := self._present_versions.get(unversioned(finding.series))):
+            return finding
+        if finding.kind.is_failure:
+            return replace(finding, series=series)
+        return finding if finding.kind == Kind.FASTER else carried_over(history, finding, series)
+
+    @cached_property
+    def _present_versions(self) -> dict[Series, Series]:
+        present = (
+            self.history.series[row]
+            for row in np.flatnonzero(self.status[:, -1] != ABSENT).tolist()
+        )
+        return {unversioned(series): series for series in present}
+
+    def _measure_watched(self) -> None:
+        history = self.history
+        for finding in self._all:
+            if finding.kind.is_failure or history.column(finding.first_bad) < 0:
+                continue
+            if finding.is_watched:
+                self._keep([self._measured(finding)])
+            elif has_work(finding):
+                self._keep([levels.charted(history, finding)])
+
+    def _measured(self, watched: Finding) -> Finding:
+        """By now it may have turned out to be a drift, or more of one that is reported."""
+        history, others = self.history, self._changes_of(watched)
+        if history.column(watched.first_bad) < len(history.runs) - 1:
+            watched = metrics.as_drift(history, watched, self.detection, others)
+        if self._extends_a_drift(watched, [each for each in others if each.is_reported]):
+            return ended(watched, Event.UNTRACKED, history.point(-1))
+        return levels.measured(history, watched, others)
+
+    def _add_changes(self) -> None:
+        """A step may hide the next from the detector, which is asked again once it knows of it."""
+        history, known = self.history, None
+        while known != (settled := {f.id for f in self._all if _is_settled(f)} | (known or set())):
+            known, edges = settled, [each for each in self._all if each.id in settled]
+            # Last night's run gets a second look for the same reason.
+            found = metrics.changes(history, self.detection, edges, self.first_new - 1)
+            for finding in sorted(
+                found + error_jumps(history), key=lambda f: history.column(f.first_bad)
+            ):
+                self._add_change(levels.on_top_of(history, finding, self._changes_of(finding)))
+            self._measure_watched()
+
+    def _add_change(self, finding: Finding) -> None:
+        history = self.history
+        if not self._is_news(finding):
+            return
+        if self.status[history.rows[finding.series], -1] != ABSENT:
+            self._add([] if self._continues_another(finding) else [finding])
+        elif history.column(finding.first_bad) >= self.first_new:  # for its case's next version
+            self._were_open.append(finding)
+
+    def _is_news(self, finding: Finding) -> bool:
+        history = self.history
+        column = history.column(finding.detected or finding.first_bad)
+        if finding.kind == Kind.FASTER:
+            # An improvement that ends a slowdown is reported as its fix.
+            ends = {f.returned.run_id for f in self._changes_of(finding) if f.returned}
+            # A backfill lists only those that a rerun confirms.
+            if ends & {*finding.change.nearby} or (
+                self._is_backfill and finding.origin != Origin.DRIFT
+            ):
+                return False
+        return (
+            history.runs[column].source == PIPELINE
+            and column >= min(self.first_new, len(history.runs) - RECENT_RUNS)
+            and levels.back_since(history, finding) is None
+        )
+
+    def _continues_another(self, new: Finding) -> bool:
+        """Whether an earlier finding is the same change. That one then learns from this."""
+        ours = [
+            f for f in self._changes_of(new) if (f.kind == Kind.FASTER) == (new.kind == Kind.FASTER)
+        ]
+        for old in ours:
+            is_near = (
+                new.detected and not old.detected and old.first_bad.run_id in new.change.nearby
+            )
+            is_on_top = replace(old.change, after=new.change.before).size >= levels.MODERATE
+            if old.first_bad == new.first_bad or (is_near and old.is_watched and not is_on_top):
+                if old.is_watched and (new.detected or old.origin == Origin.COUNT):
+                    known = {k: getattr(old, k) for k in ("id", "state", "worker", "investigation")}
+                    self._keep([replace(new, **known)])
+                return True
+        return self._extends_a_drift(new, ours) or self._replaces_dropped(new, ours)
+
+    def _extends_a_drift(self, new: Finding, ours: Sequence[Finding]) -> bool:
+        start = self.history.column(new.last_good)
+        earlier = [
+            f
+            for f in ours
+            if not (f.is_over or f.is_traced or f.kind == Kind.FASTER)
+            and (
+                f.origin == Origin.DRIFT or self.history.column(f.detected or f.first_bad) >= start
+            )
+        ]
+        if new.origin != Origin.DRIFT or new.kind == Kind.FASTER or not earlier:
+            return False
+        old = max(earlier, key=lambda f: (f.id not in self.silenced, f.is_reported, -f.runs))
+        longer = replace(old.change, after=new.change.after, interval=None)
+        growth = longer.size - old.change.size
+        if old.id in self.silenced:  # it is new again once it has doubled, or grown by 5%
+            return growth < min(old.change.size, levels.MODERATE)
+        if growth > 0:
+            old = replace(
+                old,
+                origin=Origin.DRIFT,
+                change=longer,
+                detected=new.detected or self.history.point(-1),
+            )
+            self._keep([levels.charted(self.history, old)])
+        return True
+
+    def _replaces_dropped(self, new: Finding, ours: Sequence[Finding]) -> bool:
+        """Whether it is the same change again, after a rebase has given its commit another SHA.
+
+        If it is not, it stands for all that happened since the last run that the branch still has.
+        """
+        history = self.history
+        dropped = [
+            f for f in ours if f.is_reported and not f.is_over and history.column(f.first_bad) < 0
+        ]
+        gap = abs(new.change.size - sum(each.change.size for each in dropped))
+        is_same = bool(dropped) and gap < min(abs(new.change.size), levels.LARGE) / 2
+        for old in dropped:
+            change = old.change.sized(old.change.size, new.change.before)
+            moved = replace(old, last_good=new.last_good, first_bad=new.first_bad, change=change)
+            self._keep([moved if is_same else ended(old, Event.UNTRACKED, new.first_bad)])
+        return is_same
+
+    def _add_relapses(self) -> None:
+        """The closed slowdowns that are there again: their case is back, or their fix is gone."""
+        history = self.history
+        latest = {(f.key, f.first_bad.run_id): f for f in self._all if f.state != State.DISMISSED}
+        for old in latest.values():
+            first = history.column(old.first_bad)
+            is_undone = old.state == State.RETIRED or history.column(old.returned) < first
+            if (
+                old.is_over
+                and is_undone
+                and first >= 0
+                and old.change.size > 0
+                and old.metric.spec.change_points
+                and not is_ignored(self.detection, old)
+                and not any(f.is_watched for f in self._changes_of(old))
+                and (rises := levels.rises(history, old)[first:])[-1] > old.change.size / 2
+                and np.nanmedian(rises) > old.change.size / 2
+            ):
+                again = replace(old, kind=old.metric.spec.kind, origin=Origin.RELAPSE)
+                self._add(
+                    [
+                        replace(
+                            again, state=State.SUSPECT, returned=None, investigation=Investigation()
+                        )
+                    ]
+                )
+
+    def _add_failures(self) -> None:
+        """Those that the latest run shows, and that no incident has in this form."""
+        history, new = self.history, []
+        for finding in statuses.failures(history, self.detection, self.status):
+            row = history.rows[finding.series]
+            if finding.returned or self.status[row, -1] == ABSENT:
+                continue
+            active = [f for f in self._series[finding.key].values() if not f.is_over]
+            earlier = [f.failure for f in active if f.kind == finding.kind]
+            if is_ignored(self.detection, finding) or any(
+                same_failure(each, finding.failure) for each in earlier
+            ):
+                continue
+            if earlier:
+                finding = statuses.as_changed(history, finding)
+            elif any(
+                f.kind == Kind.FLAKY and same_failure(f.failure, finding.failure) for f in active
+            ):
+                finding = statuses.as_intermittent(finding)
+            new.append(finding)
+        self._add(with_successors(history, new))
+
+    def _is_noise_in_hindsight(self, finding: Finding) -> bool:
+        return self._is_backfill and backfill.is_noise_in_hindsight(self.history, finding)
+
+    def _ready(self, finding: Finding, last_night: Finding | None) -> Finding:
+        """A watched finding with its spans, and due for new reruns if history says more now."""
+        is_spent = last_night and not (finding.change.size or has_work(finding))
+        if is_spent or self.history.column(finding.first_bad) < 0:
+            return ended(finding, Event.UNTRACKED, self.history.point(-1))
+        if last_night is None and self._was_seen_elsewhere(finding):
+            finding = replace(finding, runs=2, strength=max(finding.strength, Strength.LARGE))
+        if last_night and finding.strength > last_night.strength:
+            finding = after(finding, Event.STRONGER)
+            finding = finding.knowing(reruns_done=0, stalled=0, package_search=None)
+        known = finding.investigation
+        if known.reruns_done or (last_night and finding.origin == Origin.NEW_SERIES):
+            return finding
+        spans = self._spans(finding)
+        if finding.origin == Origin.REMAINDER:  # A commit since may have had a part in it too.
+            later = [
+                (finding.first_bad, bad)
+                for _, bad in spans[1:]
+                if bad.pins != finding.first_bad.pins
+            ]
+            spans = (*(span for span in known.spans if not span[0].run_id), *later)
+        return finding.knowing(spans=spans)
+
+    def _was_seen_elsewhere(self, finding: Finding) -> bool:
+        """In a run that its series lacks: before a force-push or an edit, or at the same ref."""
+        return finding.change.size >= levels.LARGE and any(
+            (unversioned(old.series), old.metric) == (unversioned(finding.series), finding.metric)
+            and old.change.size >= levels.LARGE
+            and (
+                (old.is_watched and old.series != finding.series)
+                or self.history.column(old.first_bad) < 0
+            )
+            for old in self._were_open
+        )
+
+    def _spans(self, finding: Finding) -> tuple[tuple[Point, Point], ...]:
+        """Its own two runs and, since noise may have misplaced its start, a wider pair."""
+        history, good, bad = self.history, finding.last_good, finding.first_bad
+        is_good_news = finding.kind == Kind.FASTER and finding.detected
+        if not good or is_good_news or finding.failure.loss == statuses.LOSSES[statuses.TAINTED]:
+            return ()
+        if finding.origin in (Origin.DRIFT, Origin.RELAPSE):
+            return ((good, history.point(-1)),)
+        if (
+            finding.runs < 2
+            or finding.returned
+            or finding.kind == Kind.FASTER
+            or finding.origin in (Origin.COUNT, Origin.NEW_SERIES)
+        ):
+            return ((good, bad),)
+        if finding.kind.is_failure:  # its first failure may have been chance
+            return (good, bad), (good, history.point(-1))
+        # The wider pair stops short of the series' other changes, which it would only find again.
+        first, columns = (
+            history.column(bad),
+            np.flatnonzero(np.isfinite(history.values_of(finding))),
+        )
+        others = [
+            f
+            for f in self._changes_of(finding)
+            if f.is_reported or f.change.size >= levels.MODERATE
+        ]
+        edges = [history.column(point) for f in others for point in (f.first_bad, f.returned)]
+        low = max((edge for edge in edges if edge < first), default=0)
+        high = min((edge for edge in edges if edge > first), default=len(history.runs))
+        before, since = columns[(low <= columns) & (columns < first)], columns[columns < high]
+        wider = (
+            history.point(before[-2:][0]) if before.size else good,
+            history.point(since[-1]) if since.size else bad,
+        )
+        is_wider = [end.pins for end in wider] != [good.pins, bad.pins]
+        return ((good, bad), wider) if is_wider else ((good, bad),)

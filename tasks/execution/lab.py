@@ -1,0 +1,103 @@
+"""A worker as the planner's lab: git, uv and the GPU answer its requests, within a time budget."""
+
+import logging
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+
+from nightbench.checks.investigation.lab import Upgrade
+from nightbench.checks.investigation.planner import Planner
+from nightbench.records import NightbenchError
+from nightbench.records.findings import Finding
+from nightbench.records.job import Checks
+from nightbench.records.metrics import Metric
+from nightbench.records.packages import PACKAGES_PIN, PackageChange
+from nightbench.records.runs import MAIN, Cause, Commit, Pins, Point
+from nightbench.report import wording as say
+from nightbench.tasks.execution.mirror import Mirror
+from nightbench.tasks.execution.package_overlay import Unavailable
+from nightbench.tasks.execution.package_steps import steps_to_undo
+from nightbench.tasks.execution.paired_runs import Sampler
+from nightbench.tasks.execution.suite_runner import SuiteRunner
+
+log = logging.getLogger(__name__)
+
+
+def planner_on(runner: SuiteRunner, findings: Sequence[Finding], budget_s: float) -> Planner:
+    return Planner(WorkerLab(runner, budget_s), runner.config.detection, findings, _log_progress)
+
+
+def _log_progress(findings: Sequence[Finding]) -> None:
+    for line in say.at_most([say.progress(each) for each in findings]):
+        log.info("  %s", line)
+
+
+class WorkerLab:
+    def __init__(self, runner: SuiteRunner, budget_s: float) -> None:
+        self.runner, self.deadline = replace(runner, fresh=True), time.monotonic() + budget_s
+
+    def _mirror(self, repository: str) -> Mirror:
+        return Mirror.of(self.runner.config, self.runner.home, repository)
+
+    def pins(self, finding: Finding, point: Point) -> Pins | None:
+        """An imported run has a commit at best. Tonight's pins stand in for the rest."""
+        tonights = self.runner.night.pins
+        if finding.series.suite not in self.runner.config.suites or (
+            tonights and not point.commit_sha
+        ):
+            return None
+        theirs = {
+            **tonights,
+            **({MAIN: point.commit_sha} if point.commit_sha else {}),
+            **point.pins,
+        }
+        pins = {name: sha for name, sha in theirs.items() if name in (*tonights, PACKAGES_PIN)}
+        for name in tonights:
+            with suppress(NightbenchError):
+                self._mirror(name).require(pins[name])
+            if not (known := self._mirror(name).known([pins[name]])):
+                return None
+            pins[name] = known[pins[name]]
+        return pins
+
+    @contextmanager
+    def sampler(self, findings: Sequence[Finding]) -> Iterator[Sampler]:
+        first, failures = findings[0], [each for each in findings if each.kind.is_failure]
+        log.info("Measuring %d series of %s again", len(findings), first.series.suite)
+        causes = {Cause.of(f.failure.detail) if f.series.whole_suite else None for f in findings}
+        sampler = Sampler(
+            self.runner,
+            first.series.suite,
+            self.deadline,
+            times_compilation=first.metric == Metric.COMPILE,
+            only_builds=causes == {Cause.BUILD},
+            expects_a_hang=Cause.TIMEOUT in causes,
+            may_use_own_benchmarks=not failures,
+        )
+        if failures or any(each.metric == Metric.ERROR_RATIO for each in findings):
+            sampler.recheck = Checks.ALL
+        sampler.trust(*(point.pins for point in (first.last_good, first.first_bad) if point))
+        with closing(sampler):
+            yield sampler
+
+    def between(self, repository: str, good: str, bad: str) -> Mapping[str, Sequence[str]]:
+        return self._mirror(repository).between(good, bad)
+
+    def commits(self, repository: str, shas: Sequence[str]) -> list[Commit]:
+        return list(self._mirror(repository).commits(shas).values())
+
+    def touching(self, repository: str, sha: str, later: str) -> Collection[str]:
+        mirror = self._mirror(repository)
+        diff = ("diff-tree", "-r", "-m", "-z", "--name-only", "--no-commit-id", sha)
+        files = [file for file in mirror.git(*diff).split("\0") if file and "\n" not in file]
+        paths = "".join(f":(literal){file}\n" for file in files)
+        listing = ("rev-list", "--full-history", "--stdin")
+        return set(mirror.git(*listing, stdin=f"{later}\n^{sha}\n--\n{paths}").split())
+
+    def upgrades(self, changes: Sequence[PackageChange]) -> tuple[list[Upgrade], str]:
+        log.info("Trying %s as before", say.plural(len(changes), "changed package"))
+        try:
+            return steps_to_undo(self.runner, changes, self.deadline)
+        except Unavailable as error:
+            return [], str(error)
