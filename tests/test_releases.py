@@ -62,3 +62,22 @@ def test_its_nights_go_on_and_nothing_is_told_twice(project):
     project.cli("run")
     assert len(project.emails()) == told
     assert ("incorrect", "muted") in project.sql("SELECT kind, state FROM incidents")
+
+
+@pytest.mark.slow
+def test_its_incidents_keep_their_states_and_culprits_through_a_night(project, release):
+    stored = json.loads((release / "answers.json").read_text())["incidents"]
+    then = sorted((each["id"], each["state"], each["culprit_commit"]) for each in stored)
+    query = "SELECT id, state, culprit_commit FROM incidents ORDER BY id"
+    emails = len(project.emails())
+    assert project.cli("report").exit_code == 0
+    assert project.sql(query) == then
+    pages = {path.stem for path in project.home.report.rglob("*.html")}
+    assert {each["id"] for each in stored} <= pages
+    project.repository.commit()
+    assert project.cli("run").exit_code == 1
+    # What slowed the recording machine is not here, so its incident ends.
+    ended = {each["id"] for each in stored if each["kind"] == "environment"}
+    now = [(id, "resolved" if id in ended else state, culprit) for id, state, culprit in then]
+    assert project.sql(query) == now
+    assert len(project.emails()) == emails
