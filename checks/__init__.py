@@ -2,10 +2,14 @@
 
 A finding passes through these, from its first bad value to its email:
 
-1. `judging.night.judge` makes it from what `history` sees, and follows it on later nights.
-2. `investigation.planner` asks a `Lab` for reruns, and searches for the commit or the package.
-3. `incidents.conclusion.conclude` puts it in an incident, once its state calls for that.
+1. `judging.night.judge` makes it, as a suspect, from what `history` sees. On each later night
+   `history.levels.measured` gives it a `Strength`, which says how far history alone vouches for it.
+2. `investigation.planner` asks a `Lab` for the reruns that `investigation.trials` lists, and
+   searches for the commit or the package. Each answer is an `Event`.
+3. `incidents.conclusion.conclude` turns its strength into events too, so that a large change is
+   reported although no rerun settled it. It joins an incident once its state calls for that.
+4. `tasks.notify` emails each incident that is new.
 
-Each changes its state only through the table in `incidents.states`. docs/detection.md has the
+The table in `incidents.states` says what each event does to each state. docs/detection.md has the
 rules, and tests/simulation checks them.
 """

@@ -29,9 +29,10 @@ def around_the_edit(finding: Finding, reruns: Reruns, commits: Commits, span: Sp
         while (n := bounds.next()) is not None:
             sample = reruns.sampler.sample(steps[n].after, [series], False, ())
             is_edited = sample.passes(series) and same_benchmark((sample, latest), series)
-            bounds = bounds.after(n, Side.BAD if is_edited else Side.GOOD)
-        edit = steps[bounds.high]
-        parts = (edit.before, edit.after), (edit.after, span[1]), (span[0], edit.before)
+            side = Side.BAD if is_edited else Side.GOOD
+            bounds = bounds.after(n, side if sample.built else Side.NO_BUILD)
+        before, after = steps[bounds.low].before, steps[bounds.high].after
+        parts = (before, after), (after, span[1]), (span[0], before)
         new = tuple((Point.at(good), Point.at(bad)) for good, bad in parts if good != bad)
         place = finding.investigation.reruns_done
         return finding.knowing(spans=spans[:place] + new + spans[place + 1 :])

@@ -1,6 +1,6 @@
 """The planner: what to measure next, the worst first, until all is known or the budget ends."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -62,10 +62,8 @@ def _needs_search(finding: Finding) -> bool:
 
 def _urgency(finding: Finding) -> tuple[float, ...]:
     """What nobody has heard of comes first, and every first rerun before any second."""
-    is_told = finding.state in (State.UNEXPLAINED, State.ENVIRONMENT) or bool(finding.bisection)
-
     return (
-        is_told,
+        finding.state in (State.UNEXPLAINED, State.ENVIRONMENT) or bool(finding.bisection),
         finding.metric == Metric.COMPILE,
         finding.origin == Origin.COUNT,
         bool(finding.returned) or finding.kind == Kind.FASTER,
@@ -100,7 +98,10 @@ class Planner:
     ) -> None:
         """`on_progress` gets each batch of findings once more is known of them."""
         self.lab, self.detection, self._on_progress = lab, detection, on_progress
-        self._findings = {each.id: each for each in findings}
+        self._findings: dict[str, Finding] = {}
+        self._remainders: dict[Hashable, dict[str, Finding]] = defaultdict(dict)
+        for finding in findings:
+            self._put(finding)
         self._stalled: set[str] = set()
         self._batches: Counter[Hashable] = Counter()
         # Those that the bisect stage may rerun.
@@ -147,8 +148,13 @@ class Planner:
             if finding.id in stalled:
                 self._stalled.add(finding.id)
                 finding = finding.knowing(stalled=finding.investigation.stalled + self._has_time)
-            self._findings[finding.id] = finding
+            self._put(finding)
         self._on_progress(findings)
+
+    def _put(self, finding: Finding) -> None:
+        self._findings[finding.id] = finding
+        if finding.origin == Origin.REMAINDER:
+            self._remainders[finding.key][finding.id] = finding
 
     def _rerun(self, ids: Collection[str]) -> bool:
         """Make the next trial of one batch. False if none is due."""
@@ -195,15 +201,11 @@ class Planner:
             return [finding]
         siblings = (
             each
-            for each in self._findings.values()
-            if each.origin == Origin.REMAINDER
-            and each.is_watched
-            and each.id != finding.id
-            and (each.key, each.first_bad) == (finding.key, finding.first_bad)
+            for each in self._remainders[finding.key].values()
+            if each.is_watched and each.id != finding.id and each.first_bad == finding.first_bad
         )
-        is_first = (
-            self._findings[finding.id].state != State.CONFIRMED and not finding.guilty_packages
-        )
+        was_confirmed = self._findings[finding.id].state == State.CONFIRMED
+        is_first = not (was_confirmed or finding.guilty_packages)
         parts = accounted(finding, beside, next(siblings, None), self.detection, is_first)
         self._left_over |= {each.id for each in parts[1:]}
         return parts
@@ -233,17 +235,14 @@ class Planner:
         if not (due := self._due(may_blame_a_package)):
             return False
         batch = self._batch(due, _package_trial)
-        (_, in_suite, changes), pins = (
-            _package_trial(batch[0]),
-            self.lab.pins(batch[0], batch[0].first_bad),
-        )
+        _, in_suite, changes = trial = _package_trial(batch[0])
+        pins = self.lab.pins(batch[0], batch[0].first_bad)
         try:
-            packages = Packages(
-                pins or {}, changes, *(self.lab.upgrades(changes) if pins is not None else ([], ""))
-            )
+            upgrades, note = self.lab.upgrades(changes) if pins is not None else ([], "")
         except OutOfTime:
             self._keep(batch, [each.id for each in batch])
             return True
+        packages = Packages(pins or {}, changes, upgrades, note)
         answers = [Rerun(verdict=Verdict.NOT_REPRODUCED)] * len(batch)
         if packages.upgrades:
             with self._reruns(batch, in_suite) as reruns:
@@ -258,13 +257,11 @@ class Planner:
                 self._keep([without_packages(finding, answer, packages)])
 
         def is_follower(finding: Finding) -> bool:
-            return may_blame_a_package(finding) and _package_trial(finding) == _package_trial(
-                batch[0]
-            )
+            return may_blame_a_package(finding) and _package_trial(finding) == trial
 
         if searches:
             self._search(
-                searches[:FEW], packages, lambda found: with_packages(found, packages), is_follower
+                searches[:FEW], packages, lambda f: with_packages(f, packages), is_follower
             )
         return True
 
@@ -295,11 +292,8 @@ class Planner:
         rest, size = self._due(is_follower), FEW * FEW
         while batch := rest[:size]:  # Those that do not show there go on by themselves.
             with self._reruns(batch, leader.rerun.in_suite) as reruns:
-                for finding, answer in zip(
-                    batch,
-                    reruns.in_full(batch, leader.span, reruns.of(batch, leader.span)),
-                    strict=True,
-                ):
+                answers = reruns.in_full(batch, leader.span, reruns.of(batch, leader.span))
+                for finding, answer in zip(batch, answers, strict=True):
                     if answer.verdict == Verdict.CONFIRMED:
                         keep(replace(leader, finding=finding, rerun=answer, probes=[]))
             rest, size = rest[size:], size * FEW

@@ -105,6 +105,7 @@ class Search:
         """`reruns` keep all their cases, since a case's time can depend on the others."""
         self.reruns, self.candidates = reruns, candidates
         self._samples: dict[str, list[Sample]] = defaultdict(list)
+        self._boundary = BOUNDARIES[0]
 
     def run(self, searches: Sequence[Found]) -> None:
         """A search that its levels have misled is made once more, with fresh ones.
@@ -116,9 +117,8 @@ class Search:
         self._narrow(again := self._with_fresh_levels(misled), BOUNDARIES[1])
         for search in (each for each in searches if each.culprit):
             self._look_inside(search)
-        if (
-            lost := [s for s in misled if s not in again and not s.resume]
-        ) and not self.reruns.in_suite:
+        lost = [each for each in misled if each not in again and not each.resume]
+        if lost and not self.reruns.in_suite:
             in_suite = Search(replace(self.reruns, in_suite=True), self.candidates)
             in_suite.run(in_suite._with_fresh_levels(lost))
 
@@ -165,9 +165,8 @@ class Search:
         try:
             while True:
                 while (n := bounds.next()) is not None:
-                    sides.add(
-                        side := self._probe(search, steps[n], (steps[i] for i in bounds.ahead()))
-                    )
+                    side = self._probe(search, steps[n], (steps[i] for i in bounds.ahead()))
+                    sides.add(side)
                     bounds = bounds.after(n, side)
                 # It may have been fixed after that, and made again.
                 later = self.candidates.may_undo(steps[bounds.high], steps[bounds.high + 1 : -1])
@@ -178,21 +177,15 @@ class Search:
                     break
                 bounds = Bounds(steps.index(fix) + 1, len(steps) - 1)
         except OutOfTime:
-            search.resume, search.note = (
-                (
-                    steps[bounds.low].before,
-                    steps[-1 if bounds.low == bounds.high else bounds.high].after,
-                ),
-                OUT_OF_TIME,
-            )
+            last = steps[-1 if bounds.low == bounds.high else bounds.high]
+            search.resume, search.note = (steps[bounds.low].before, last.after), OUT_OF_TIME
         span = steps[bounds.low].before, steps[bounds.high].after
         # Levels that have told good from bad are unlikely to have misled it.
         search.likely = span if {Side.GOOD, Side.BAD} <= sides else None
         if search.resume:
             return None
-        if skipped := [
-            side for step, side, _ in search.probes if step in steps[bounds.low : bounds.high]
-        ]:
+        left = steps[bounds.low : bounds.high]
+        if skipped := [side for step, side, _ in search.probes if step in left]:
             search.note = f"a commit in it was {skipped[-1]}".replace(":", ", as")
             search.misled = Side.BETWEEN in skipped
         return span
@@ -226,11 +219,8 @@ class Search:
         values: list[float] = []
         for n in range(MAX_SAMPLES):
             if n == len(samples):
-                samples.append(
-                    self.reruns.sampler.sample(
-                        step.after, self.reruns.company, self.reruns.in_suite, next_up
-                    )
-                )
+                company, in_suite = self.reruns.company, self.reruns.in_suite
+                samples.append(self.reruns.sampler.sample(step.after, company, in_suite, next_up))
             value = samples[n].value(*finding.key, search.rerun.control_us)
             values += [] if value is None or finding.kind.is_failure else [value]
             side = self._side(search, samples[n], values)
@@ -242,10 +232,8 @@ class Search:
 
     def _side(self, search: Found, sample: Sample, values: Sequence[float]) -> Side:
         finding, ends = search.finding, search.rerun
-        if (
-            finding.kind.is_failure
-            and (shows := sample.shows(finding, self.reruns.detection)) is not None
-        ):
+        shows = sample.shows(finding, self.reruns.detection) if finding.kind.is_failure else None
+        if shows is not None:
             return Side.BAD if shows else Side.GOOD
         if not sample.built:
             return Side.NO_BUILD

@@ -16,6 +16,8 @@ from nightbench.checks.history.precision import error_jumps
 from nightbench.checks.incidents.recovery import is_ignored, with_recoveries
 from nightbench.checks.incidents.states import Event, after, ended
 from nightbench.checks.investigation.planner import has_work
+from nightbench.checks.judging.known import KnownFindings
+from nightbench.checks.judging.spans import spans_of
 from nightbench.config import Detection
 from nightbench.records.findings import Finding, Investigation, Origin, Series, State, Strength
 from nightbench.records.history import ABSENT, CountHistory, History
@@ -62,25 +64,23 @@ class SuiteJudge:
         self._were_open = [each for each in earlier if not each.is_over]
         followed = [self._under_its_present_name(each) for each in earlier]
         followed = with_recoveries(history, detection, self.status, self.read_counts, followed)
-        self._series: dict[tuple[Series, Metric], dict[str, Finding]] = defaultdict(dict)
-        self._keep(followed)
+        self._known = KnownFindings(history, self.silenced)
+        self._known.keep(followed)
         self._measure_watched()
         self._add_changes()
         self._add_relapses()
         self._add_failures()
-        self._add(
-            without_baseline(
-                history,
-                self.first_new,
-                [f for f in self._were_open if f.is_watched],
-                self.elsewhere,
-            )
-        )
+        were_watched = [each for each in self._were_open if each.is_watched]
+        self._add(without_baseline(history, self.first_new, were_watched, self.elsewhere))
         if self.backfill_start is not None:
-            self._add(backfill.past_changes(history, detection, self.backfill_start, self._all))
+            self._add(
+                backfill.past_changes(history, detection, self.backfill_start, self._known.all)
+            )
         self._measure_watched()
         before = {each.id: each for each in earlier}
-        findings = [f for f in self._all if f.id in before or not self._is_noise_in_hindsight(f)]
+        findings = [
+            f for f in self._known.all if f.id in before or not self._is_noise_in_hindsight(f)
+        ]
         findings, suspects = counts.with_counts(
             history, self.read_counts, detection, self.first_new, findings, self._is_backfill
         )
@@ -96,21 +96,8 @@ class SuiteJudge:
     def _is_backfill(self) -> bool:
         return self.backfill_start is not None
 
-    @property
-    def _all(self) -> list[Finding]:
-        return [finding for ours in self._series.values() for finding in ours.values()]
-
-    def _changes_of(self, finding: Finding) -> list[Finding]:
-        """The changes of its series and metric that stand."""
-        ours = self._series[finding.key].values()
-        return [f for f in ours if not (f.kind.is_failure or f.state == State.DISMISSED)]
-
-    def _keep(self, findings: Sequence[Finding]) -> None:
-        for finding in findings:
-            self._series[finding.key][finding.id] = finding
-
     def _add(self, findings: Sequence[Finding]) -> None:
-        self._keep(list(map(self._new, findings)))
+        self._known.keep(list(map(self._new, findings)))
 
     def _new(self, finding: Finding) -> Finding:
         """With its id and its worker, since a rerun goes back to the one that saw the change."""
@@ -143,42 +130,45 @@ class SuiteJudge:
 
     def _measure_watched(self) -> None:
         history = self.history
-        for finding in self._all:
+        for finding in self._known.all:
             if finding.kind.is_failure or history.column(finding.first_bad) < 0:
                 continue
             if finding.is_watched:
-                self._keep([self._measured(finding)])
+                self._known.keep([self._measured(finding)])
             elif has_work(finding):
-                self._keep([levels.charted(history, finding)])
+                self._known.keep([levels.charted(history, finding)])
 
     def _measured(self, watched: Finding) -> Finding:
         """By now it may have turned out to be a drift, or more of one that is reported."""
-        history, others = self.history, self._changes_of(watched)
+        history, others = self.history, self._known.changes_of(watched)
         if history.column(watched.first_bad) < len(history.runs) - 1:
             watched = metrics.as_drift(history, watched, self.detection, others)
-        if self._extends_a_drift(watched, [each for each in others if each.is_reported]):
+        if self._known.extends_a_drift(watched, [each for each in others if each.is_reported]):
             return ended(watched, Event.UNTRACKED, history.point(-1))
         return levels.measured(history, watched, others)
 
     def _add_changes(self) -> None:
         """A step may hide the next from the detector, which is asked again once it knows of it."""
-        history, known = self.history, None
-        while known != (settled := {f.id for f in self._all if _is_settled(f)} | (known or set())):
-            known, edges = settled, [each for each in self._all if each.id in settled]
+        history, settled = self.history, {f.id for f in self._known.all if _is_settled(f)}
+        while True:
+            edges = [each for each in self._known.all if each.id in settled]
             # Last night's run gets a second look for the same reason.
             found = metrics.changes(history, self.detection, edges, self.first_new - 1)
-            for finding in sorted(
-                found + error_jumps(history), key=lambda f: history.column(f.first_bad)
-            ):
-                self._add_change(levels.on_top_of(history, finding, self._changes_of(finding)))
+            found += error_jumps(history)
+            for finding in sorted(found, key=lambda f: history.column(f.first_bad)):
+                others = self._known.changes_of(finding)
+                self._add_change(levels.on_top_of(history, finding, others))
             self._measure_watched()
+            if not (more := {f.id for f in self._known.all if _is_settled(f)} - settled):
+                return
+            settled |= more
 
     def _add_change(self, finding: Finding) -> None:
         history = self.history
         if not self._is_news(finding):
             return
         if self.status[history.rows[finding.series], -1] != ABSENT:
-            self._add([] if self._continues_another(finding) else [finding])
+            self._add([] if self._known.absorbs(finding) else [finding])
         elif history.column(finding.first_bad) >= self.first_new:  # for its case's next version
             self._were_open.append(finding)
 
@@ -187,7 +177,7 @@ class SuiteJudge:
         column = history.column(finding.detected or finding.first_bad)
         if finding.kind == Kind.FASTER:
             # An improvement that ends a slowdown is reported as its fix.
-            ends = {f.returned.run_id for f in self._changes_of(finding) if f.returned}
+            ends = {f.returned.run_id for f in self._known.changes_of(finding) if f.returned}
             # A backfill lists only those that a rerun confirms.
             if ends & {*finding.change.nearby} or (
                 self._is_backfill and finding.origin != Origin.DRIFT
@@ -199,71 +189,12 @@ class SuiteJudge:
             and levels.back_since(history, finding) is None
         )
 
-    def _continues_another(self, new: Finding) -> bool:
-        """Whether an earlier finding is the same change. That one then learns from this."""
-        ours = [
-            f for f in self._changes_of(new) if (f.kind == Kind.FASTER) == (new.kind == Kind.FASTER)
-        ]
-        for old in ours:
-            is_near = (
-                new.detected and not old.detected and old.first_bad.run_id in new.change.nearby
-            )
-            is_on_top = replace(old.change, after=new.change.before).size >= levels.MODERATE
-            if old.first_bad == new.first_bad or (is_near and old.is_watched and not is_on_top):
-                if old.is_watched and (new.detected or old.origin == Origin.COUNT):
-                    known = {k: getattr(old, k) for k in ("id", "state", "worker", "investigation")}
-                    self._keep([replace(new, **known)])
-                return True
-        return self._extends_a_drift(new, ours) or self._replaces_dropped(new, ours)
-
-    def _extends_a_drift(self, new: Finding, ours: Sequence[Finding]) -> bool:
-        start = self.history.column(new.last_good)
-        earlier = [
-            f
-            for f in ours
-            if not (f.is_over or f.is_traced or f.kind == Kind.FASTER)
-            and (
-                f.origin == Origin.DRIFT or self.history.column(f.detected or f.first_bad) >= start
-            )
-        ]
-        if new.origin != Origin.DRIFT or new.kind == Kind.FASTER or not earlier:
-            return False
-        old = max(earlier, key=lambda f: (f.id not in self.silenced, f.is_reported, -f.runs))
-        longer = replace(old.change, after=new.change.after, interval=None)
-        growth = longer.size - old.change.size
-        if old.id in self.silenced:  # it is new again once it has doubled, or grown by 5%
-            return growth < min(old.change.size, levels.MODERATE)
-        if growth > 0:
-            old = replace(
-                old,
-                origin=Origin.DRIFT,
-                change=longer,
-                detected=new.detected or self.history.point(-1),
-            )
-            self._keep([levels.charted(self.history, old)])
-        return True
-
-    def _replaces_dropped(self, new: Finding, ours: Sequence[Finding]) -> bool:
-        """Whether it is the same change again, after a rebase has given its commit another SHA.
-
-        If it is not, it stands for all that happened since the last run that the branch still has.
-        """
-        history = self.history
-        dropped = [
-            f for f in ours if f.is_reported and not f.is_over and history.column(f.first_bad) < 0
-        ]
-        gap = abs(new.change.size - sum(each.change.size for each in dropped))
-        is_same = bool(dropped) and gap < min(abs(new.change.size), levels.LARGE) / 2
-        for old in dropped:
-            change = old.change.sized(old.change.size, new.change.before)
-            moved = replace(old, last_good=new.last_good, first_bad=new.first_bad, change=change)
-            self._keep([moved if is_same else ended(old, Event.UNTRACKED, new.first_bad)])
-        return is_same
-
     def _add_relapses(self) -> None:
         """The closed slowdowns that are there again: their case is back, or their fix is gone."""
         history = self.history
-        latest = {(f.key, f.first_bad.run_id): f for f in self._all if f.state != State.DISMISSED}
+        latest = {
+            (f.key, f.first_bad.run_id): f for f in self._known.all if f.state != State.DISMISSED
+        }
         for old in latest.values():
             first = history.column(old.first_bad)
             is_undone = old.state == State.RETIRED or history.column(old.returned) < first
@@ -274,18 +205,15 @@ class SuiteJudge:
                 and old.change.size > 0
                 and old.metric.spec.change_points
                 and not is_ignored(self.detection, old)
-                and not any(f.is_watched for f in self._changes_of(old))
+                and not any(f.is_watched for f in self._known.changes_of(old))
                 and (rises := levels.rises(history, old)[first:])[-1] > old.change.size / 2
                 and np.nanmedian(rises) > old.change.size / 2
             ):
-                again = replace(old, kind=old.metric.spec.kind, origin=Origin.RELAPSE)
-                self._add(
-                    [
-                        replace(
-                            again, state=State.SUSPECT, returned=None, investigation=Investigation()
-                        )
-                    ]
+                again = replace(
+                    old, kind=old.metric.spec.kind, origin=Origin.RELAPSE, returned=None
                 )
+                again = replace(again, state=State.SUSPECT, investigation=Investigation())
+                self._add([again])
 
     def _add_failures(self) -> None:
         """Those that the latest run shows, and that no incident has in this form."""
@@ -294,7 +222,7 @@ class SuiteJudge:
             row = history.rows[finding.series]
             if finding.returned or self.status[row, -1] == ABSENT:
                 continue
-            active = [f for f in self._series[finding.key].values() if not f.is_over]
+            active = [f for f in self._known.of(finding) if not f.is_over]
             earlier = [f.failure for f in active if f.kind == finding.kind]
             if is_ignored(self.detection, finding) or any(
                 same_failure(each, finding.failure) for each in earlier
@@ -325,7 +253,7 @@ class SuiteJudge:
         known = finding.investigation
         if known.reruns_done or (last_night and finding.origin == Origin.NEW_SERIES):
             return finding
-        spans = self._spans(finding)
+        spans = spans_of(self.history, finding, self._known.changes_of(finding))
         if finding.origin == Origin.REMAINDER:  # A commit since may have had a part in it too.
             later = [
                 (finding.first_bad, bad)
@@ -338,49 +266,16 @@ class SuiteJudge:
     def _was_seen_elsewhere(self, finding: Finding) -> bool:
         """In a run that its series lacks: before a force-push or an edit, or at the same ref."""
         return finding.change.size >= levels.LARGE and any(
-            (unversioned(old.series), old.metric) == (unversioned(finding.series), finding.metric)
-            and old.change.size >= levels.LARGE
-            and (
-                (old.is_watched and old.series != finding.series)
-                or self.history.column(old.first_bad) < 0
-            )
-            for old in self._were_open
+            (old.is_watched and old.series != finding.series)
+            or self.history.column(old.first_bad) < 0
+            for old in self._were_large[unversioned(finding.series), finding.metric]
         )
 
-    def _spans(self, finding: Finding) -> tuple[tuple[Point, Point], ...]:
-        """Its own two runs and, since noise may have misplaced its start, a wider pair."""
-        history, good, bad = self.history, finding.last_good, finding.first_bad
-        is_good_news = finding.kind == Kind.FASTER and finding.detected
-        if not good or is_good_news or finding.failure.loss == statuses.LOSSES[statuses.TAINTED]:
-            return ()
-        if finding.origin in (Origin.DRIFT, Origin.RELAPSE):
-            return ((good, history.point(-1)),)
-        if (
-            finding.runs < 2
-            or finding.returned
-            or finding.kind == Kind.FASTER
-            or finding.origin in (Origin.COUNT, Origin.NEW_SERIES)
-        ):
-            return ((good, bad),)
-        if finding.kind.is_failure:  # its first failure may have been chance
-            return (good, bad), (good, history.point(-1))
-        # The wider pair stops short of the series' other changes, which it would only find again.
-        first, columns = (
-            history.column(bad),
-            np.flatnonzero(np.isfinite(history.values_of(finding))),
-        )
-        others = [
-            f
-            for f in self._changes_of(finding)
-            if f.is_reported or f.change.size >= levels.MODERATE
-        ]
-        edges = [history.column(point) for f in others for point in (f.first_bad, f.returned)]
-        low = max((edge for edge in edges if edge < first), default=0)
-        high = min((edge for edge in edges if edge > first), default=len(history.runs))
-        before, since = columns[(low <= columns) & (columns < first)], columns[columns < high]
-        wider = (
-            history.point(before[-2:][0]) if before.size else good,
-            history.point(since[-1]) if since.size else bad,
-        )
-        is_wider = [end.pins for end in wider] != [good.pins, bad.pins]
-        return ((good, bad), wider) if is_wider else ((good, bad),)
+    @cached_property
+    def _were_large(self) -> dict[tuple[Series, Metric], list[Finding]]:
+        """The large changes that were open, by their case in any version."""
+        large = defaultdict(list)
+        for old in self._were_open:
+            if old.change.size >= levels.LARGE:
+                large[unversioned(old.series), old.metric].append(old)
+        return large

@@ -1,5 +1,6 @@
 """Triage: changing the state of an incident, and bisecting it on request."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -80,8 +81,10 @@ def investigate(
         for worker in config.workers:
             runner = SuiteRunner(config, home, night, worker)
             ours = [each for each in again if each.worker == worker]
+            deadline = time.monotonic() + budget_s
             confirmed = planner_on(runner, ours, budget_s).confirm()
-            done += explained(runner, planner_on(runner, confirmed, budget_s).bisect())
+            time_left = deadline - time.monotonic()
+            done += explained(runner, planner_on(runner, confirmed, time_left).bisect())
     if not any(each.rerun or each.investigation.package_search for each in done):
         raise NightbenchError(
             f"incident {incident.id} cannot be bisected: that takes a slowdown or a failure, "

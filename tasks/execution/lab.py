@@ -29,7 +29,12 @@ def planner_on(runner: SuiteRunner, findings: Sequence[Finding], budget_s: float
 
 
 def _log_progress(findings: Sequence[Finding]) -> None:
-    for line in say.at_most([say.progress(each) for each in findings]):
+    probes = [
+        f"Tried {say.short(probe.commit.sha)} for {each.series.case}: {probe.verdict}"
+        for each in findings
+        for probe in (each.bisection.probes if each.bisection else ())
+    ]
+    for line in (*probes, *say.at_most([say.progress(each) for each in findings])):
         log.info("  %s", line)
 
 

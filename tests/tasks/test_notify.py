@@ -57,7 +57,10 @@ def test_tls_with_a_login_from_the_environment(project, mailbox, monkeypatch, tm
 
 
 def test_names_stay_text(project):
-    project.commit("<b>bold</b>", **{"<script>\r\nBcc: x@example.com": "incorrect"})
+    name = "<script>\r\nBcc: x@example.com"
+    project.commit(**{name: 10})
+    project.cli("run")
+    project.commit("<b>bold</b>", **{name: "incorrect"})
     project.cli("run")
     [message] = project.emails()
     assert message["Bcc"] is None

@@ -11,7 +11,7 @@ import pytest
 
 from nightbench.config import Alerts
 from nightbench.home import Home, write_whole
-from nightbench.records.findings import Failure, Finding, Point, Series
+from nightbench.records.findings import Failure, Finding, Origin, Point, Series
 from nightbench.records.incidents import Incident
 from nightbench.records.kinds import Kind
 from nightbench.records.runs import Commit
@@ -183,6 +183,7 @@ def test_no_text_adds_or_alters_a_header(office, mailbox, project):
         series = Series(case=text().replace("\udce9", ""), suite="ops", device="cpu")
         finding = Finding(
             kind=Kind.ERROR,
+            origin=Origin.FAILURE,
             series=series,
             first_bad=Point(run_id=""),
             failure=Failure(detail=text()),

@@ -158,7 +158,7 @@ def test_running_out_of_time_excuses_untouched_cases_but_no_touched_suite(
 ):
     command = "test ! -e crash && python3 -S bench.py"
     project.configure(f"[suites.more]\nkind = 'command'\ncommand = '{command}'")
-    project.repository.commit({"crash" if crashes else "harmless": "", "add.py": ""})
+    project.repository.commit({"crash" if crashes else "notes.md": "", "add.py": ""})
     files = {"add": ["add.py"], "mul": ["mul.py"]}
     monkeypatch.setattr(comparing, "files_by_case", lambda *_: files)
     measure, pairs, phases = comparing._measure, comparing._Suite.pairs_until_settled, []

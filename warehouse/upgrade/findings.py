@@ -54,11 +54,8 @@ def _incident(old: Json) -> Json:
         and abs(f["after"] / f["before"] - 1) >= REPORTED_SHIFT
         for f in old["findings"]
     )
-    if (old["kind"], old["state"], old.get("told")) == (
-        "environment",
-        "accepted",
-        None,
-    ) and is_large:
+    accepted_itself = old["state"] == "accepted" and old.get("told") is None
+    if old["kind"] == "environment" and accepted_itself and is_large:
         old = old | {"state": "open", "reason": ""}
     return old | {"findings": findings}
 
@@ -70,6 +67,7 @@ def _watched(old: Json) -> Json:
 def _finding(old: Json, name: str, is_reported: bool) -> Json:
     is_failure, detected = old["kind"] in FAILURES, old.get("raised")
     origins = (origin for flag, origin in ORIGINS.items() if old.get(flag))
+    state = _state(old, is_reported)
     strength = 4 if is_failure or old.get("overdue") else 3 if detected else 2
     return {
         **{key: old[key] for key in KEPT if key in old},
@@ -77,10 +75,10 @@ def _finding(old: Json, name: str, is_reported: bool) -> Json:
         "id": hashlib.sha256(name.encode()).hexdigest()[:16],
         "metric": METRICS.get(old["kind"], old.get("metric", "value")),
         "origin": next(origins, "failure" if is_failure else "step"),
-        "state": _state(old, is_reported),
+        "state": state,
         "strength": strength,
         "detected": detected,
-        "investigation": _investigation(old),
+        "investigation": _investigation(old, is_finished=state != "suspect"),
     }
 
 
@@ -97,8 +95,8 @@ def _state(old: Json, is_reported: bool) -> str:
     return "not reproduced" if rerun.get("verdict") == "not reproduced" else "suspect"
 
 
-def _investigation(old: Json) -> Json:
-    """It counts as finished, so that the first night does not measure old incidents again."""
+def _investigation(old: Json, is_finished: bool) -> Json:
+    """One that `is_finished` gets no rerun, so the first night does not measure old incidents."""
     worst = old.get("raised") if old.get("drift") else None
     ends = old.get("tested") or (
         old.get("last_good") and [old["last_good"], worst or old["first_bad"]]
@@ -124,8 +122,7 @@ def _investigation(old: Json) -> Json:
             rerun |= {"ratio": None, "interval": None}
     return {
         "spans": [ends] if ends else [],
-        "reruns_done": 2,
-        "stalled": 7,
+        **({"reruns_done": 2, "stalled": 7} if is_finished else {}),
         "rerun": rerun,
         "bisection": bisection,
         "package_search": search,

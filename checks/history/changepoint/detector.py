@@ -26,7 +26,7 @@ HELD = 0.5
 # A move within so many deviations is hardly ever a step, and not testing it halves a scan's time.
 LEAST_DEVIATIONS = 2
 # Error rates for e-Benjamini-Hochberg. Real noise is stickier than the likelihood assumes, so they
-# are nominal: docs/detection.md gives the rate that they come to.
+# are nominal: docs/benchmarks.md gives the rate that they come to.
 TOGETHER_RATE = 0.2
 ALONE_RATE = 0.05
 LONGER_RATE = 0.001

@@ -232,7 +232,7 @@ def bisect(
     config: ConfigOption = DEFAULT_CONFIG,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Find the commit behind an incident. Exits 1 if the regression reproduces, else 0."""
+    """Find the commit behind an incident. Exits 0 if a rerun shows no regression, else 1."""
     from nightbench.config import load_config
     from nightbench.records.reruns import Verdict
     from nightbench.report.email import as_text

@@ -26,7 +26,7 @@ class CommandKind(SuiteKind[CommandSuite]):
         output = run.folder / "output"
         command = run.command("sh", "-ec", self.suite.command)
         env = {**command.env, "NIGHTBENCH_RESULTS": str(output)}
-        if len("\n".join(cases).encode()) > MAX_NAMES_BYTES and not run.shard:
+        if not (run.shard or _can_be_listed(cases)):
             cases = list(self.suite.cases)  # more than is needed, of which a rerun takes its part
         if cases:
             env["NIGHTBENCH_CASES"] = "\n".join(cases)
@@ -54,3 +54,9 @@ def _cases_of_other_shards(results: Path, shard: Shard) -> str:
 
 
 KIND = CommandKind
+
+
+def _can_be_listed(cases: list[str]) -> bool:
+    """Whether one variable can hold them, with one on each line."""
+    text = "\n".join(cases)
+    return text.splitlines() == cases and len(text.encode()) <= MAX_NAMES_BYTES
