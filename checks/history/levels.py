@@ -187,15 +187,14 @@ def _is_large(finding: Finding, since: Array) -> bool:
 
 
 def _is_beyond_noise(finding: Finding, past: Array, since: Array) -> bool:
-    size, rerun = (
-        finding.change.size,
-        finding.change.scale.cost(finding.rerun.good if finding.rerun else ()),
-    )
+    change, size = finding.change, finding.change.size
+    rerun = change.scale.cost(finding.rerun.good if finding.rerun else ())
     noises = [deviation(each) for each in (since, rerun) if len(each) >= MIN_HISTORY - 1]
-    # A short baseline gives only a rough figure, until the later runs give a better one.
-    is_superseded = len(past) < MIN_HISTORY <= len(since)
-    noise = max([*noises, 0 if is_superseded else finding.change.spread])
-    is_early = len(past) < (QUICK if is_superseded else MIN_HISTORY)
+    # A short baseline gives only a rough figure, until a rerun or the later runs give another.
+    is_short = len(past) < MIN_HISTORY
+    pooled = math.hypot(change.spread, deviation(since)) / math.sqrt(2)
+    noise = max(noises or [min(change.spread, pooled)] if is_short else [*noises, change.spread])
+    is_early = len(past) < (QUICK if len(since) >= MIN_HISTORY else MIN_HISTORY)
     # The end of a lucky spell, or one more of a series' usual spikes, is no slowdown.
     was_lucky = len(past) < 2 and size < ALMOST * LARGE
     is_familiar = np.count_nonzero(np.abs(past - size) < size / 2) > STRAYS * len(past)

@@ -44,20 +44,18 @@ def accounted(
         finding, rest = replace(finding, change=_corrected(finding)), 0
     else:
         rest = 0
-    sibling = (
-        sibling if beside and not finding.guilty_packages else None
-    )  # which would learn nothing
+    if finding.guilty_packages or not beside:
+        sibling = None  # which would learn nothing
     if not (rest or sibling):
         return [finding]
     rest += sibling.change.size if sibling else 0
+    new_id = hashlib.sha256(f"{finding.id} {rerun.span}".encode()).hexdigest()[:16]
     remainder = replace(
         finding,
-        id=sibling.id
-        if sibling
-        else hashlib.sha256(f"{finding.id} {rerun.span}".encode()).hexdigest()[:16],
+        id=sibling.id if sibling else new_id,
         kind=finding.metric.spec.kind,
         origin=Origin.REMAINDER,
-        state=State.SUSPECT,
+        state=sibling.state if sibling and sibling.is_reported else State.SUSPECT,
         strength=strength_of_part(finding, rest),
         detected=None,
         change=change.sized(rest),

@@ -202,7 +202,9 @@ class Planner:
         siblings = (
             each
             for each in self._remainders[finding.key].values()
-            if each.is_watched and each.id != finding.id and each.first_bad == finding.first_bad
+            if (each.is_watched or each.state == State.UNEXPLAINED)
+            and each.id != finding.id
+            and each.first_bad == finding.first_bad
         )
         was_confirmed = self._findings[finding.id].state == State.CONFIRMED
         is_first = not (was_confirmed or finding.guilty_packages)

@@ -109,14 +109,12 @@ class Reruns:
             return _of_failure(finding, pairs, self.detection)
         series = finding.series
         # An alias may join two versions of a case, so only a doubtful pair has to prove itself.
+        may_span_an_edit = finding.origin in (Origin.NEW_SERIES, Origin.REMAINDER)
         usable = [
             pair
             for pair in pairs
             if same_benchmark(pair, series)
-            or not (
-                finding.origin == Origin.NEW_SERIES
-                or any(series in s.from_own_benchmarks for s in pair)
-            )
+            or not (may_span_an_edit or any(series in s.from_own_benchmarks for s in pair))
         ]
         # A change that history saw only in the plain time has moved the control as well.
         control = bool(finding.change.control_us) or finding.origin == Origin.COUNT
@@ -140,7 +138,7 @@ def _is_narrowly_confirmed(rerun: Rerun, finding: Finding) -> bool:
 
 
 def _is_partly_confirmed(rerun: Rerun, finding: Finding) -> bool:
-    rest = finding.change.size - rerun.size - (rerun.margin or 0)
+    rest = finding.change.size - rerun.size
     is_comparable = finding.origin not in (Origin.DRIFT, Origin.NEW_SERIES) and rerun.size > 0
     return rerun.verdict == Verdict.CONFIRMED and is_comparable and rest >= LARGE
 

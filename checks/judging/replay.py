@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nightbench.checks.history import levels, metrics, statuses
+from nightbench.checks.history.changepoint.detector import QUICK
 from nightbench.checks.history.context import with_context
 from nightbench.checks.history.precision import error_jumps
 from nightbench.checks.incidents.recovery import is_ignored
@@ -19,7 +20,24 @@ from nightbench.records.runs import PIPELINE
 def replay(history: History, detection: Detection) -> list[Finding]:
     """In the order of the runs at which they would have been reported, which is `detected`."""
     found = metrics.changes(history, detection, suspects_from=0) + error_jumps(history)
-    found += statuses.failures(history, detection, statuses.statuses(history, detection))
+    failures = statuses.failures(history, detection, statuses.statuses(history, detection))
+    listed = _listed(history, detection, found + failures)
+    # What nights know before the detector sees it is no company for other changes.
+    if early := [each for each in listed if _is_known_early(history, each)]:
+        starts = {(f.key, f.first_bad.run_id) for f in early}
+        others = metrics.changes(history, detection, early, 0) + error_jumps(history)
+        found = [f for f in found if (f.key, f.first_bad.run_id) in starts]
+        found += [f for f in others if (f.key, f.first_bad.run_id) not in starts]
+        listed = _listed(history, detection, found + failures)
+    return with_context(history, listed)
+
+
+def _is_known_early(history: History, finding: Finding) -> bool:
+    runs = history.column(finding.detected) - history.column(finding.first_bad) + 1
+    return not finding.kind.is_failure and runs < QUICK
+
+
+def _listed(history: History, detection: Detection, found: Sequence[Finding]) -> list[Finding]:
     by_series = defaultdict(list)
     for n, suspect in enumerate(sorted(found, key=lambda each: history.column(each.first_bad))):
         by_series[suspect.key].append(replace(suspect, id=str(n)))
@@ -29,8 +47,7 @@ def replay(history: History, detection: Detection) -> list[Finding]:
         for f in _of_series(history, ours)
         if not is_ignored(detection, f)
     ]
-    listed.sort(key=lambda each: (history.column(each.detected), repr(each.series), each.kind))
-    return with_context(history, listed)
+    return sorted(listed, key=lambda f: (history.column(f.detected), repr(f.series), f.kind))
 
 
 def _of_series(history: History, suspects: Sequence[Finding]) -> Iterator[Finding]:

@@ -31,7 +31,8 @@ class Scale:
         cls, values: Sequence[float], bigger_is_better: bool = False, tolerance: float | None = None
     ) -> "Scale":
         """One that suits these values."""
-        unit = min(values) if min(values) > 0 else max(map(abs, values))
+        has_one_sign = min(values) > 0 or max(values) < 0
+        unit = (min if has_one_sign else max)(map(abs, values))
         return cls(ZERO * (unit or 1), bigger_is_better, tolerance, values[0])
 
     def cost(self, values: ArrayLike) -> NDArray[np.float64]:
