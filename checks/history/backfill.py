@@ -1,7 +1,8 @@
 """What only a backfill looks for: improvements, and what went wrong and was fixed again."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from nightbench.checks.history import control, levels, metrics, statuses
 from nightbench.checks.history.changepoint.noise import deviation
 from nightbench.checks.history.precision import error_jumps
 from nightbench.config import Detection
-from nightbench.records.findings import Finding, Origin, Strength
+from nightbench.records.findings import Change, Finding, Origin, Strength
 from nightbench.records.history import History
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
@@ -19,12 +20,14 @@ from nightbench.records.metrics import Metric
 HINDSIGHT_RUNS, HINDSIGHT_ERRORS = 7, 3.5
 # So many runs on either side give its levels, and so many other series the machine's noise.
 SIDE_RUNS, MAX_POOLED = 5, 200
+# A value that is so many times its neighbour is rerun, however noisy its series looks.
+JUMP = 2
 
 
 def past_changes(
     history: History, detection: Detection, start: int, known: Sequence[Finding]
 ) -> list[Finding]:
-    """The changes after the column `start` that are no regressions at the last run.
+    """The changes after the column `start` that a night would not look for.
 
     Each is a suspect between two neighbouring runs, and is listed only if a rerun confirms it.
     """
@@ -39,15 +42,49 @@ def past_changes(
         for each in _improvements(history, detection, start)
         if not any(_is_fix(each, slowdown) for slowdown in (*fixed, *known))
     ]
+    jumps = list(_jumps(history, detection, start))
+    # A later step can make a suspect look as if it had never been fixed.
+    undone = {(f.key, f.first_bad.run_id) for f in jumps if f.returned}
+    known = [f for f in known if not f.is_watched or (f.key, f.first_bad.run_id) not in undone]
+    starts = {(f.key, f.first_bad.run_id) for f in (*known, *fixed)}
+    jumps = [each for each in jumps if (each.key, each.first_bad.run_id) not in starts]
     failures = statuses.failures(history, detection, statuses.statuses(history, detection))
     seen = {(f.key, f.kind.is_failure, f.first_bad.run_id) for f in known}
     return [
         each
-        for each in (*fixed, *faster, *(failure for failure in failures if failure.returned))
+        for each in (
+            *fixed,
+            *jumps,
+            *faster,
+            *(failure for failure in failures if failure.returned),
+        )
         if history.column(each.first_bad) > start
         and (each.key, each.kind.is_failure, each.first_bad.run_id) not in seen
         and (each.kind.is_failure or not control.is_the_machines(history, each))
     ]
+
+
+def _jumps(history: History, detection: Detection, start: int) -> Iterator[Finding]:
+    """Where a value doubled between neighbours. The detector takes many such steps for noise."""
+    values = np.where(history.value > 0, history.value, np.nan)
+    is_wide = np.fmax.reduce(values, axis=1) >= JUMP * np.fmin.reduce(values, axis=1)
+    for row in np.flatnonzero(is_wide & history.has_direction).tolist():
+        series, bigger = history.series[row], bool(history.bigger_is_better[row])
+        columns = (start + np.flatnonzero(np.isfinite(values[row, start:]))).tolist()
+        for good, bad in itertools.pairwise(columns):
+            before, after = values[row, [good, bad]].tolist()
+            finding = Finding(
+                kind=Kind.SLOWER,
+                origin=Origin.STEP,
+                series=series,
+                first_bad=history.point(bad),
+                last_good=history.point(good),
+                change=Change(before=before, after=after, bigger_is_better=bigger),
+            )
+            if finding.change.size >= math.log(JUMP) and math.isfinite(detection.threshold(series)):
+                is_back = levels.rises(history, finding)[bad:] < levels.LARGE / 2
+                back = history.point(bad + int(is_back.argmax())) if is_back.any() else None
+                yield replace(finding, returned=back)
 
 
 def is_noise_in_hindsight(history: History, finding: Finding) -> bool:
@@ -57,7 +94,7 @@ def is_noise_in_hindsight(history: History, finding: Finding) -> bool:
     columns = np.flatnonzero(values > 0)
     if not (is_suspect and finding.metric.spec.timed) or change.exact or change.tolerance:
         return False
-    if len(columns) < HINDSIGHT_RUNS or (values <= 0).any():
+    if len(columns) < HINDSIGHT_RUNS or (values <= 0).any() or change.size >= math.log(JUMP):
         return False
     alike = np.array([each.clock == finding.series.clock for each in history.series])
     others = (history.value / history.control if change.control_us else history.value)[alike]

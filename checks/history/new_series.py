@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from nightbench.checks.history.changepoint.detector import HORIZON
+from nightbench.checks.history.context import between
 from nightbench.checks.history.levels import MODERATE
 from nightbench.records.findings import Change, Finding, Origin, Series
 from nightbench.records.history import History
@@ -32,13 +33,8 @@ def without_baseline(
     for row in beginning:
         series, first = history.series[row], first_new + int(timed[row, first_new:].argmax())
         ours = (each for each in watched if unversioned(each.series) == unversioned(series))
-        end = min(
-            [
-                first,
-                max(first_new, 1),
-                *(history.column(each.last_good) + 1 or first for each in ours),
-            ]
-        )
+        starts = (history.column(each.last_good) + 1 or first for each in ours)
+        end = min(first, max(first_new, 1), *starts)
         earlier = np.fmin.reduce(history.value[versions[unversioned(series)], :end])
         columns = np.flatnonzero(np.isfinite(earlier))
         good = history.point(columns[-1]) if columns.size else elsewhere
@@ -60,6 +56,33 @@ def without_baseline(
                     change=change if change.size >= MODERATE else replace(change, before=value),
                 )
             )
+    return findings
+
+
+def after_an_edit(history: History, first_new: int) -> list[Finding]:
+    """Suspects for the series that got better when the suite's files changed under the same names.
+
+    The edit may have gained more than that, and so hide a slowdown. Only a rerun can tell.
+    """
+    findings = []
+    for first in range(max(first_new, 1), len(history.runs)):
+        old, new = history.runs[first - 1 : first + 1]
+        if old.commit_sha == new.commit_sha or not between(old, new).suite_changed:
+            continue
+        values = history.value[:, first - 1 : first + 1]
+        for row in np.flatnonzero(np.isfinite(values).all(axis=1) & history.has_direction).tolist():
+            (before, after), bigger = values[row].tolist(), bool(history.bigger_is_better[row])
+            change = Change(before=before, after=after, bigger_is_better=bigger)
+            if change.size <= -MODERATE:
+                finding = Finding(
+                    kind=Kind.SLOWER,
+                    origin=Origin.NEW_SERIES,
+                    series=history.series[row],
+                    first_bad=history.point(first),
+                    last_good=history.point(first - 1),
+                    change=replace(change, before=after),
+                )
+                findings.append(finding)
     return findings
 
 

@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from nightbench.checks.failures import signature
+from nightbench.checks.failures import identity, signature
 from nightbench.checks.history.context import between
 from nightbench.config import Detection
 from nightbench.records.findings import (
@@ -206,12 +206,12 @@ def failing_suite(runs: Sequence[Run]) -> Finding | None:
     latest = runs[-1]
     if not latest.failure:
         return None
-    ours = signature(latest.failure)
+    ours = identity(latest.failure)
     is_absent = latest.is_absent
     # A night on which the worker did not answer says nothing of the commit.
     if not is_absent:
         runs = [run for run in runs if not run.is_absent]
-    good = max((n for n, run in enumerate(runs) if signature(run.failure) != ours), default=-1)
+    good = max((n for n, run in enumerate(runs) if identity(run.failure) != ours), default=-1)
     finding = Finding(
         kind=Kind.MISSING if Cause.of(latest.failure) == Cause.MISSING else Kind.ERROR,
         origin=Origin.FAILURE,

@@ -60,6 +60,7 @@ def conclude(
         tainted=judgement.tainted,
         too_little_history=judgement.too_little_history,
         no_direction=judgement.no_direction,
+        idle_limits=judgement.idle_limits,
         failed_suites=judgement.failed_suites,
         incidents=tuple(filter(is_here, ours)),
         good_news=tuple(

@@ -140,5 +140,8 @@ def surer(old: Finding, new: Finding) -> Finding:
     )
     if not has_ended and knowledge(new) < knowledge(old):
         state = new.state if new.is_over else old.state
+        if new.first_bad != old.first_bad:  # A rebase has moved it.
+            change = old.change.sized(old.change.size, new.change.before)
+            old = replace(old, last_good=new.last_good, first_bad=new.first_bad, change=change)
         new = replace(old, series=new.series, state=state, returned=new.returned)
     return replace(new, state=old.state, returned=old.returned) if old.is_over else new

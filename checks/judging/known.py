@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from nightbench.checks.history import levels
 from nightbench.checks.incidents.states import Event, ended
-from nightbench.records.findings import Finding, Origin, Series, State
+from nightbench.records.findings import Finding, Investigation, Origin, Series, State
 from nightbench.records.history import History
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
@@ -93,5 +93,9 @@ class KnownFindings:
         for old in dropped:
             change = old.change.sized(old.change.size, new.change.before)
             moved = replace(old, last_good=new.last_good, first_bad=new.first_bad, change=change)
+            # The commit in its place is to be found, unless others would now share its runs.
+            if old.culprit and len(dropped) == 1:
+                fresh = Investigation(spans=((new.last_good or new.first_bad, new.first_bad),))
+                moved = replace(moved, state=State.UNEXPLAINED, investigation=fresh)
             self.keep([moved if is_same else ended(old, Event.UNTRACKED, new.first_bad)])
         return is_same

@@ -62,6 +62,7 @@ def judge(
     findings = reported | {each.id: each for each in watched}
     silenced = {f.id for each in incidents if each.is_silenced for f in each.findings}
     devices: dict[str, set[str]] = {}
+    all_series: list[Series] = []
     failed, unjudged, no_direction = [], 0, 0
     for suite, runs in suite_runs.items():
         # Where a run came back after it was given up, the real one counts.
@@ -79,6 +80,7 @@ def judge(
             known = [each for each in findings.values() if each.series in history.rows]
             suite_judge = _suite_judge(night, place, store, detection, history, runs, known)
             findings |= {f.id: f for f in replace(suite_judge, silenced=silenced).judged(known)}
+            all_series += history.series
             unjudged += too_little_history(history)
             no_direction += int((np.isfinite(history.value[:, -1]) & ~history.has_direction).sum())
     for finding in list(findings.values()):
@@ -106,6 +108,7 @@ def judge(
         ref=place.ref,
         too_little_history=unjudged,
         no_direction=no_direction,
+        idle_limits=() if failed else detection.idle_limits(all_series),
         failed_suites=tuple(failed),
         late_runs=tuple(sorted(place.late_runs)),
     )

@@ -11,7 +11,12 @@ import numpy as np
 from nightbench.checks.failures import same_failure
 from nightbench.checks.history import backfill, counts, levels, metrics, statuses
 from nightbench.checks.history.context import with_context, with_successors
-from nightbench.checks.history.new_series import carried_over, unversioned, without_baseline
+from nightbench.checks.history.new_series import (
+    after_an_edit,
+    carried_over,
+    unversioned,
+    without_baseline,
+)
 from nightbench.checks.history.precision import error_jumps
 from nightbench.checks.incidents.recovery import is_ignored, with_recoveries
 from nightbench.checks.incidents.states import Event, after, ended
@@ -72,6 +77,7 @@ class SuiteJudge:
         self._add_failures()
         were_watched = [each for each in self._were_open if each.is_watched]
         self._add(without_baseline(history, self.first_new, were_watched, self.elsewhere))
+        self._add(after_an_edit(history, self.first_new))
         if self.backfill_start is not None:
             self._add(
                 backfill.past_changes(history, detection, self.backfill_start, self._known.all)

@@ -236,11 +236,12 @@ class Sampler:
 
     def _run(self, pins: Pins, folder: Path, narrow: Collection[Series], trusted: bool) -> SuiteRun:
         run = self.runner.whole_run(self.suite, self.runner.build(pins), folder)
-        cases = [series.case for series in narrow] or run.cases
-        aliases = self.runner.night.aliases
+        wanted, aliases = [series.case for series in narrow] or run.cases, self.runner.night.aliases
+        cases = tuple(sorted({name for case in wanted for name in all_names(case, aliases)}))
         return replace(
             run,
-            cases=tuple(sorted({name for case in cases for name in all_names(case, aliases)})),
+            cases=cases,
+            exact=bool(narrow),
             backends=tuple(sorted({series.backend for series in narrow})) or run.backends,
             clocks=tuple(sorted({series.clock for series in narrow})) or run.clocks,
             shard=None,

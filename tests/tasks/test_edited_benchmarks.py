@@ -68,3 +68,25 @@ def test_only_the_added_case_is_new_when_the_base_cannot_import_its_file(
     found = {row["case_name"]: row["verdict"] for row in json.loads(result.stdout)}
     assert found == {"ops.track_sort": verdict, "ops.track_scan": "new"}
     assert result.exit_code == status
+
+
+def test_an_edit_that_keeps_the_version_and_saves_time_hides_no_slowdown(project):
+    def files(size, cost):
+        track = "def track_sum():\n    return sizes.SIZE * scan()\ntrack_sum.unit = 'ms'\n"
+        return {
+            "costs.py": library(scan=cost),
+            "benchmarks/sizes.py": f"SIZE = {size}\n",
+            "benchmarks/ops.py": f"from costs import scan\nfrom . import sizes\n{track}",
+        }
+
+    project.repository.commit(files(size=10, cost=1))
+    project.cli("run", "--no-report")
+    project.repository.commit(files(size=2, cost=1))
+    guilty = project.repository.commit(files(size=2, cost=3))
+    for _ in range(4):
+        assert project.cli("run", "--no-report").exit_code == 1
+    assert project.sql("SELECT state, culprit_commit FROM incidents WHERE kind = 'slower'") == [
+        ("open", guilty)
+    ]
+    [message] = project.emails()
+    assert "3.0x" in message["Subject"]

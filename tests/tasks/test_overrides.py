@@ -94,3 +94,11 @@ def test_a_limit_needs_no_history(project):
     assert project.cli("run", "--no-report").exit_code == 1
     assert project.sql("SELECT kind, culprit_commit FROM incidents") == [("limit", None)]
     assert len(project.emails()) == 1
+
+
+def test_a_night_says_which_limits_guard_nothing(project):
+    limit = "[[detection.overrides]]\ncases = '{}'\nat_most = 500\n"
+    project.configure(limit.format("mul") + limit.format("multiply"))
+    output = project.cli("run", "--no-report").stdout
+    assert output.count("matches no series") == 1
+    assert "the limit for 'multiply' matches no series" in output

@@ -9,13 +9,14 @@ import pytest
 import yaml
 
 from github_stand_in import REPOSITORY, TOKEN
-from nightbench.checks.investigation.lab import OutOfTime, Sampler
+from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.records import NightbenchError
 from nightbench.records.comparison import Comparison, Row, Touched
 from nightbench.records.findings import Series
 from nightbench.records.runs import Commit
 from nightbench.report.comparison import summary
 from nightbench.tasks.commands import compare as comparing
+from nightbench.tasks.execution.paired_runs import Sampler
 from scenes import NIGHTBENCH, PYTHON_SUITE, ROOT
 
 STRANGER = {"login": "stranger", "type": "User"}

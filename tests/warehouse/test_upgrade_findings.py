@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+from nightbench.checks.investigation.planner import has_work
 from nightbench.home import Home
 from nightbench.records.findings import Origin, State, Strength
 from nightbench.warehouse.state import read_backlog, read_incidents
@@ -80,6 +81,7 @@ def test_the_state_of_a_shift_in_the_backlog(home, rerun, state):
     convert_findings(home)
     backlog = read_backlog(home, "lib")
     assert ([each.state for each in backlog.watched], backlog.late_runs) == ([state], ("late",))
+    assert has_work(backlog.watched[0]) == (state == State.SUSPECT)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The table [detection]: which changes count, and how long to investigate them."""
 
 import math
+from collections.abc import Collection
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -43,9 +44,12 @@ class Override(Section):
         return self
 
     @property
+    def has_limit(self) -> bool:
+        return self.at_least is not None or self.at_most is not None
+
+    @property
     def only_limits(self) -> bool:
-        has_limit = self.at_least is not None or self.at_most is not None
-        return has_limit and not (self.min_change or self.tolerance or self.ignore)
+        return self.has_limit and not (self.min_change or self.tolerance or self.ignore)
 
     def covers(self, series: Series) -> bool:
         return (
@@ -98,6 +102,11 @@ class Detection(Section):
             low = low if each.at_least is None else each.at_least
             high = high if each.at_most is None else each.at_most
         return low, high
+
+    def idle_limits(self, series: Collection[Series]) -> tuple[str, ...]:
+        """The case patterns of the limits that apply to none of these, and so guard nothing."""
+        idle = (o for o in self.overrides if o.has_limit and not any(map(o.covers, series)))
+        return tuple(", ".join(each.cases) for each in idle)
 
     def broken_limit(self, series: Series, value: float) -> str:
         """Such as "under at_least: 0.7, and the limit is 0.8", or "" if the value is allowed."""

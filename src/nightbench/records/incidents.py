@@ -83,6 +83,7 @@ class Judgement:
     tainted: int = 0
     too_little_history: int = 0  # series
     no_direction: int = 0  # series of a metric for which it is unknown which way is better
+    idle_limits: tuple[str, ...] = ()  # the case patterns of limits that match no series
     failed_suites: tuple[str, ...] = ()
     # Runs of earlier nights that are judged for the first time.
     late_runs: tuple[str, ...] = ()
@@ -111,6 +112,7 @@ class Outcome:
     tainted: int = 0
     too_little_history: int = 0
     no_direction: int = 0
+    idle_limits: tuple[str, ...] = ()
     failed_suites: tuple[str, ...]
     incidents: tuple[Incident, ...]  # those that are active at the night's commit
     good_news: tuple[Incident, ...] = ()

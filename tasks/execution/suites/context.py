@@ -65,6 +65,7 @@ class SuiteRun(SuiteContext):
     fresh: bool
     # What to measure. A rerun asks for less than the config does, and empty means everything.
     cases: tuple[str, ...]
+    exact: bool = False  # whether the cases are names, and not patterns
     backends: tuple[str, ...]
     clocks: tuple[Clock, ...]
     shard: Shard | None

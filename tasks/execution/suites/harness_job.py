@@ -19,7 +19,7 @@ def job_for(run: SuiteRun, source: str, case_timeout_s: float) -> Job:
         source=source,
         device=run.worker.device,
         cases=run.cases,
-        exact=run.cases != run.suite.cases,
+        exact=run.exact,
         backends=run.backends,
         clocks=run.clocks,
         case_timeout_s=case_timeout_s,
