@@ -28,7 +28,8 @@ class Suite:
         with temporary_night(config, home) as night, draft_folder(home) as folder:
             runner = SuiteRunner(config, home, night, "local")
             self.built = runner.build({"main": commit} if commit else night.pins)
-            run = replace(runner.whole_run("ops", self.built, folder), **changes)
+            run = runner.whole_run("ops", self.built, folder)
+            run = replace(run, exact="cases" in changes, **changes)
             self.failure = kind_of(run.suite).run(run)
             log = folder / "suite.log"
             self.log = log.read_text() if log.exists() else ""
