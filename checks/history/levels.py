@@ -42,8 +42,15 @@ def rises(history: History, finding: Finding, others: Sequence[Finding] = ()) ->
         # An earlier finding was carried over to a new series at that one's level.
         if 0 <= start < end and not (other.origin == Origin.NEW_SERIES and start > first):
             found[start:end] -= other.change.size
-            found += other.change.size * (start < first <= end)  # it is part of the old level
+            is_beneath = start < first or (start == first and _leads_to(other, finding))
+            found += other.change.size * (is_beneath and first <= end)  # it is in the old level
     return -found if finding.kind == Kind.FASTER else found
+
+
+def _leads_to(other: Finding, finding: Finding) -> bool:
+    """Of two that began together: whether the finding's old level is the other's new one."""
+    gap = replace(other.change, before=finding.change.before).size
+    return abs(gap) < abs(other.change.size) / 2
 
 
 def _has_its_own_size(finding: Finding) -> bool:
@@ -142,7 +149,7 @@ def _present(since: Array) -> float:
 
 def strength_of_part(finding: Finding, size: float) -> Strength:
     """Of a part of a change that a rerun has shown to be beyond the noise."""
-    if finding.runs == 1:
+    if finding.runs == 1 and finding.strength < Strength.LARGE:
         return Strength.ONE_RUN
     return Strength.LARGE if size >= LARGE and not _needs_confirming(finding) else Strength.REPEATED
 

@@ -115,7 +115,10 @@ def _back_from(
     rerun = change.scale.cost(finding.rerun.good if finding.rerun else ())
     noise = np.fmax(change.spread, deviation(rerun))
     threshold = math.log1p(detection.threshold(*finding.key, change.exact))
-    near = min(max(threshold, levels.BEYOND_NOISE * noise), change.size / 2)  # half a fix is none
+    # Half a fix is none. A spike may have made history's size larger than the rerun's.
+    is_confirmed = finding.rerun and finding.state == State.CONFIRMED and finding.rerun.size > 0
+    size = min(change.size, finding.rerun.size) if finding.rerun and is_confirmed else change.size
+    near = min(max(threshold, levels.BEYOND_NOISE * noise), size / 2)
     if (column := levels.trailing(rises, first, rises <= near)) is None:
         return None
     back = rises[column:][np.isfinite(rises[column:])]

@@ -41,12 +41,9 @@ def has_work(finding: Finding) -> bool:
 def afresh(finding: Finding) -> Finding:
     """A reported finding as if it had had no rerun, for another attempt."""
     rerun, spans = finding.rerun, finding.investigation.spans
-    if (
-        finding.verdict == Verdict.CONFIRMED
-        and rerun
-        and rerun.span
-        and not finding.guilty_packages
-    ):
+    if finding.guilty_packages:  # What the commits did beside them is another finding.
+        spans = ()
+    elif finding.verdict == Verdict.CONFIRMED and rerun and rerun.span:
         spans = ((Point.at(rerun.span[0]), Point.at(rerun.span[1])),)
         finding = replace(finding, context=replace(finding.context, packages=()))
     investigation = Investigation(spans=spans)

@@ -107,7 +107,11 @@ def _events(finding: Finding) -> list[Event]:
     )
     if is_the_edit or not (finding.change.size or finding.kind.is_failure):
         return [Event.NO_CHANGE]
-    return [Event.AT_BOTH] * rerun.at_both + [Event.AT_NEITHER] * _shows_nothing(finding, rerun)
+    if rerun.at_both:
+        return [Event.AT_BOTH]
+    # A remainder's spans leave out the culprit's, so their reruns cannot clear the whole range.
+    is_cleared = finding.origin != Origin.REMAINDER and _shows_nothing(finding, rerun)
+    return [Event.AT_NEITHER] * is_cleared
 
 
 def may_blame_a_package(finding: Finding) -> bool:

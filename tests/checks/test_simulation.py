@@ -24,6 +24,12 @@ def test_no_world_breaks_a_rule(first):
     assert sum(bool(i.culprit) for each in played for i in each.nights.incidents) > CHUNK
 
 
+# In these, a part of a change is left beside a culprit, a package or an edit.
+@pytest.mark.parametrize("seed", [500072, 501269, 501607, 522996, 524614])
+def test_no_rare_world_breaks_a_rule(seed):
+    assert not (played := play(seed)).broken, story(played)
+
+
 def test_a_seed_always_tells_one_story():
     assert story(play(7)) == story(play(7))
 

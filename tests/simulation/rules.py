@@ -119,6 +119,12 @@ def stays_open(nights):
             if size := step_of(nights, name, runs):
                 earlier = nights.diaries[-3].incidents if nights.n > 1 else ()
                 before = {f.id: f.change.size for f in findings_of(i for i in earlier if i.told)}
+                # A new series' first size includes the edit, which a rerun then takes out.
+                before |= {
+                    f.id: f.change.size
+                    for f in ours
+                    if f.origin == Origin.NEW_SERIES and f.change.size < before.get(f.id, 0)
+                }
                 new = sum(each.change.size - before.get(each.id, 0) for each in ours)
                 total = min(nights.machine.cost(name, each.effects) for each in runs)
                 untold = min(size - new, total - sum(each.change.size for each in ours))
