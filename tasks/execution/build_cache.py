@@ -3,20 +3,29 @@
 import logging
 import os
 import shutil
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
 
 from nightbench.config import Config
 from nightbench.home import Home, write_whole
+from nightbench.records import NightbenchError
 from nightbench.records.packages import PACKAGES_PIN
 from nightbench.records.runs import MAIN, Pins
+from nightbench.tasks.execution.built_files import put_over, source_root
+from nightbench.tasks.execution.commit_files import CommitFiles
+from nightbench.tasks.execution.layout import PROJECT_FILES
 from nightbench.tasks.execution.log_follower import following
 from nightbench.tasks.execution.mirror import GitError, Mirror
-from nightbench.tasks.execution.package_overlay import Unavailable, overlay
+from nightbench.tasks.execution.package_build import build_package
+from nightbench.tasks.execution.package_overlay import Unavailable, install, installed, overlay
 from nightbench.tasks.execution.process import ending, tail
 from nightbench.tasks.execution.runtime import Command, Runtime, digest
 
 log = logging.getLogger(__name__)
+
+# A link, beside the work trees, to the folder that holds what build.package has built.
+PACKAGE_ROOT = ".package"
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,8 @@ class Built:
     failure: str = ""
     # Holds the versions of packages that replace the installed ones, if its pins ask for any.
     overlays: tuple[Path, ...] = ()
+    # The commit of each repository.
+    pins: Pins = field(default_factory=dict)
 
     @property
     def log(self) -> Path:
@@ -34,6 +45,13 @@ class Built:
 
     def tree(self, repository: str = MAIN) -> Path:
         return self.folder / "trees" / repository
+
+    def python_path(self, config: Config, repository: str) -> list[str]:
+        """The folders of a work tree from which suites import."""
+        link = self.tree().with_name(PACKAGE_ROOT)
+        has_package = repository == MAIN and link.is_symlink()
+        first = [str(link.readlink().relative_to(MAIN))] if has_package else []
+        return list(dict.fromkeys([*first, *config.build.python_path]))
 
     def env(self, config: Config) -> dict[str, str]:
         places = {
@@ -73,9 +91,11 @@ def build(
         trees,
         (config.build.command, config.build.env, runtime.python, runtime.environment),
     )
-    if packages and config.build.command:  # An extension is compiled against them.
+    if config.build.runs:
+        key += (config.build.package, config.build.python_path)
+    if packages and config.build.runs:  # An extension is compiled against them.
         key += (packages,)
-    built = Built(home.cache / "builds" / digest(*key), overlays=overlays)
+    built = Built(home.cache / "builds" / digest(*key), overlays=overlays, pins=pins)
     ours = f"attempt-{digest(attempt)}"
     if fresh and not (built.folder / ours).exists():
         built = replace(built, folder=built.folder.with_name(digest(*key, attempt)))
@@ -94,7 +114,7 @@ def build(
             except GitError as error:  # such as a submodule's commit that is gone
                 failure = f"build: the commit cannot be checked out: {error}"
             else:
-                failure = _run_command(config, runtime, built)
+                failure = _Builder(config, home, runtime, built).build()
             if not failure:
                 (built.folder / ours).touch()
                 succeeded.touch()
@@ -103,23 +123,86 @@ def build(
         return Built(built.folder, failed.read_text(encoding="utf-8"))
 
 
-def _run_command(config: Config, runtime: Runtime, built: Built) -> str:
-    if not config.build.command:
+@dataclass(frozen=True)
+class _Builder:
+    config: Config
+    home: Home
+    runtime: Runtime
+    built: Built
+
+    def build(self) -> str:
+        """Returns why it failed, or ""."""
+        build, tree = self.config.build, self.built.tree()
+        try:
+            if build.command:
+                log.info("Building: %s", build.command)
+                outputs = [entry for entry in build.python_path if not (tree / entry).exists()]
+                self._run(["sh", "-ec", build.command], tree)
+                for entry in outputs if MAIN in self.built.pins else ():
+                    self._put_over_source(entry)
+            if build.package:
+                log.info("Building the package in %s", build.package)
+                self._build_package(build.package)
+        except NightbenchError as error:
+            return f"build: {error}"
         return ""
-    log.info("Building: %s", config.build.command)
-    with following(built.log) as tick:
-        status = runtime.run(
-            Command(
-                command=["sh", "-ec", config.build.command],
-                cwd=built.tree(),
-                env=built.env(config) | built.search_path(config),
-                folders=[built.folder],
-                read_only=built.overlays,
-                log=built.log,
-                timeout_s=config.build.timeout_s,
-                tick=tick,
+
+    @property
+    def _commit(self) -> CommitFiles:
+        return CommitFiles(Mirror.of(self.config, self.home).git, self.built.pins[MAIN])
+
+    def _run(self, command: Sequence[str], folder: Path) -> None:
+        config, built = self.config, self.built
+        with following(built.log) as tick:
+            status = self.runtime.run(
+                Command(
+                    command=command,
+                    cwd=folder,
+                    env=built.env(config) | built.search_path(config),
+                    folders=[built.folder],
+                    read_only=built.overlays,
+                    log=built.log,
+                    timeout_s=config.build.timeout_s,
+                    tick=tick,
+                )
             )
-        )
-    if status == 0:
-        return ""
-    return f"build: the command {ending(status, config.build.timeout_s)}\n{tail(built.log)}"
+        if status != 0:
+            how = ending(status, config.build.timeout_s)
+            raise NightbenchError(f"the command {how}\n{tail(built.log)}")
+
+    def _put_over_source(self, entry: str) -> None:
+        """For a folder of python_path that the command has made, unless the source comes first."""
+        tree, python_path = self.built.tree(), self.config.build.python_path
+        earlier = {PurePosixPath(each) for each in python_path[: python_path.index(entry)]}
+        commit, made = self._commit, list((tree / entry).glob("*"))
+        for top in made:
+            if (root := source_root([top], commit)) and root not in earlier:
+                # An extension finds the shared libraries that came with it by a relative path.
+                for each in (top, *(each for each in made if each.name.endswith(".libs"))):
+                    put_over(each, tree / root, tree)
+
+    def _build_package(self, folder: str) -> None:
+        tree, scratch = self.built.tree(), self.built.folder / "package"
+        if not any((tree / folder / name).exists() for name in PROJECT_FILES):
+            raise NightbenchError(f"build.package: {folder!r} has no pyproject.toml or setup.py")
+        environment = installed(self.home, self.runtime, *self.built.overlays)
+        python, files = self.runtime.python, scratch / "files"
+        scratch.mkdir()
+        try:
+            wheel = build_package(
+                tree / folder, scratch, python, environment, self._install, self._run
+            )
+            self._install([str(wheel)], files, "--no-cache")
+            tops = [each for each in files.iterdir() if each.name not in ("bin", ".lock")]
+            root = source_root(tops, self._commit) or PurePosixPath(folder)
+            for top in tops:
+                put_over(top, tree / root, tree)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        tree.with_name(PACKAGE_ROOT).symlink_to(MAIN / root)
+
+    def _install(self, wanted: Sequence[str], target: Path, *options: str) -> None:
+        # With hard links, a build or the container's chown would change uv's cache.
+        options += ("--link-mode=copy",)
+        limit_s = self.config.build.timeout_s
+        install(self.config, self.home, self.runtime, wanted, target, limit_s, options)

@@ -75,7 +75,7 @@ def overlay(config: Config, home: Home, runtime: Runtime, pin: str, timeout_s: f
             draft.mkdir(parents=True)
             hidden = [each for each in pin.split() if each.endswith(f"=={ABSENT}")]
             if wanted := [each for each in pin.split() if each not in hidden]:
-                _install(config, home, runtime, wanted, draft, timeout_s)
+                install(config, home, runtime, wanted, draft, timeout_s)
             if hidden:
                 names = (each.partition("==")[0] for each in hidden)
                 (draft / hide_packages.LIST).write_text("\n".join(names))
@@ -85,16 +85,18 @@ def overlay(config: Config, home: Home, runtime: Runtime, pin: str, timeout_s: f
     return folder
 
 
-def _install(
+def install(
     config: Config,
     home: Home,
     runtime: Runtime,
     wanted: Sequence[str],
     target: Path,
     timeout_s: float,
+    options: Sequence[str] = (),
 ) -> None:
+    """Put wheels in `target`, without their dependencies. `options` are further ones for uv."""
     command = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--no-deps", "--no-build"]
-    command += ["--no-python-downloads", f"--target={target}", *_sources(config)]
+    command += ["--no-python-downloads", f"--target={target}", *_sources(config), *options]
     if config.runtime.kind == "host":
         command += [f"--python={runtime.python}"]
     else:

@@ -35,10 +35,23 @@ class Repository(Section):
 
 class Build(Section):
     command: str | None = None
+    package: str | None = None
     timeout_s: Seconds = 3600
     env: dict[str, str] = Field(default_factory=dict)
     python_path: Strings = (".", "src")
     installed: Strings = ()
+
+    @field_validator("package")
+    @classmethod
+    def _is_in_the_repository(cls, folder: str | None) -> str | None:
+        if folder == "" or re.search(r"^/|(^|/)\.\.(/|$)", folder or ""):
+            raise ValueError('must be a folder within the repository, such as "."')
+        return folder
+
+    @property
+    def runs(self) -> bool:
+        """Whether a commit takes more than a checkout."""
+        return bool(self.command or self.package)
 
 
 class Runtime(Section):

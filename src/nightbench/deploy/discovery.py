@@ -4,26 +4,31 @@ import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 from shlex import quote
 
+from nightbench.config.tables import Build
 from nightbench.records import NightbenchError
-from nightbench.tasks.execution.git import GitError, git
+from nightbench.tasks.execution.commit_files import CommitFiles
+from nightbench.tasks.execution.git import git
+from nightbench.tasks.execution.layout import PROJECT_FILES, is_benchmark_folder, layout
 from nightbench.tasks.execution.suites.asv import CONFIG_NAMES, AsvConfig
-from nightbench.tasks.execution.suites.existing import BENCHMARK_FOLDER
 
-# Where a repository's packages may be. The first two are on the path by default.
-PACKAGE_FOLDERS = (".", "src", "python", "lib")
 TIMERS = r"do_bench|perf_report|torch\.utils\.benchmark|from torch\.utils import .*benchmark"
 FIXTURE = re.compile(
     r"def (test|bench)\w*\((?:[^()]|\([^()]*\))*?\b(codspeed_)?benchmark\s*[,:)]"
     r"|pytest\.mark\.(codspeed_)?benchmark\b"
 )
-COMPILED = r"ext_modules|ext-modules|rust_extensions|mesonpy|maturin|scikit_build_core"
+# What makes a checkout differ from the installed package: an extension, a generated version, or a
+# package whose folder has another name.
+NEEDS_A_BUILD = (
+    r"ext[_-]modules|rust_extensions|setuptools.rust|cffi_modules|cythonize|mesonpy|maturin|skbuild"
+    r"|scikit.build|py.build.cmake|hatch.build.*hooks|poetry.build|version[_-]file|write_to"
+    r"|package[_-]dir *= *\{ *['\"]?[A-Za-z]"
+)
 GPU_LIBRARIES = r"^\s*(import|from) (torch|triton|jax|cupy|cuda|cudf|numba\.cuda|warp)\b"
-NOT_OURS = re.compile(r"(^|/)(third.?party|_?vendor(ed)?|external|\.[^/]*)/")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,58 +46,41 @@ class Survey:
     suites: Sequence[Found] = ()
     # Empty if the default will do.
     python_path: Sequence[str] = ()
-    is_compiled: bool = False
+    # The folder of the project to build, if it needs that.
+    package: str | None = None
     uses_gpu: bool = False
 
 
-@dataclass(frozen=True)
-class Tree:
-    """The files of a repository's HEAD. Only what is committed is ever measured."""
-
-    folder: Path
-    _texts: dict[str, str] = field(default_factory=dict)
-
-    @cached_property
-    def files(self) -> list[PurePosixPath]:
-        listed = git(self.folder, "ls-tree", "-r", "-z", "--name-only", "--full-tree", "HEAD")
-        return [PurePosixPath(n) for n in listed.split("\0") if n and not NOT_OURS.search(n)]
-
-    def text(self, file: PurePosixPath) -> str:
-        if str(file) not in self._texts:
-            self._texts[str(file)] = git(self.folder, "show", f"HEAD:{file}")
-        return self._texts[str(file)]
-
-    def matching(self, pattern: str, *paths: str) -> list[PurePosixPath]:
-        with suppress(GitError):  # which is also how git says that nothing matches
-            found = git(self.folder, "grep", "-lzE", pattern, "HEAD", "--", *paths).split("\0")
-            return sorted({PurePosixPath(n.removeprefix("HEAD:")) for n in found} & {*self.files})
-        return []
-
-    @cached_property
-    def packages(self) -> dict[str, str]:
-        """The folder of each package or module that could be the library."""
-        units = (
-            f.parent if f.name == "__init__.py" else f for f in self.files if f.suffix == ".py"
-        )
-        return {
-            unit.stem: str(unit.parent)
-            for unit in units
-            if str(unit.parent) in PACKAGE_FOLDERS and not BENCHMARK_FOLDER.match(unit.stem)
-        }
-
-
 def survey(repository: Path) -> Survey:
-    tree = Tree(repository)
-    with_packages = {str(f.parent.parent) for f in tree.files if f.name == "__init__.py"}
+    """Of its HEAD. Only what is committed is ever measured."""
+    top = repository / git(repository, "rev-parse", "--show-cdup")
+    tree = CommitFiles(partial(git, top), git(top, "rev-parse", "HEAD"))
+    built = {f.parent for f in tree.matching(NEEDS_A_BUILD, *(f"*{n}" for n in PROJECT_FILES))}
+    default = Build().python_path
+    roots = list(
+        dict.fromkeys(str(root) for root, is_package in _library(tree).values() if is_package)
+    )
     return Survey(
         suites=_suites(tree),
-        python_path=[folder for folder in PACKAGE_FOLDERS[2:] if folder in with_packages],
-        is_compiled=bool(tree.matching(COMPILED, "setup.py", "pyproject.toml")),
+        python_path=() if {*roots} <= {*default} else roots,
+        package=next((str(each) for each in layout(tree).projects if each in built), None),
         uses_gpu=bool(tree.matching(GPU_LIBRARIES, "*.py")),
     )
 
 
-def _suites(tree: Tree) -> list[Found]:
+def _library(tree: CommitFiles) -> dict[str, tuple[PurePosixPath, bool]]:
+    """By top-level name, the folder of what could be the library, and whether it is a package."""
+    found: dict[str, tuple[PurePosixPath, bool]] = {}
+    shape = layout(tree)
+    for file in tree.files:
+        if file.suffix == ".py" and not shape.is_benchmark(file):
+            top = next(each for each in (file, *file.parents) if each.parent in shape.source_roots)
+            if top.stem not in found or file.name == "__init__.py":
+                found[top.stem] = (top.parent, file.name == "__init__.py")
+    return found
+
+
+def _suites(tree: CommitFiles) -> list[Found]:
     found: dict[str, Found] = {}
     for each in (*_asv(tree), *_pytest(tree), *_scripts(tree)):
         stem = re.sub(r"[^A-Za-z0-9_]+", "-", each.name).strip("-_")[:60] or "benchmarks"
@@ -102,7 +90,7 @@ def _suites(tree: Tree) -> list[Found]:
     return list(found.values())
 
 
-def _asv(tree: Tree) -> Iterator[Found]:
+def _asv(tree: CommitFiles) -> Iterator[Found]:
     for file in (each for each in tree.files if each.name in CONFIG_NAMES):
         try:
             path = file.parent / AsvConfig.parse(tree.text(file)).benchmark_dir
@@ -111,12 +99,12 @@ def _asv(tree: Tree) -> Iterator[Found]:
         yield Found(name="asv", settings={"kind": "asv", "path": str(path)})
 
 
-def _pytest(tree: Tree) -> Iterator[Found]:
+def _pytest(tree: CommitFiles) -> Iterator[Found]:
     """One suite for each outermost folder of benchmarks or tests, and for each file outside one."""
     paths: dict[PurePosixPath, list[PurePosixPath]] = {}
     for file in tree.matching("benchmark", "*.py"):
         if FIXTURE.search(tree.text(file)) and file.name != "conftest.py":
-            folders = (each for each in file.parents[::-1] if BENCHMARK_FOLDER.search(each.name))
+            folders = (each for each in file.parents[::-1] if is_benchmark_folder(each.name))
             paths.setdefault(next(folders, file), []).append(file)
     for outermost, files in paths.items():
         inner = (f for f in files[0].parents if all(each.is_relative_to(f) for each in files))
@@ -128,10 +116,10 @@ def _pytest(tree: Tree) -> Iterator[Found]:
         yield Found(name="pytest-benchmark" if len(paths) == 1 else str(path), settings=settings)
 
 
-def _scripts(tree: Tree) -> Iterator[Found]:
+def _scripts(tree: CommitFiles) -> Iterator[Found]:
     """Programs that use a timer, or import a file beside them that does."""
     timing = tree.matching(TIMERS, "*.py")
-    folders = {file.parent for file in timing}
+    folders, library = {file.parent for file in timing}, _library(tree)
     for file in tree.files:
         is_placed = re.search(r"bench|perf|speed|tutorial", str(file), re.IGNORECASE)
         if file.suffix != ".py" or file.parent not in folders or not is_placed:
@@ -148,7 +136,7 @@ def _scripts(tree: Tree) -> Iterator[Found]:
         for helper in helpers:
             with suppress(SyntaxError, ValueError):
                 imported.update(_imported(ast.parse(tree.text(helper))))
-        if imported.isdisjoint(tree.packages):  # It holds the code that it measures.
+        if imported.isdisjoint(library):  # It holds the code that it measures.
             settings["pin"] = False
         lacks = "the arguments that it requires" if _requires_arguments(module) else ""
         yield Found(name=file.stem, settings=settings, lacks=lacks)

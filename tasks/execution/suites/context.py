@@ -13,6 +13,7 @@ from nightbench.records.job import Checks, Shard
 from nightbench.records.results import Clock
 from nightbench.records.runs import Night
 from nightbench.tasks.execution.build_cache import Built
+from nightbench.tasks.execution.commit_files import CommitFiles
 from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.output_limits import TooMuchOutput, check_size
 from nightbench.tasks.execution.process import ending, tail
@@ -32,6 +33,9 @@ class SuiteContext:
     @property
     def suite(self) -> Suite:
         return self.config.suites[self.name]
+
+    def files(self, repository: str, sha: str) -> CommitFiles:
+        return CommitFiles(Mirror.of(self.config, self.home, repository).git, sha)
 
     def pinned_cases(self, path: str) -> Path:
         """The night's copy of the kind's `pinned_path`, whichever commit is being measured."""
@@ -90,7 +94,7 @@ class SuiteRun(SuiteContext):
         python_path = [
             self.built.tree(name) / entry
             for name in self.config.all_repositories
-            for entry in self.config.build.python_path
+            for entry in self.built.python_path(self.config, name)
         ]
         env = {"NIGHTBENCH_DEVICE": self.worker.device} | self.built.env(self.config)
         return Command(

@@ -4,22 +4,24 @@ import re
 import shutil
 from abc import abstractmethod
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from nightbench.config.suites import ExistingSuite
 from nightbench.records.job import REFUSED, Program
+from nightbench.records.runs import Cause
 from nightbench.tasks.execution.build_cache import Built
+from nightbench.tasks.execution.layout import is_benchmark_folder, layout
 from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.runtime import Command
 from nightbench.tasks.execution.suites.context import SuiteContext, SuiteRun
-from nightbench.tasks.execution.suites.harness_job import run_cases
+from nightbench.tasks.execution.suites.harness_job import Adapt, run_cases
+from nightbench.tasks.execution.suites.import_check import with_checked_imports
+from nightbench.tasks.execution.suites.pinning import library_files, pin
 from nightbench.tasks.execution.suites.protocol import SuiteKind
 
 # What compilers write can be large, and no benchmark edits it. So it is linked and not copied.
 COMPILED = re.compile(r".*\.(so(\.\d+)*|o|a|rlib|rmeta|cubin|fatbin)")
-# A folder of such a name holds benchmarks, and not the library that they measure.
-BENCHMARK_FOLDER = re.compile(r"bench|perf|test|asv|script|example|tutorial|speed", re.IGNORECASE)
 
 Settings = TypeVar("Settings", bound=ExistingSuite, covariant=True)
 
@@ -41,7 +43,18 @@ class ExistingKind(SuiteKind[Settings]):
         return self.path() if self.suite.pin else None
 
     def file_digests(self, context: SuiteContext) -> dict[str, str]:
-        return {} if self._commit_without_benchmarks(context) else super().file_digests(context)
+        if self.pinned_path() is None or self._commit_without_benchmarks(context):
+            return {}
+        folder = PurePosixPath(self.path() or ".").parent
+        library = self._library_files(context, context.night.case_pins.get(context.name))
+        digests = super().file_digests(context)
+        return {name: each for name, each in digests.items() if folder / name not in library}
+
+    def _library_files(self, context: SuiteContext, *commits: str | None) -> set[PurePosixPath]:
+        """Those within the suite's path that any of the commits has as part of its library."""
+        path, repository = PurePosixPath(self.path() or "."), self.suite.repository_name
+        found = (library_files(context.files(repository, sha), path) for sha in commits if sha)
+        return set().union(*found)
 
     def _commit_without_benchmarks(self, context: SuiteContext) -> str | None:
         """That fails this suite, and spares the night's others."""
@@ -61,34 +74,36 @@ class ExistingKind(SuiteKind[Settings]):
                 f"crash: {path} does not exist at {sha[:10]}, from which the benchmarks are taken"
             )
         with run.home.scratch() as scratch:
-            built = _copy(run.built, scratch.resolve())
-            benchmarks = built.tree(repository) / path
+            copy = replace(run, built=_copy(run.built, scratch.resolve()))
+            tree = copy.built.tree(repository)
+            benchmarks, must_import_commit = tree / path, False
             if is_pinned:
-                if failure := _holds_the_library(run, benchmarks, built.tree(repository)):
+                if failure := _holds_the_library(copy, benchmarks, repository):
                     return failure
-                _replace(benchmarks, run.pinned_cases(path))
-            build = run.config.build
-            is_plain = not (build.command or build.installed)
-            program = replace(
-                self.program(run, benchmarks),
-                must_import_commit=is_pinned and is_plain and bool(run.config.repository),
-            )
-
-            def adapted(command: Command) -> Command:
-                return replace(
-                    command,
-                    cwd=built.tree(repository),
-                    env=self.environment(run) | dict(command.env),
-                    read_only=[*command.read_only, run.built.folder],
+                commits = (run.night.case_pins.get(run.name), run.built.pins.get(repository))
+                library = self._library_files(run, *commits)
+                pin(run.pinned_cases(path), tree, PurePosixPath(path), library)
+                build = run.config.build
+                # Otherwise the commit may be reached by other means than an import from outside.
+                must_import_commit = bool(run.config.repository) and not (
+                    build.command or build.installed or library
                 )
+            program = replace(self.program(run, benchmarks), must_import_commit=must_import_commit)
 
-            failure = run_cases(
-                replace(run, built=built), self.suite, str(benchmarks), adapted, program
-            )
+            def measure(guarded: Adapt) -> str:
+                def adapted(command: Command) -> Command:
+                    env = self.environment(run) | dict(command.env)
+                    return guarded(replace(command.mounting([run.built.folder]), cwd=tree, env=env))
+
+                return run_cases(copy, self.suite, str(benchmarks), adapted, program)
+
+            failure = with_checked_imports(copy, benchmarks, measure, run.built.folder)
         ending, *log = failure.splitlines() or [""]
         # The harness has then printed the cause last.
-        refused = log and ending.endswith(f"status {REFUSED}")
-        return "\n".join([f"crash: {log[-1].strip()}", *log[:-1]]) if refused else failure
+        if not (log and ending.endswith(f"status {REFUSED}")):
+            return failure
+        cause = log[-1].strip()
+        return "\n".join([cause if Cause.of(cause) else f"crash: {cause}", *log[:-1]])
 
 
 def _copy(built: Built, scratch: Path) -> Built:
@@ -105,26 +120,15 @@ def _copy(built: Built, scratch: Path) -> Built:
     return copy
 
 
-def _replace(target: Path, source: Path) -> None:
-    if target.is_dir() and not target.is_symlink():
-        # What the build has put among the benchmarks stays, but the commit's own versions go.
-        for file in target.rglob("*.py"):
-            file.unlink()
-    else:
-        target.unlink(missing_ok=True)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_dir():
-        shutil.copytree(source, target, dirs_exist_ok=True)
-    else:
-        shutil.copy(source, target)
-
-
-def _holds_the_library(run: SuiteRun, benchmarks: Path, tree: Path) -> str:
+def _holds_the_library(run: SuiteRun, benchmarks: Path, repository: str) -> str:
     """Pinning it would measure one version of the library at every commit."""
-    roots = [tree / entry for entry in run.config.build.python_path]
+    tree, name = run.built.tree(repository), benchmarks.name
+    roots = [tree / entry for entry in run.built.python_path(run.config, repository)]
     is_package = benchmarks.parent in roots and (benchmarks / "__init__.py").exists()
-    name = benchmarks.name
-    if benchmarks in (tree, *roots) or (is_package and not BENCHMARK_FOLDER.search(name)):
+    sha = run.built.pins.get(repository)
+    is_project = sha and name.lower() in layout(run.files(repository, sha)).names
+    is_library = not (is_benchmark_folder(name) or ("bench" in name.lower() and not is_project))
+    if benchmarks in (tree, *roots) or (is_package and is_library):
         return (
             f"invalid value: suites.{run.name}.path holds the library as well as its benchmarks:"
             " name a file or folder of benchmarks alone, or set pin = false"

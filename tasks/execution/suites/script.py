@@ -7,8 +7,9 @@ from pathlib import Path, PurePosixPath
 
 from nightbench.config.suites import ScriptSuite
 from nightbench.records.job import Program
+from nightbench.tasks.execution.layout import is_benchmark_folder
 from nightbench.tasks.execution.suites.context import SuiteRun
-from nightbench.tasks.execution.suites.existing import BENCHMARK_FOLDER, ExistingKind
+from nightbench.tasks.execution.suites.existing import ExistingKind
 
 
 class ScriptKind(ExistingKind[ScriptSuite]):
@@ -25,7 +26,7 @@ class ScriptKind(ExistingKind[ScriptSuite]):
                 folder = word.rstrip(";") if previous == "cd" else folder
                 script, previous = PurePosixPath(folder, word.rstrip(";")), word
                 if script.suffix == ".py" and not re.search(r"^/|\.\./|[$*?=]", str(script)):
-                    is_for_benchmarks = BENCHMARK_FOLDER.search(script.parent.name)
+                    is_for_benchmarks = is_benchmark_folder(script.parent.name)
                     return str(script.parent if is_for_benchmarks else script)
         return self.suite.path
 

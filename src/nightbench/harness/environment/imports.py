@@ -12,8 +12,10 @@ from nightbench.records.job import COMPILE_CACHES
 from nightbench.records.runs import SUITE_FILE
 
 TREE_VARIABLE = "NIGHTBENCH_TREE_"
-# Modules that the frameworks generate, in caches and temporary folders, while a case runs.
-GENERATED = ("torch.", "_remote_module", "__triton_launcher", "cuda_utils", "async_compile")
+# Modules that nightbench and the frameworks generate, in caches and temporary folders.
+GENERATED = (
+    "sitecustomize", "torch.", "_remote_module", "__triton_launcher", "cuda_utils", "async_compile",
+)  # fmt: skip
 
 
 def file_digest(path: Path) -> str:
