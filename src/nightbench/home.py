@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from filelock import FileLock
 from pydantic import TypeAdapter
 
+from nightbench.locks import Lock
 from nightbench.records import FORMAT_VERSION, NightbenchError
 
 log = logging.getLogger(__name__)
@@ -90,12 +90,11 @@ class Home:
         with tempfile.TemporaryDirectory(dir=drafts) as scratch:
             yield Path(scratch)
 
-    def lock(self, name: str) -> FileLock:
-        """A blocking file lock. The system releases it if its holder dies."""
+    def lock(self, name: str) -> Lock:
         # Every writer takes a lock, so this keeps a home folder in a checkout out of git.
         if self.root.name == USUAL_NAME and not (ignore := self.root / ".gitignore").exists():
             write_whole(ignore, b"*\n")
-        return FileLock(self.root / "locks" / f"{name}.lock", is_singleton=True)
+        return Lock(self.root / "locks" / f"{name}.lock")
 
 
 @functools.cache

@@ -10,11 +10,10 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from filelock import Timeout
-
 from nightbench.config import Config, Worker
-from nightbench.harness.devices import gpu_index
+from nightbench.harness.devices import allowed_gpu, gpu_index, gpu_uuid
 from nightbench.home import Home
+from nightbench.locks import Held
 from nightbench.records import NightbenchError
 from nightbench.tasks.execution.gpu_lock import lock_gpu
 from nightbench.tasks.execution.process import ending, run_logged, tail
@@ -112,7 +111,8 @@ class Container:
         options += ["--log-driver=none"]  # or the engine keeps a copy of the output, with no limit
         env = {"HOME": "/tmp", "USER": "nightbench", **command.env}
         if command.worker and command.worker.device == "cuda":
-            options += [f"--gpus=device={command.worker.gpu}"]
+            # The engine counts all of the host's GPUs, and we may see only some.
+            options += [f"--gpus=device={gpu_uuid(allowed_gpu(command.worker.gpu))}"]
         else:
             env["NVIDIA_VISIBLE_DEVICES"] = "void"  # NVIDIA's base images ask for every GPU
         options += [f"--env={key}={value}" for key, value in env.items()]
@@ -132,7 +132,8 @@ def end_containers(config: Config, home: Home) -> None:
     """End those that killed measurements left, on each GPU that no other command has locked."""
     if config.runtime.kind == "container" and not engine_problem():
         for worker in config.workers.values():
-            with suppress(Timeout), lock_gpu(worker.device, worker.gpu, wait_s=2):
+            # A GPU that is hidden from us has had no container of ours.
+            with suppress(Held, NightbenchError), lock_gpu(worker.device, worker.gpu, wait_s=2):
                 _clear(home, worker)
 
 
@@ -143,4 +144,5 @@ def _clear(home: Home, worker: Worker) -> None:
 
 
 def _gpu_label(home: Home, worker: Worker) -> str:
-    return f"nightbench.gpu={digest(str(home.root), worker.device, gpu_index(worker.gpu))}"
+    gpu = gpu_index(allowed_gpu(worker.gpu)) if worker.device == "cuda" else worker.gpu
+    return f"nightbench.gpu={digest(str(home.root), worker.device, gpu)}"

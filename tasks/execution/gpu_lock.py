@@ -1,6 +1,7 @@
 """One measurement at a time on each GPU, across every project, user and command of a machine."""
 
 import logging
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -9,8 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from nightbench.config import Config
-from nightbench.harness.devices import gpu_index, gpu_present
+from nightbench.config import Config, Worker
+from nightbench.harness.devices import allowed_gpu, first_visible_gpu, gpu_index, gpu_present
+from nightbench.locks import Lock
 from nightbench.records import NightbenchError
 from nightbench.records.job import DeviceName
 
@@ -29,36 +31,40 @@ def seconds_held() -> float:
     return sum(_held_s)
 
 
+def lock_name(device: DeviceName, gpu: str) -> str:
+    """The same for every way to name one GPU. `gpu` is a worker's."""
+    if device != "cuda":
+        return "cpu"
+    return f"gpu-{gpu_index(allowed_gpu(gpu))}".replace("/", "-")  # An old MIG id has slashes.
+
+
 @contextmanager
-def lock_gpu(device: DeviceName, gpu: str, wait_s: float = -1) -> Iterator[bool]:
+def lock_gpu(device: DeviceName, gpu: str, wait_s: float = math.inf) -> Iterator[bool]:
     """Wait for the GPU lock and hold it. The system releases it if its holder dies.
 
-    It gives False if this thread holds the lock already. After `wait_s`, it raises `Timeout`.
+    It gives False if this thread holds the lock already. After `wait_s`, it raises `Held`.
     """
     folder = Path(os.environ.get("NIGHTBENCH_LOCKS") or LOCKS)
     folder.mkdir(parents=True, exist_ok=True)
     with suppress(PermissionError):  # then another user has made it, and done this
         folder.chmod(0o777)
-    name = f"gpu-{gpu_index(gpu)}" if device == "cuda" else "cpu"
-    lock = FileLock(folder / f"{name}.lock", mode=0o666, is_singleton=True)
-    # Waiting is by polling, so a command that locks again and again would never let another in.
-    with ExitStack() as place_in_line:
-        if not lock.is_locked:
+    name = lock_name(device, gpu)
+    lock = Lock(folder / f"{name}.lock", for_all_users=True)
+    if lock.is_ours:
+        yield False
+        return
+    with ExitStack() as held:
+        # Waiting is by polling, so a command that locks again and again would let no other in.
+        with ExitStack() as place_in_line:
             next_up = FileLock(folder / f"{name}.next", mode=0o666)
             with suppress(Timeout):
                 place_in_line.enter_context(next_up.acquire(timeout=GIVE_WAY_S))
+            held.enter_context(lock.acquire(wait_s))
+        start = time.monotonic()
         try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            log.info("Waiting for %s, which another measurement holds", name)
-            lock.acquire(timeout=wait_s)
-    newly_locked, start = lock.lock_counter == 1, time.monotonic()
-    try:
-        yield newly_locked
-    finally:
-        if newly_locked:
+            yield True
+        finally:
             _held_s.append(time.monotonic() - start)
-        lock.release()
 
 
 @contextmanager
@@ -67,21 +73,40 @@ def lock_visible_gpu(device: DeviceName) -> Iterator[None]:
     if "NIGHTBENCH_DEVICE" in os.environ:
         yield
         return
-    with lock_gpu(device, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0].strip() or "0"):
+    with lock_gpu(device, first_visible_gpu() if device == "cuda" else ""):
         yield
 
 
 def require_gpus(config: Config) -> None:
-    """Every worker must be on this machine."""
+    """Every worker must be on this machine, and have a GPU that it may use."""
+    users: dict[str, str] = {}
     for name, worker in config.workers.items():
         if worker.host and worker.host != os.environ.get("NIGHTBENCH_HOST"):
             raise NightbenchError(
                 f"workers.{name} is on {worker.host}: run this there, with NIGHTBENCH_HOST set"
             )
-        if worker.device == "cuda" and not worker.host and not gpu_present():
-            raise NightbenchError(
-                f'workers.{name} needs an NVIDIA GPU, and there is none. Set device = "cpu".'
-            )
+        if (
+            worker.device == "cuda"
+            and (other := users.setdefault(_gpu_of(name, worker), name)) != name
+        ):
+            log.warning("The workers %s and %s have the same GPU, and will take turns", other, name)
+    if users and "CUDA_VISIBLE_DEVICES" in config.build.env:
+        log.warning(
+            "build.env sets CUDA_VISIBLE_DEVICES, so suites may use a GPU that is not locked."
+            " Give the worker its `gpu` instead"
+        )
+
+
+def _gpu_of(name: str, worker: Worker) -> str:
+    try:
+        gpu = lock_name(worker.device, worker.gpu)
+    except NightbenchError as error:
+        raise NightbenchError(f"workers.{name}: {error}") from None
+    if not (worker.host or gpu_present()):
+        raise NightbenchError(
+            f'workers.{name} needs an NVIDIA GPU, and there is none. Set device = "cpu".'
+        )
+    return gpu
 
 
 def require_no_hosts(config: Config) -> None:

@@ -7,10 +7,9 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from filelock import FileLock
-
 from nightbench.config import Config
 from nightbench.home import Home
+from nightbench.locks import Lock
 from nightbench.records import FULL_SHA, NightbenchError
 from nightbench.records.explanations import ChangedFile
 from nightbench.records.job import matches
@@ -106,7 +105,7 @@ class Mirror:
             return self.git(*arguments, stdin=stdin)
         return _remembered(self.path, frozenset(self.path.glob("objects/pack/*")), arguments, stdin)
 
-    def _lock(self) -> FileLock:
+    def _lock(self) -> Lock:
         return self.home.lock(f"mirror-{self.path.name}")
 
     def _fetch(self, *refspecs: str) -> None:
@@ -297,10 +296,29 @@ class Mirror:
             if not (self.skip_submodules and matches(path, self.skip_submodules)):
                 self._check_out_submodule(submodule, target, path)
 
+    def _origin(self) -> tuple[str, Login | None] | None:
+        """Where the repository was cloned from, if it is a local clone."""
+        if not is_local(self.url):
+            return None
+        folder = Path(self.url.removeprefix("file://"))
+        try:
+            url, login = split_login(git(folder, "remote", "get-url", "origin"))
+        except GitError:
+            return None
+        is_path = is_local(url) and not url.startswith("file://")
+        return str(folder / url) if is_path else url, login
+
     def _pull_lfs(self, target: Path) -> None:
         try:
             with self._lock():
-                worktree.pull_lfs(target, self.path / "lfs", self.login)
+                try:
+                    worktree.pull_lfs(target, self.url, self.path / "lfs", self.login)
+                except GitError:
+                    # A clone has only the files of the commits that were checked out in it.
+                    if not (origin := self._origin()):
+                        raise
+                    url, login = origin
+                    worktree.pull_lfs(target, url, self.path / "lfs", login)
         except GitError as error:
             raise GitError(
                 f"cannot get the Git LFS files of {self.url}: {error}\n"
@@ -308,10 +326,21 @@ class Mirror:
                 "If the suites need none of them, set lfs = false beside its url."
             ) from None
 
+    def _submodule_url(
+        self, submodule: worktree.Submodule, parent: Path
+    ) -> tuple[str, Login | None]:
+        """A relative one means a neighbour of a local clone if there is one, else of its origin."""
+        url, login = split_login(worktree.submodule_url(parent, submodule, self.url))
+        path = url.removeprefix("file://")
+        is_absent = is_local(url) and not any(map(os.path.exists, (path, f"{path}.git")))
+        if is_absent and (origin := self._origin()):
+            return worktree.submodule_url(parent, submodule, origin[0]), origin[1]
+        return url, login
+
     def _check_out_submodule(self, submodule: worktree.Submodule, parent: Path, path: str) -> None:
         """Check out a submodule through a mirror of its own."""
         try:
-            url, login = split_login(worktree.submodule_url(parent, submodule))
+            url, login = self._submodule_url(submodule, parent)
             if is_local(url) and not is_local(self.url):
                 raise GitError("it points at a local path, and its repository is a remote one")
             mirror = Mirror(

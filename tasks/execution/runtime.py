@@ -11,6 +11,7 @@ from typing import Protocol
 
 import nightbench
 from nightbench.config import Config, Worker
+from nightbench.harness.devices import allowed_gpu
 from nightbench.home import Home
 from nightbench.records import NightbenchError
 from nightbench.records.job import INHERITED
@@ -27,7 +28,8 @@ class Command:
     read_only: Sequence[Path] = ()
     log: Path
     timeout_s: float
-    # A measurement gets its worker's GPU and, in a container, no network. A build gets neither.
+    # A measurement sees only its worker's GPU. In a container it has no network, and a build, which
+    # has no worker, has no GPU.
     worker: Worker | None = None
     tick: Callable[[], None] | None = None
 
@@ -73,6 +75,18 @@ def stage_harness(home: Home) -> Path:
     return folder
 
 
+def _gpu_variables(worker: Worker | None) -> dict[str, str]:
+    """A build may use the GPUs that we may, as one does that asks torch for their architecture."""
+    if worker:
+        visible: str | None = allowed_gpu(worker.gpu) if worker.device == "cuda" else ""
+    else:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return {}
+    # The order of nvidia-smi.
+    return {"CUDA_VISIBLE_DEVICES": visible, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+
+
 class Host:
     def __init__(self, config: Config, home: Home) -> None:
         wanted = config.runtime.python or sys.executable
@@ -89,15 +103,10 @@ class Host:
         env = {key: os.environ[key] for key in INHERITED if key in os.environ}
         # `python` in a command means the one that measures, with no environment activated.
         env["PATH"] = os.pathsep.join([str(Path(self.python).parent), *os.get_exec_path()])
-        if command.worker:
-            env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # the numbers that nvidia-smi shows
-            env["CUDA_VISIBLE_DEVICES"] = (
-                command.worker.gpu if command.worker.device == "cuda" else ""
-            )
         return run_logged(
             command.command,
             cwd=command.cwd,
-            env=env | dict(command.env),
+            env=env | _gpu_variables(command.worker) | dict(command.env),
             log=command.log,
             timeout_s=command.timeout_s,
             tick=command.tick,

@@ -1,7 +1,8 @@
 """What a fresh work tree lacks after `git checkout`: its Git LFS files and its submodules."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,12 +30,10 @@ def uses_lfs(tree: Path) -> bool:
     return bool(git_bytes(tree, "ls-files", "--", ":(attr:filter=lfs)"))
 
 
-def pull_lfs(tree: Path, store: Path, login: Login | None) -> None:
+def pull_lfs(tree: Path, url: str, store: Path, login: Login | None) -> None:
     """Replace the pointers with their files. `store` keeps those for the next work tree."""
-    # In the tree's own config. From the environment it would apply to a local origin too.
-    git(tree, "config", "lfs.storage", str(store))
-    git(tree, "lfs", "pull", "origin", settings=(*NO_HOOKS, *LFS_ON), login=login)
-    git(tree, "config", "--unset", "lfs.storage")
+    with _configured(tree, {"lfs.storage": str(store), "remote.origin.url": url}):
+        git(tree, "lfs", "pull", "origin", settings=(*NO_HOOKS, *LFS_ON), login=login)
 
 
 def submodules(tree: Path) -> Iterator[Submodule]:
@@ -55,10 +54,26 @@ def submodules(tree: Path) -> Iterator[Submodule]:
                 yield Submodule(names[path], path, details.split()[1])
 
 
-def submodule_url(tree: Path, submodule: Submodule) -> str:
-    """With a relative URL resolved against that of the work tree's repository."""
-    git(tree, "submodule", "--quiet", "init", "--", f":(literal){submodule.path}")
-    url = git_bytes(tree, "config", "--null", f"submodule.{submodule.name}.url")
+def submodule_url(tree: Path, submodule: Submodule, parent_url: str) -> str:
+    """With a relative URL resolved against `parent_url`."""
+    key, origin = f"submodule.{submodule.name}.url", ("remote.origin.url", parent_url)
+    with suppress(GitError):  # `init` would keep an earlier answer
+        git(tree, "config", "--unset", key)
+    git(tree, "submodule", "--quiet", "init", "--", f":(literal){submodule.path}", settings=origin)
+    url = git_bytes(tree, "config", "--null", key)
     if not (url := url.removesuffix(b"\0")):
         raise GitError("its URL is empty")
     return os.fsdecode(url)
+
+
+@contextmanager
+def _configured(tree: Path, settings: Mapping[str, str]) -> Iterator[None]:
+    """In the tree's own config. From the environment they would apply to a local origin too."""
+    config = tree / ".git" / "config"
+    original = config.read_bytes()
+    try:
+        for key, value in settings.items():
+            git(tree, "config", "--", key, value)
+        yield
+    finally:
+        config.write_bytes(original)

@@ -33,7 +33,8 @@ def gpu(monkeypatch):
         "nvmlDeviceGetTemperature": unsupported,
     }.items():
         monkeypatch.setattr(pynvml, name, function)
-    monkeypatch.setattr(nvml, "_first_visible_gpu", lambda _: gpu)
+    monkeypatch.setattr(nvml, "_handle", lambda *_: gpu)
+    monkeypatch.setattr(nvml, "_whole_gpu", lambda *_: gpu)
     monkeypatch.setattr(health, "PAUSE_S", 0)
     return gpu
 

@@ -236,6 +236,19 @@ def test_lfs_files_are_checked_out_and_kept(project, lfs, tmp_path, monkeypatch,
         shutil.rmtree(project.repository.path / ".git/lfs", ignore_errors=True)
 
 
+def test_what_a_local_clone_lacks_comes_from_its_origin(project, lfs, tmp_path, monkeypatch):
+    (inner := Repository(project.path / "inner")).commit({"kernel.cu": "pinned"})
+    project.repository.git("submodule", "--quiet", "add", f"../{inner.path.name}")
+    old, _ = (lfs(project.repository, content) for content in ("old weights", "new weights"))
+    monkeypatch.setenv("GIT_LFS_SKIP_SMUDGE", "1")
+    project.repository.git("clone", "--quiet", ".", str(clone := tmp_path / "elsewhere/clone"))
+    files = set(clone.rglob("*"))
+    Mirror(project.home, str(clone)).check_out(old, tmp_path / "tree")
+    assert (tmp_path / "tree/weights.bin").read_text() == "old weights"
+    assert (tmp_path / "tree/inner/kernel.cu").read_text() == "pinned"
+    assert {path for path in set(clone.rglob("*")) - files if path.is_file()} == set()
+
+
 def test_pointer_files_are_built_only_when_the_config_says_so(project, lfs, tmp_path):
     sha = lfs(project.repository, "weights")
     shutil.rmtree(project.repository.path / ".git/lfs")

@@ -1,5 +1,6 @@
 """The lock on a GPU, between real processes."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -66,7 +67,7 @@ def test_a_command_that_waits_goes_next_unless_it_is_suspended(tmp_path, suspend
     with lock_gpu("cpu", "0"):
         command = [sys.executable, "-c", WAITER, measured]
         waiter = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
-        assert "Waiting for cpu" in waiter.stderr.readline()
+        assert f"Waiting for cpu, held by process {os.getpid()} of " in waiter.stderr.readline()
         with lock_gpu("cpu", "0") as newly_locked:
             assert not newly_locked
         if suspended:

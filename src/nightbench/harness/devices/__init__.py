@@ -3,10 +3,20 @@
 from nightbench.harness.devices.base import Device
 from nightbench.harness.devices.cpu import Cpu
 from nightbench.harness.devices.cuda.device import Cuda
-from nightbench.harness.devices.cuda.lookup import gpu_index, gpu_present
+from nightbench.harness.devices.cuda.lookup import allowed_gpu, gpu_index, gpu_present, gpu_uuid
+from nightbench.harness.devices.cuda.visible import first_visible_gpu
 from nightbench.records import NightbenchError
 
-__all__ = ["DEVICES", "Device", "device_named", "gpu_index", "gpu_present"]
+__all__ = [
+    "DEVICES",
+    "Device",
+    "allowed_gpu",
+    "device_named",
+    "first_visible_gpu",
+    "gpu_index",
+    "gpu_present",
+    "gpu_uuid",
+]
 
 DEVICES: dict[str, Device] = {device.name: device for device in (Cpu(), Cuda())}
 

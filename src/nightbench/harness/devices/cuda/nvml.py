@@ -3,11 +3,12 @@
 `pynvml` is imported on first use, so that measuring on a CPU does not need it.
 """
 
-import os
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
+from nightbench.harness.devices.cuda.visible import first_visible_gpu, no_gpu
 from nightbench.records import NightbenchError
 
 # NVML samples each process's use of the GPU about once a second.
@@ -23,6 +24,13 @@ THROTTLE_REASONS = {
 }
 
 
+@dataclass(frozen=True)
+class Identity:
+    uuid: str
+    # Among the GPUs that NVML lists. A MIG instance has that of its GPU.
+    index: int
+
+
 def describe_gpu() -> dict[str, str]:
     """The first visible GPU's entries for a run's environment. Raises NightbenchError if none."""
     try:
@@ -32,7 +40,7 @@ def describe_gpu() -> dict[str, str]:
     try:
         pynvml.nvmlInit()
         try:
-            handle = _first_visible_gpu(pynvml)
+            handle = _handle(pynvml, first_visible_gpu())
             cuda = pynvml.nvmlSystemGetCudaDriverVersion()
             return {
                 "gpu": pynvml.nvmlDeviceGetName(handle),
@@ -51,17 +59,19 @@ def compute_capability() -> str:
     import pynvml
 
     pynvml.nvmlInit()
-    handle = _first_visible_gpu(pynvml)
+    handle = _whole_gpu(pynvml, _handle(pynvml, first_visible_gpu()))
     return ".".join(map(str, pynvml.nvmlDeviceGetCudaComputeCapability(handle)))
 
 
-def index_of(uuid: str) -> int | None:
-    """The index of the GPU with this UUID, or None if NVML is unavailable or does not list it."""
+def identify(gpu: str) -> Identity | None:
+    """None if NVML is unavailable, or does not list this GPU."""
     import pynvml
 
     with suppress(pynvml.NVMLError, NightbenchError):
         pynvml.nvmlInit()
-        return int(pynvml.nvmlDeviceGetIndex(_first_visible_gpu(pynvml, uuid)))
+        handle = _handle(pynvml, gpu)
+        index = pynvml.nvmlDeviceGetIndex(_whole_gpu(pynvml, handle))
+        return Identity(pynvml.nvmlDeviceGetUUID(handle), index)
     return None
 
 
@@ -73,12 +83,13 @@ class Monitor:
 
         pynvml.nvmlInit()
         self._nvml = pynvml
-        self._handle = _first_visible_gpu(pynvml)
+        self._handle = _handle(pynvml, first_visible_gpu())
+        self._whole_gpu = _whole_gpu(pynvml, self._handle)
 
     def processes(self) -> set[int]:
         """The ids of the processes that have a context on the GPU."""
-        kinds = (self._query(f"{kind}RunningProcesses") for kind in ("Compute", "Graphics"))
-        return {process.pid for processes in kinds for process in processes or ()}
+        queries = ("ComputeRunningProcesses", "GraphicsRunningProcesses")
+        return {each.pid for what in queries for each in self._query(what, self._handle) or ()}
 
     def busy(self, pids: set[int]) -> set[int]:
         """Those of `pids` that ran kernels recently, or all of them if the GPU cannot tell."""
@@ -91,34 +102,41 @@ class Monitor:
 
     def throttle_reasons(self) -> list[str]:
         """Why the clocks are being held down, sorted."""
-        bits = self._query("CurrentClocksThrottleReasons") or 0
+        bits = self._query("CurrentClocksThrottleReasons", self._whole_gpu) or 0
         return sorted({name for bit, name in THROTTLE_REASONS.items() if bits & bit})
 
     def sensors(self) -> dict[str, int | None]:
         """The clocks and the temperature, under their keys in a result's `details`."""
+        gpu = self._whole_gpu
         return {
-            "sm_clock_mhz": self._query("ClockInfo", self._nvml.NVML_CLOCK_SM),
-            "memory_clock_mhz": self._query("ClockInfo", self._nvml.NVML_CLOCK_MEM),
-            "temperature_c": self._query("Temperature", self._nvml.NVML_TEMPERATURE_GPU),
+            "sm_clock_mhz": self._query("ClockInfo", gpu, self._nvml.NVML_CLOCK_SM),
+            "memory_clock_mhz": self._query("ClockInfo", gpu, self._nvml.NVML_CLOCK_MEM),
+            "temperature_c": self._query("Temperature", gpu, self._nvml.NVML_TEMPERATURE_GPU),
         }
 
-    def _query(self, what: str, *arguments: int) -> Any:
+    def _query(self, what: str, *arguments: Any) -> Any:
         """The answer of `nvmlDeviceGet<what>`, or None if this GPU does not support it."""
         with suppress(self._nvml.NVMLError):
-            return getattr(self._nvml, f"nvmlDeviceGet{what}")(self._handle, *arguments)
+            return getattr(self._nvml, f"nvmlDeviceGet{what}")(*arguments)
 
 
-def _first_visible_gpu(nvml: Any, visible: str = "") -> Any:
-    """The handle of the GPU that CUDA calls device 0. NVML itself ignores CUDA_VISIBLE_DEVICES."""
-    visible = visible or os.environ.get("CUDA_VISIBLE_DEVICES", "0")
-    first = visible.split(",")[0].strip()
-    if first.startswith("MIG-"):
-        return nvml.nvmlDeviceGetHandleByUUID(first)
+def _handle(nvml: Any, gpu: str) -> Any:
+    """For an index, a UUID or a MIG id. NVML itself ignores CUDA_VISIBLE_DEVICES."""
+    if gpu.startswith("MIG-"):
+        return nvml.nvmlDeviceGetHandleByUUID(gpu)
     for index in range(nvml.nvmlDeviceGetCount()):
-        if first == str(index):
+        if gpu == str(index):
             return nvml.nvmlDeviceGetHandleByIndex(index)
-        if first.startswith("GPU-"):  # CUDA accepts the start of a UUID.
-            handle = nvml.nvmlDeviceGetHandleByIndex(index)
-            if nvml.nvmlDeviceGetUUID(handle).startswith(first):
-                return handle
-    raise NightbenchError(f"no GPU was found for cuda with CUDA_VISIBLE_DEVICES={visible!r}")
+        if gpu.startswith("GPU-"):  # CUDA accepts the start of a UUID.
+            with suppress(nvml.NVMLError):  # Another GPU may be broken, or closed to us.
+                handle = nvml.nvmlDeviceGetHandleByIndex(index)
+                if nvml.nvmlDeviceGetUUID(handle).startswith(gpu):
+                    return handle
+    raise no_gpu()
+
+
+def _whole_gpu(nvml: Any, handle: Any) -> Any:
+    """A MIG instance has its own processes, but its clocks and architecture are its GPU's."""
+    if nvml.nvmlDeviceGetUUID(handle).startswith("MIG-"):
+        return nvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle)
+    return handle
