@@ -1,11 +1,16 @@
-"""Reruns of more cases than a variable can name, or than a budget can pay for."""
+"""Nights and reruns of more cases than a variable can name, or than a budget can pay for."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
 
 from nightbench.tasks.execution import lab, paired_runs
-from scenes import body
+from nightbench.tasks.execution.suite_runner import SuiteRunner, draft_folder
+from nightbench.tasks.execution.suites import command
+from nightbench.tasks.pin import temporary_night
+from nightbench.warehouse.result_file import RESULTS_NAME, read_results
+from scenes import CONFIG, body
 
 INCIDENTS = "SELECT kind, state, culprit_commit FROM incidents"
 BUDGETS = "[detection]\nconfirm_budget_s = {0}\nbisect_budget_s = {0}"
@@ -20,6 +25,52 @@ def test_a_comparison_can_rerun_cases_whose_names_exceed_the_limit_of_a_variable
     result = project.cli("compare", base, project.commit(), "--format=csv")
     assert result.exit_code == 0
     assert result.stdout.count("unchanged") == len(project.times)
+
+
+def list_cases(project, names, more="", command="python3 -S bench.py"):
+    suite, _, worker = CONFIG.replace("python3 -S bench.py", command).partition("[workers")
+    project.configure(base=f"{suite}cases = {json.dumps(names)}\n{more}\n[workers{worker}")
+
+
+@pytest.mark.slow_variants
+@pytest.mark.parametrize("kind", ["plain", "ignores the list", "sharded"])
+def test_a_night_measures_each_listed_case_once_however_long_the_list(project, kind):
+    names = [f"conv[{n},{'µ=1,' * 200}]" for n in range(330)]
+    project.commit(**{name: {"median_us": 10} for name in names})
+    command = "NIGHTBENCH_CASES= " * (kind == "ignores the list") + "python3 -S bench.py"
+    list_cases(project, names, "shard = true" * (kind == "sharded"), command)
+    if kind == "sharded":
+        project.config_path.write_text(project.config_path.read_text() + "gpu = [0, 1]\n")
+    assert project.cli("run", "--no-report").exit_code == 0
+    expected = [*names, "add", "mul"] if kind == "ignores the list" else names
+    assert sorted(project.sql("SELECT case_name, status FROM results")) == sorted(
+        (name, "ok") for name in expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("fault", "measured", "failure"),
+    [
+        ("exit 0", ["add", "mul"], ""),
+        ("exit 3", ["add", "mul"], "crash: exited with status 3"),
+        pytest.param(
+            "sleep 600", ["add"], "timeout: did not finish in 2 s", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_the_starts_of_a_command_count_as_one_run(project, monkeypatch, fault, measured, failure):
+    monkeypatch.setattr(command, "MAX_NAMES_BYTES", 4)
+    program = f"if [ $NIGHTBENCH_CASES = gone ]; then {fault}; fi; python3 -S bench.py"
+    limit = "timeout_s = 2" if "sleep" in fault else ""
+    list_cases(project, ["add", "gone", "mul"], limit, program)
+    with (
+        temporary_night(project.config, project.home) as night,
+        draft_folder(project.home) as folder,
+    ):
+        runner = SuiteRunner(project.config, project.home, night, "local")
+        said = runner.run("ops", runner.build({"main": project.first}), folder)
+        found = read_results(folder / RESULTS_NAME).results
+    assert ([each.case for each in found], said.partition("\n")[0]) == (measured, failure)
 
 
 @pytest.mark.slow

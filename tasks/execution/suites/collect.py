@@ -15,8 +15,6 @@ def collect(output: Path, results: Path) -> str:
     from nightbench.warehouse.importing import walk
     from nightbench.warehouse.parsing.source import BadFile, Options, Source
 
-    if not output.exists():
-        return "crash: the command wrote nothing to $NIGHTBENCH_RESULTS"
     for path in walk(output) if output.is_dir() else [output]:
         source = Source(path, Options(), shown=path.relative_to(output.parent))
         if native.recognises(source) or not source.head.strip():
