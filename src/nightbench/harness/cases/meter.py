@@ -1,7 +1,10 @@
 """Measures one cell: checks the case's output, times the case, and checks the output again."""
 
+import os
+import sys
 import traceback
 from dataclasses import asdict, replace
+from typing import NoReturn
 
 from nightbench.harness.cases.case import Case
 from nightbench.harness.cases.prepared_case import PreparedCase
@@ -11,6 +14,7 @@ from nightbench.harness.environment.machine import memory_is_short
 from nightbench.harness.failures import exception_reason
 from nightbench.harness.frameworks import triton_kernels
 from nightbench.harness.frameworks.base import Backend
+from nightbench.harness.measuring import autotuning
 from nightbench.harness.measuring.meter import Meter
 from nightbench.records.explanations import ERRORS
 from nightbench.records.job import Checks, Job
@@ -18,6 +22,18 @@ from nightbench.records.results import Cell, Result, Status, series_version
 
 # Prepared cases are cached between clocks up to this size, so each reference is computed once.
 MAX_CACHED_BYTES = 2**31
+
+
+def guard_autotuning(job: Job) -> None:
+    """A child cannot wait for the turn, so it ends, and another takes its place in that turn."""
+    autotuning.guard(job, _give_way)
+
+
+def _give_way() -> NoReturn:
+    print(
+        "An autotuner needs the GPU to itself, so this process ends.", file=sys.stderr, flush=True
+    )
+    os._exit(1)  # The case, or torch, might catch an exception.
 
 
 class CaseMeter:
@@ -28,30 +44,44 @@ class CaseMeter:
         self._meter = Meter(backend, health, job)
         self._cached: dict[str, PreparedCase] = {}
         self._found_incorrect: dict[str, Incorrect] = {}
+        self._has_early_choices = autotuning.is_before_turn(job)
+        # The cases whose first calls were made before the turn.
+        self._started_early: set[str] = set()
+        guard_autotuning(job)
 
     def set_up(self, case: Case) -> bool:
         """Do now what need not have the device to itself. False once there is no room for more."""
         if memory_is_short(self._backend.device):
             return False
         prepared = self._prepare(case)
+        autotunes = self._backend.autotunes()
         try:
-            if not self._backend.autotunes():
+            if not autotunes:
                 prepared.start()
-                triton_kernels.forget_choices()  # They were made on a busy GPU.
+                self._started_early.add(case.name)
             self._cached[case.name] = prepared
         except Incorrect as incorrect:
             self._found_incorrect[case.name] = incorrect
+        if self._backend.autotunes() and not autotunes:  # The call turned it on.
+            _give_way()
         return True
 
     def measure(self, cell: Cell, case: Case) -> Result:
         """The cell's result. An exception in the case becomes the result's status and reason."""
         blank = Result(**asdict(cell), version=series_version(case.version, cell.clock))
+        if self._has_early_choices:
+            triton_kernels.forget_choices()
+            self._has_early_choices = False
         try:
             if case.name in self._found_incorrect:
                 raise self._found_incorrect[case.name]
             prepared = self._cached.pop(case.name, None)
             if not (prepared and prepared.is_intact()):
                 prepared = self._prepare(case)
+            elif case.name in self._started_early:
+                # Triton chooses again here, and not in the call that sizes the samples.
+                self._backend.wait(prepared.workload.ready()())
+            self._started_early.discard(case.name)
             prepared.start()
             result = self._meter.time(blank, prepared)
             prepared.finish()

@@ -8,15 +8,19 @@ from typing import Any
 
 from nightbench.records.results import Kernel
 
+AUTOTUNER = "triton.runtime.autotuner"
+
 
 def forget_choices() -> None:
     """Make each autotuner choose again, among the kernels that it has compiled already."""
     for tuner in _autotuners():
-        tuner.cache.clear()
+        if tuner.cache:
+            tuner.cache.clear()
+            tuner.cache_results = False  # or it could read the same choices back from the disk
 
 
 def _autotuners() -> list[Any]:
-    return _instances("triton.runtime.autotuner", "Autotuner")
+    return _instances(AUTOTUNER, "Autotuner")
 
 
 def annotated(kernels: Sequence[Kernel]) -> tuple[Kernel, ...]:
