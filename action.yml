@@ -19,11 +19,18 @@ inputs:
   comment:
     description: Whether to comment and set the status.
     default: "true"
+  lfs:
+    description: >-
+      Whether the checkout gets its Git LFS files, for cases that lie beside the config. Those of
+      the measured commits follow the config's `lfs`.
+    default: "true"
   allow-forks:
     description: Whether to run the code of a fork, which can then do anything that the runner can.
     default: "false"
   token:
-    description: A token that may write pull requests and commit statuses.
+    description: >-
+      A token that may write pull requests and commit statuses. With one that may only read, as a
+      fork's does, the verdict is in the step's summary alone.
     default: ${{ github.token }}
 
 runs:
@@ -62,10 +69,29 @@ runs:
         BUDGET: ${{ inputs.budget }}
         TOUCHED_FIRST: ${{ inputs.touched-first }}
         COMMENT: ${{ inputs.comment }}
+        LFS: ${{ inputs.lfs }}
         NIGHTBENCH_GITHUB_TOKEN: ${{ inputs.token }}
       run: |
+        # The checkout keeps no login. This one is for the repository's LFS server alone, and the
+        # measured code does not inherit it.
+        login=$(printf 'x-access-token:%s' "$NIGHTBENCH_GITHUB_TOKEN" | base64 | tr -d '\n')
+        n=${GIT_CONFIG_COUNT:-0}
+        export "GIT_CONFIG_KEY_$n=http.$GITHUB_SERVER_URL/$GITHUB_REPOSITORY.git/info/lfs.extraheader"
+        export "GIT_CONFIG_VALUE_$n=Authorization: Basic $login" GIT_CONFIG_COUNT=$((n + 1))
+        # actions/checkout's own `lfs` would need git-lfs for every repository.
+        if [ "$LFS" = true ] && [ -n "$(git ls-files -- ':(attr:filter=lfs)')" ]; then
+          git lfs install --local --skip-repo && GIT_TERMINAL_PROMPT=0 git lfs pull ||
+            echo "::warning::The checkout lacks its Git LFS files."
+        fi
+
         options=(--config "$CONFIG" --home "${HOME_FOLDER:-$RUNNER_TEMP/nightbench}")
         if [ -n "$BUDGET" ]; then options+=(--budget "$BUDGET"); fi
         if [ "$TOUCHED_FIRST" = true ]; then options+=(--touched-first); fi
         if [ "$COMMENT" = true ]; then options+=(--comment --pr "$NUMBER"); fi
-        nightbench compare "$BASE...$HEAD" "${options[@]}" | tee --append "$GITHUB_STEP_SUMMARY"
+        status=0
+        nightbench compare "$BASE...$HEAD" "${options[@]}" | tee --append "$GITHUB_STEP_SUMMARY" ||
+          status=$?
+        if [ "$status" = 2 ]; then
+          echo "nightbench could not finish. The job's log says why." >> "$GITHUB_STEP_SUMMARY"
+        fi
+        exit "$status"

@@ -1,11 +1,18 @@
-"""A stand-in for the part of GitHub's REST API that pull requests need, written from its docs."""
+"""A stand-in for what pull requests need of GitHub's REST API and runner, written from its docs."""
 
 import json
+import os
 import re
+import subprocess
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
+
+import yaml
+
+from scenes import NIGHTBENCH, ROOT
 
 REPOSITORY, TOKEN = "acme/lib", "t0ken"
 BOT = {"login": "github-actions[bot]", "type": "Bot"}
@@ -17,6 +24,7 @@ class GitHub:
         self.heads = {}  # by the number of a pull request
         self.comments, self.statuses, self.writes = [], [], []
         self.lose_an_answer = False
+        self.is_forbidden = lambda method, path: False
         self.before = lambda method, path: None
 
     def comment(self, body, user):
@@ -29,9 +37,10 @@ class GitHub:
 
     def answer(self, method, path, query, body):
         self.before(method, path)
+        if self.is_forbidden(method, path) or (path == "/user" and self.user == BOT):
+            return 403, {"message": "Resource not accessible by integration"}
         if path == "/user":
-            denied = 403, {"message": "Resource not accessible by integration"}
-            return denied if self.user == BOT else (200, self.user)
+            return 200, self.user
         if body and len(body.get("body", "")) > 65_536:
             return 422, {"message": "Body is too long (maximum is 65536 characters)"}
         match method, path.removeprefix(f"/repos/{REPOSITORY}/").split("/"):
@@ -86,3 +95,27 @@ def serving_github():
         github.url = f"http://127.0.0.1:{server.server_port}"
         yield github
         server.shutdown()
+
+
+def run_action(checkout, pull_request, **inputs):
+    """Runs its shell steps as a runner does, until one fails. The checkout is there already."""
+    action = yaml.safe_load((ROOT / "action.yml").read_text())
+    given = {name: each["default"] for name, each in action["inputs"].items()}
+    values = {f"inputs.{k}": v for k, v in (given | {"token": TOKEN} | inputs).items()}
+    values |= {f"github.event.pull_request.{k}": v for k, v in pull_request.items()}
+    runner = {
+        "PATH": f"{Path(NIGHTBENCH).parent}:{os.environ['PATH']}",
+        "RUNNER_TEMP": str(checkout),
+        "GITHUB_STEP_SUMMARY": str(checkout / "summary"),
+        "NIGHTBENCH_GITHUB_TOKEN": "",
+    }
+    for step in (step for step in action["runs"]["steps"] if "run" in step):
+        assert "${{" not in step["run"], "a title or a branch's name would become a command"
+        env = {k: values.get(v.strip("${} "), "") for k, v in step["env"].items()}
+        command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
+        done = subprocess.run(
+            command, cwd=checkout, env=os.environ | runner | env, capture_output=True, text=True
+        )
+        if done.returncode:
+            break
+    return done

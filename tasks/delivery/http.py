@@ -47,6 +47,10 @@ class Unauthorized(Undelivered):
     """The message can be sent once the login is corrected."""
 
 
+class Forbidden(Unauthorized):
+    """The login is valid, but may not do this."""
+
+
 class Refused(Undelivered):
     """The message would be refused again."""
 
@@ -110,7 +114,7 @@ def send(
     cause = f"HTTP {answer.status_code} {text[:200]}"
     if _is_temporary(answer.raw):
         raise Undelivered(cause)
-    raise (Unauthorized if answer.status_code in (401, 403) else Refused)(cause)
+    raise {401: Unauthorized, 403: Forbidden}.get(answer.status_code, Refused)(cause)
 
 
 @contextmanager

@@ -19,6 +19,10 @@ PER_PAGE = 100
 State = Literal["pending", "success", "failure", "error"]
 
 
+class NotPermitted(PermanentError):
+    """The token is valid but lacks a right, as that of a fork's or Dependabot's workflow does."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class PullRequest:
     api: str  # the address of the API, without a final slash
@@ -116,12 +120,22 @@ class PullRequest:
 
 
 @contextmanager
+def if_permitted() -> Iterator[None]:
+    """For a caller that also gives the verdict in another way."""
+    try:
+        yield
+    except NotPermitted as error:
+        log.warning("Going on, although nightbench %s", error)
+
+
+@contextmanager
 def _explained(aim: str) -> Iterator[None]:
     try:
         yield
     except http.Unauthorized as error:
         rights = "The token needs to write pull requests and commit statuses."
-        raise PermanentError(f"cannot {aim}: {error}\n{rights}") from None
+        kind = NotPermitted if isinstance(error, http.Forbidden) else PermanentError
+        raise kind(f"cannot {aim}: {error}\n{rights}") from None
     except http.Undelivered as error:
         raise NightbenchError(f"cannot {aim}: {error}") from None
     except (ValueError, KeyError, TypeError):

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from github_stand_in import TOKEN, run_action
 from nightbench.records import NightbenchError
 from nightbench.tasks.execution.git import split_login
 from nightbench.tasks.execution.mirror import Mirror
@@ -25,12 +26,13 @@ class Forge(BaseHTTPRequestHandler):
         content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         wanted = "Basic " + base64.b64encode(self.server.login.encode()).decode()
         path, _, query = self.path.partition("?")
-        if self.headers["Authorization"] != wanted:
+        is_signed = path.startswith("/lfs/") and query == "signed"
+        if self.headers["Authorization"] != wanted and not is_signed:
             return self.reply(401, [("WWW-Authenticate", 'Basic realm="git"')], b"")
         if path.endswith("/objects/batch"):
             objects = json.loads(content)["objects"]
             for each in objects:
-                href = f"http://{self.headers['Host']}/lfs/{each['oid']}"
+                href = f"http://{self.headers['Host']}/lfs/{each['oid']}{self.server.signature}"
                 each["actions"] = {"download": {"href": href}}
             kind = ("Content-Type", "application/vnd.git-lfs+json")
             return self.reply(200, [kind], json.dumps({"objects": objects}).encode())
@@ -67,6 +69,7 @@ def forge(project, tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
     with ThreadingHTTPServer(("127.0.0.1", 0), Forge) as server:
         server.root, server.site = project.path, f"127.0.0.1:{server.server_port}"
+        server.signature = ""
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -134,6 +137,35 @@ def test_the_login_reaches_submodules_and_lfs_files(project, forge, monkeypatch,
     assert (tmp_path / "tree/inner/kernel.cu").read_text() == "pinned"
     assert (tmp_path / "tree/a.bin").read_text() == "weights"
     assert not is_stored(tmp_path, "bot:s3c")
+
+
+@pytest.mark.slow
+def test_the_action_gets_the_lfs_files_of_both_commits_and_of_its_checkout(
+    project, forge, monkeypatch, tmp_path
+):
+    if not shutil.which("git-lfs"):
+        without("LFS", "git-lfs is not installed")
+    origin, checkout = project.repository, tmp_path / "checkout"
+    origin.git("lfs", "install", "--local")
+    config = CONFIG.replace('url = "lib"', 'url = "."').replace(
+        "python3 -S", "grep -q weights a.bin; test -z $GIT_CONFIG_VALUE_0; python3 -S"
+    )
+    files = {".gitattributes": "*.bin filter=lfs\n", "nightbench.toml": config}
+    base, head = (origin.commit(files | {"a.bin": f"{age} weights"}) for age in ("old", "new"))
+    # As actions/checkout leaves it: with pointers, and no login.
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    origin.git("clone", "--quiet", ".", str(checkout))
+    origin.git("-C", checkout, "remote", "set-url", "origin", f"http://{forge.site}/acme/lib")
+    assert "weights" not in (checkout / "a.bin").read_text()
+    forge.login, forge.signature = f"x-access-token:{TOKEN}", "?signed"
+    monkeypatch.setenv("GITHUB_SERVER_URL", f"http://{forge.site}")
+    monkeypatch.setenv("GITHUB_REPOSITORY", "acme/lib")
+    event = {"number": "7", "head.repo.full_name": "acme/lib", "base.sha": base, "head.sha": head}
+    done = run_action(checkout, event, comment="false")
+    assert (done.returncode, "2 unchanged" in done.stdout) == (0, True), done.stderr
+    assert (checkout / "a.bin").read_text() == "new weights"
+    assert not is_stored(tmp_path, TOKEN)
+    assert not is_stored(tmp_path, base64.b64encode(forge.login.encode()).decode())
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,10 @@
 """`compare --comment`, `--touched-first` and action.yml, against a stand-in for GitHub."""
 
-import os
 import re
-import subprocess
-from pathlib import Path
 
 import pytest
-import yaml
 
-from github_stand_in import REPOSITORY, TOKEN
+from github_stand_in import REPOSITORY, TOKEN, run_action
 from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.records import NightbenchError
 from nightbench.records.comparison import Comparison, Row, Touched
@@ -17,7 +13,7 @@ from nightbench.records.runs import Commit
 from nightbench.report.comparison import summary
 from nightbench.tasks.commands import compare as comparing
 from nightbench.tasks.execution.paired_runs import Sampler
-from scenes import NIGHTBENCH, PYTHON_SUITE, ROOT
+from scenes import PYTHON_SUITE
 
 STRANGER = {"login": "stranger", "type": "User"}
 MARKER = "<!-- nightbench/lib/compare -->"
@@ -90,6 +86,28 @@ def test_what_stops_the_comment_is_named_before_anything_is_measured(
     with pytest.raises(NightbenchError, match=cause):
         project.cli("compare", "main", "main", "--comment", *options)
     assert not (project.home.cache / "builds").exists()
+
+
+@pytest.mark.slow_variants
+@pytest.mark.parametrize(
+    ("forbidden", "comments", "statuses"),
+    [
+        ("POST", 0, []),
+        ("/statuses/", 1, []),
+        ("/comments", 0, ["pending", "failure"]),
+        (" ", 0, []),
+    ],
+)
+def test_a_token_that_lacks_a_right_does_the_rest_and_the_verdict_stands(
+    project, github, forbidden, comments, statuses
+):
+    github.is_forbidden = lambda method, path: forbidden in f"{method} {path}"
+    done = push(project, github, mul="incorrect")
+    assert (done.exit_code, "| incorrect" in done.stdout) == (1, True)
+    assert (len(github.comments), [each["state"] for each in github.statuses]) == (
+        comments,
+        statuses,
+    )
 
 
 def test_the_comment_fits_and_its_totals_are_true():
@@ -180,30 +198,6 @@ def test_running_out_of_time_excuses_untouched_cases_but_no_touched_suite(
     assert (found.answer, set(found.touched.left_out)) == (answer, {"mul"})
 
 
-def run_action(project, pull_request, **inputs):
-    """Runs its shell steps as a runner does, until one fails. The checkout is there already."""
-    action = yaml.safe_load((ROOT / "action.yml").read_text())
-    given = {name: each["default"] for name, each in action["inputs"].items()}
-    values = {f"inputs.{k}": v for k, v in (given | {"token": TOKEN} | inputs).items()}
-    values |= {f"github.event.pull_request.{k}": v for k, v in pull_request.items()}
-    runner = {
-        "PATH": f"{Path(NIGHTBENCH).parent}:{os.environ['PATH']}",
-        "RUNNER_TEMP": str(project.path),
-        "GITHUB_STEP_SUMMARY": str(project.path / "summary"),
-        "NIGHTBENCH_GITHUB_TOKEN": "",
-    }
-    for step in (step for step in action["runs"]["steps"] if "run" in step):
-        assert "${{" not in step["run"], "a title or a branch's name would become a command"
-        env = {k: values.get(v.strip("${} "), "") for k, v in step["env"].items()}
-        command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
-        done = subprocess.run(
-            command, cwd=project.path, env=os.environ | runner | env, capture_output=True, text=True
-        )
-        if done.returncode:
-            break
-    return done
-
-
 @pytest.fixture
 def pull_request(project, github):
     github.heads[7] = project.commit(mul="incorrect")
@@ -214,7 +208,7 @@ def pull_request(project, github):
 @pytest.mark.parametrize("event", ["a fork", "a deleted fork", "no pull request"])
 def test_the_action_refuses_code_from_elsewhere(project, github, pull_request, event):
     pull_request |= {"head.repo.full_name": ""} if event == "a deleted fork" else {}
-    done = run_action(project, {} if event == "no pull request" else pull_request)
+    done = run_action(project.path, {} if event == "no pull request" else pull_request)
     assert (done.returncode, done.stdout[:9], github.statuses) == (1, "::error::", [])
 
 
@@ -223,7 +217,26 @@ def test_the_action_refuses_code_from_elsewhere(project, github, pull_request, e
 def test_the_action_comments_and_fails_on_a_regression(project, github, pull_request, allowed):
     pull_request |= {"head.repo.full_name": REPOSITORY} if allowed == "as our own" else {}
     inputs = {"allow-forks": "true"} if allowed == "by an input" else {}
-    assert run_action(project, pull_request, **inputs).returncode == 1
+    assert run_action(project.path, pull_request, **inputs).returncode == 1
     [comment] = github.comments
     assert (project.path / "summary").read_text().strip() in comment["body"]
     assert "incorrect" in comment["body"]
+
+
+@pytest.mark.slow
+def test_the_action_measures_and_writes_its_summary_with_the_token_of_a_fork(
+    project, github, pull_request
+):
+    github.is_forbidden = lambda method, path: method != "GET"
+    pull_request["head.sha"] = github.heads[7] = project.commit(mul=20)
+    done = run_action(project.path, pull_request, **{"allow-forks": "true"})
+    assert (done.returncode, github.writes, github.statuses) == (0, [], [])
+    assert "no regression" in (project.path / "summary").read_text()
+    assert "The token needs to write pull requests" in done.stderr
+
+
+@pytest.mark.slow
+def test_the_summary_of_an_action_that_cannot_run_says_so(project, github, pull_request):
+    inputs = {"allow-forks": "true", "config": "absent.toml"}
+    assert run_action(project.path, pull_request, **inputs).returncode == 2
+    assert "could not finish" in (project.path / "summary").read_text()

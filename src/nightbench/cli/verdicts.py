@@ -89,7 +89,7 @@ def compare(
     from nightbench.report import comparison
     from nightbench.tasks.commands import compare as comparing
     from nightbench.tasks.delivery.outbox import Channels
-    from nightbench.tasks.delivery.pull_request import PullRequest
+    from nightbench.tasks.delivery.pull_request import PullRequest, if_permitted
     from nightbench.tasks.execution.gpu_lock import require_gpus
 
     ends = _ends(a, b, repository, a_with, b_with)
@@ -100,10 +100,11 @@ def compare(
     seconds = policy.detection.confirm_budget_s if budget is None else budget
     request = None
     if comment:
-        request = PullRequest.of(policy, Channels.of(policy.alerts).github_token)
+        github = PullRequest.of(policy, Channels.of(policy.alerts).github_token)
         ends = comparing.resolved(policy, open_home(home), ends)
-        request = request.find(pr, ends.refs[1])
-        request.set_status(ends.refs[1], "pending", "Measuring")
+        with if_permitted():
+            request = github.find(pr, ends.refs[1])
+            request.set_status(ends.refs[1], "pending", "Measuring")
     summary = comparison.failed(ends.refs[1])
     try:
         found = comparing.compare(policy, open_home(home), ends, seconds, touched_first)
@@ -118,7 +119,8 @@ def compare(
         raise
     finally:
         if request:
-            request.publish(ends.refs[1], summary.state, summary.line, summary.markdown)
+            with if_permitted():
+                request.publish(ends.refs[1], summary.state, summary.line, summary.markdown)
     statuses = {Answer.PASSED: 0, Answer.INCONCLUSIVE: INCONCLUSIVE}
     raise typer.Exit(statuses.get(found.answer, FINDINGS))
 
