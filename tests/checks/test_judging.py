@@ -16,6 +16,7 @@ from nightbench.config import Detection
 from nightbench.records.findings import Failure, Loss, Origin, State
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
+from nightbench.records.reruns import Rerun, Verdict
 from nightbench.records.results import Result
 
 POLICY = Detection()
@@ -124,6 +125,14 @@ def test_a_slower_machine_is_reported_in_time_despite_noise(factor, lasts, past,
 )
 def test_what_passes_or_is_small_is_not_reported(machine):
     assert nights(np.ones(20), machine, 0.001)[0] == []
+
+
+def test_a_spike_on_a_slowdowns_first_night_does_not_make_the_next_night_its_fix():
+    rerun = Rerun(verdict=Verdict.CONFIRMED, good=(9, 10, 11, 12), bad=(13,), size=np.log(1.3))
+    known = finding(at=6, after=19, state=State.CONFIRMED).knowing(rerun=rerun)
+    for since, state in (([13] * 3, State.CONFIRMED), ([10] * 3, State.FIXED)):
+        judged = SuiteJudge(history([10] * 6 + [19, *since]), POLICY, 9).judged([known])
+        assert [each.state for each in judged if each.id == known.id] == [state]
 
 
 def test_small_shifts_add_up():
