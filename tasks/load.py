@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nightbench.artifacts import problems
 from nightbench.config import Config
+from nightbench.config.suites import ScriptSuite
 from nightbench.home import Home, load
 from nightbench.records import NightbenchError
 from nightbench.records.results import WHOLE_SUITE, Result, Status
@@ -56,6 +57,8 @@ def load_night(config: Config, home: Home, night: Night) -> None:
                     loaded += _load(db, [home.runs / absence.run_id])
         log.info("Loaded %s", plural(loaded, "result"))
         log_failures(db, home)
+        scripts = (name for name, suite in config.suites.items() if isinstance(suite, ScriptSuite))
+        state.name_cases(db, home, night.project, scripts)
         state.write_aliases(db, home, state.with_config_aliases(config, home))
         if night.branch_tip:
             place_commits(db, config, home, night.branch_tip)
@@ -123,7 +126,8 @@ def _load(db: Connection, folders: Sequence[Path]) -> int:
         added += add_batch(db, Batch.of(suite_runs), last.measured_at)
         for unit in undirected(db):
             log.warning(
-                "%s: results in %r are not judged until the suite gives them `bigger_is_better`",
+                "%s: results in %r are not judged until the suite or its config"
+                " gives them `bigger_is_better`",
                 last.suite,
                 unit,
             )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nightbench.config import Config
 from nightbench.home import Home, load, publish, save
-from nightbench.records.runs import ABSENT_ENDING, MEASURED_NOTHING, Night, Run
+from nightbench.records.runs import ABSENT_ENDING, Night, Run, why_nothing
 from nightbench.tasks.execution.log_follower import following, now_and_then
 from nightbench.tasks.execution.output_limits import trim_run
 from nightbench.tasks.execution.suite_runner import SuiteRunner, draft_folder
@@ -52,8 +52,9 @@ def run_suite(runner: SuiteRunner, suite: str, progress: Progress | None = None)
         lost = trim_run(folder / RESULTS_NAME, folder / "suite.log")
         failure, found = failure or lost, read_results(folder / RESULTS_NAME)
         idle = shard and kind_of(runner.config.suites[suite]).may_be_empty(shard)
-        if not (failure or idle or found.results or found.header.planned):
-            failure = MEASURED_NOTHING
+        # A shard may happen to get only cases that are skipped.
+        if not (failure or idle or (shard and found.results)):
+            failure = why_nothing(found.results, found.header)
         run = replace(
             run,
             device=found.header.device or run.device,

@@ -1,11 +1,11 @@
-"""What cannot be derived from the runs: incidents, aliases, commits' positions and stage times.
+"""What cannot be derived from the runs: incidents, names, commits' positions and stage times.
 
 Each is a JSON file in the home folder, and its table only mirrors it for SQL. So the warehouse
 holds nothing that a rebuild could lose.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nightbench.artifacts import StageTimes, stages_path
 from nightbench.config import Config
@@ -14,8 +14,9 @@ from nightbench.records import FORMAT_VERSION
 from nightbench.records.aliases import Alias
 from nightbench.records.incidents import Backlog, Incident
 from nightbench.records.runs import Placement
-from nightbench.warehouse.aliases import follow_aliases
+from nightbench.warehouse.aliases import ShortNames, follow_aliases
 from nightbench.warehouse.batch import naive_utc
+from nightbench.warehouse.case_names import with_loaded_cases
 from nightbench.warehouse.loader import insert
 from nightbench.warehouse.store import Connection
 
@@ -35,6 +36,12 @@ class _Incidents:
 @dataclass(frozen=True)
 class _Aliases:
     aliases: Sequence[Alias] = ()
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class _Names:
+    short_names: ShortNames = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
 
 
@@ -67,10 +74,24 @@ def read_aliases(home: Home) -> Sequence[Alias]:
 
 def write_aliases(db: Connection, home: Home, aliases: Sequence[Alias]) -> None:
     """Store the aliases and apply them. Call it after a load too, to cover the new series."""
-    follow_aliases(db, aliases)
+    follow_aliases(db, aliases, read_short_names(home))
     save(home.state / "aliases.json", _Aliases(list(aliases)))
     db.execute("DELETE FROM aliases")
     insert(db, "aliases", [vars(alias) for alias in aliases])
+
+
+def read_short_names(home: Home) -> ShortNames:
+    path = home.state / "names.json"
+    return load(path, _Names).short_names if path.exists() else {}
+
+
+def name_cases(db: Connection, home: Home, project: str, script_suites: Iterable[str]) -> None:
+    """Give a short name to each case that has none yet. `write_aliases` then applies them."""
+    stored = read_short_names(home)
+    known = stored.get(project, {})
+    ours = {s: with_loaded_cases(db, project, s, known.get(s, {})) for s in script_suites}
+    if ours:
+        save(home.state / "names.json", _Names({**stored, project: {**known, **ours}}))
 
 
 def read_placements(home: Home) -> Sequence[Placement]:

@@ -37,8 +37,8 @@ class SuiteComparison:
     """One suite's part of a comparison, as far as it has come."""
 
     detection: Detection
-    # Whether a case is to be judged. A command may run more cases than it is asked for.
-    wants: Callable[[str], bool]
+    # Whether the case of these names is to be judged. A command may run more than it is asked for.
+    wants: Callable[..., bool]
     pairs: Pairs = ()
     rows: dict[Series, list[Row]] = field(default_factory=dict)
     # What the next processes must check.
@@ -55,7 +55,7 @@ class SuiteComparison:
         if not any(new.results for _, new in pairs) and pairs[-1][1].failure:
             return () if pairs[-1][1].built and len(pairs) < REPEATED_CRASHES else None
         seen = self._open or {series for pair in pairs for each in pair for series in each.results}
-        ours = [series for series in seen if self.wants(series.case)]
+        ours = [series for series in seen if self.wants(*series.names)]
         tested = max(len(self.rows), len(ours))
         self.rows |= {series: _rows_of(series, pairs, self.detection, tested) for series in ours}
         if len(pairs) < CHECKED_PAIRS:

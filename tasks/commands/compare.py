@@ -15,8 +15,8 @@ from nightbench.home import Home
 from nightbench.records import NightbenchError, PermanentError
 from nightbench.records.comparison import WORSE, Comparison, Row, Touched
 from nightbench.records.findings import Series
-from nightbench.records.job import matches
 from nightbench.records.kinds import Kind
+from nightbench.records.names import selects
 from nightbench.records.packages import PACKAGES_PIN
 from nightbench.records.reruns import Obstacle
 from nightbench.records.runs import MAIN, Pins
@@ -156,7 +156,7 @@ def _touched_suites(
     """Each suite that has cases which run a changed file, narrowed to those."""
     for name, files in known.items():
         wanted = runner.config.suites[name].cases
-        if cases := [c for c, ran in files.items() if changed & {*ran} and matches(c, wanted)]:
+        if cases := [c for c, ran in files.items() if changed & {*ran} and selects(wanted, c)]:
             config = narrowed(runner.config, runner.worker, [name], cases)
             yield _Suite(replace(runner, config=config), name, deadline)
 
@@ -202,7 +202,7 @@ class _Suite:
         self, runner: SuiteRunner, name: str, deadline: float, judged: Collection[str] = ()
     ) -> None:
         """`judged` are cases that have their verdict already."""
-        self.name, self.judged, self.is_cut_short = name, judged, False
+        self.name, self.judged, self.is_cut_short = name, frozenset(judged), False
         self.sampler = Sampler(runner, name, deadline, may_use_own_benchmarks=True)
         self.verdicts = SuiteComparison(runner.config.detection, self.wants)
 
@@ -210,9 +210,10 @@ class _Suite:
     def is_unmeasured(self) -> bool:
         return self.verdicts.is_unmeasured(self.is_cut_short)
 
-    def wants(self, case: str) -> bool:
+    def wants(self, *names: str) -> bool:
+        """A case, by the name that people see and any that it is recorded under."""
         cases = self.sampler.runner.config.suites[self.name].cases
-        return case not in self.judged and matches(case, cases)
+        return self.judged.isdisjoint(names) and any(selects(cases, name) for name in names)
 
     def uses_its_turn(self, steps: Iterator[Pairs]) -> bool:
         """Measures the pairs that were set up together, and says whether it needs more."""

@@ -14,6 +14,12 @@ OVERHEAD = r"(.*[\s_-])?(launch|launche|sync|synchroni[sz]ation|compilation|reg|
 THROUGHPUT = r"[kmgtpe](fl)?op|flop|[fqrt]p|iop|[kmgt]?i?bp|[kmg]?hz"
 
 
+GOOD = r"throughput|bandwidth|speed ?up"
+BAD = r"(run ?)?time|latency|duration|memory( usage)?"
+# Other words may turn it round, as in "free memory" or "time saved".
+QUALIFIER = r"execution|elapsed|wall|kernel|total|mean|average|avg|median|peak|gpu|cpu|p\d+"
+
+
 def direction(top: str, per: Collection[str], times: Collection[str]) -> bool | None:
     """Whether bigger is better for the unit `top`/`per`, or None if that is unknown.
 
@@ -38,3 +44,14 @@ def direction(top: str, per: Collection[str], times: Collection[str]) -> bool | 
     if is_a(SIZE, top):
         return None if is_a(SIZE, *per) else False
     return True if top == "speedup" or (not per and is_a(THROUGHPUT, top)) else None
+
+
+def direction_of_quantity(label: str) -> bool | None:
+    """For a label whose unit is absent or says nothing, such as "Speedup (x)" or "Peak memory"."""
+    text = " ".join(re.findall(r"[^\W_]+", label.lower()))
+    if stated := re.search(r"\b(?:(higher|bigger|larger)|lower|smaller) is better", text):
+        return bool(stated[1])
+    quantity = " ".join(re.findall(r"[^\W_]+", re.split(r"[(\[]", label.lower())[0]))
+    if re.search(rf"\b({GOOD})\b", quantity):
+        return True
+    return False if re.fullmatch(rf"(({QUALIFIER}) )*({BAD})", quantity) else None

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nightbench.records.results import MIN_SAMPLES, Result, Status, storable
-from nightbench.warehouse.parsing.directions import direction
+from nightbench.warehouse.parsing.directions import direction, direction_of_quantity
 
 MICROSECONDS = {
     spelling: size
@@ -24,6 +24,8 @@ MICROSECONDS = {
     for spelling in spellings.split()
 }
 ONE_CALL = {"iter", "iteration", "it", "op", "operation", "call", "run"}
+# An axis's label, which names a quantity and then its unit: "Time (ms)", or "Bandwidth in GB/s".
+LABEL = re.compile(r".*[(\[](?P<enclosed>[^()\[\]]+)[)\]]|.+(?: in|,|:) (?P<last>[^ ,:]+)")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ def _singular(word: str) -> str:
 
 def parse_unit(text: str, bigger_is_better: bool | None = None) -> Unit:
     """`bigger_is_better` is what the file says, if anything, of a metric that is no time."""
+    stated = bigger_is_better
     # NFKC makes the micro sign a Greek mu.
     parts = re.split(r"\s*/\s*|[\s_]per[\s_]", unicodedata.normalize("NFKC", text).strip().lower())
     top, bottom = _singular(parts[0]), _singular("/".join(parts[1:]))
@@ -53,6 +56,12 @@ def parse_unit(text: str, bigger_is_better: bool | None = None) -> Unit:
     if bigger_is_better is None:
         per = [_singular(part) for part in parts[1:]]
         bigger_is_better = direction(top, per, MICROSECONDS)
+    if label := LABEL.fullmatch(text.strip()):  # Its unit says more than its slashes do.
+        inner = parse_unit(label["enclosed"] or label["last"])
+        is_bigger = inner.inverse or inner.bigger_is_better
+        bigger_is_better = next((b for b in (stated, is_bigger) if b is not None), bigger_is_better)
+    if bigger_is_better is None:
+        bigger_is_better = direction_of_quantity(text)
     return Unit(text.strip(), bigger_is_better)
 
 

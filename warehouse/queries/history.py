@@ -133,11 +133,13 @@ def read_history(db: Connection, runs: Sequence[Run]) -> History:
         origins = np.full(shape, None, object)
         origins[where] = np.array(runs, object)[cells["run_index"].to_numpy()]
     keys = described.drop_columns(["series_no", "bigger_is_better", "reason", "former"]).to_pylist()
-    series = [Series(**key) for key in keys]
+    earlier = [names or () for names in described["former"].to_pylist()]
+    series = [
+        Series(**key, recorded=tuple(sorted({name["case"] for name in names})))
+        for key, names in zip(keys, earlier, strict=True)
+    ]
     former = {
-        replace(series[row], **name): row
-        for row, names in enumerate(described["former"].to_pylist())
-        for name in names or ()
+        replace(series[row], **name): row for row, names in enumerate(earlier) for name in names
     }
     return History(
         series=series,

@@ -1,10 +1,11 @@
--- Reads the Arrow table `renamed`: project, recorded_name, case_name.
+-- Reads the Arrow table `renamed`: project, suite, recorded_name, case_name.
 
 UPDATE series SET case_name = recorded_name, case_version = recorded_version, line_no = series_no
 WHERE case_name <> recorded_name OR case_version <> recorded_version OR line_no <> series_no;
 
 UPDATE series SET case_name = renamed.case_name FROM renamed
-WHERE series.project = renamed.project AND series.recorded_name = renamed.recorded_name;
+WHERE series.project = renamed.project AND series.suite = renamed.suite
+    AND series.recorded_name = renamed.recorded_name;
 
 -- A version is often a hash of source that holds the name. So where one name follows another, the
 -- old name's last version and the new name's first are the same case.

@@ -53,7 +53,7 @@ class Override(Section):
 
     def covers(self, series: Series) -> bool:
         return (
-            matches(series.case, self.cases)
+            any(matches(name, self.cases) for name in series.names)
             and matches(series.suite, self.suites)
             and matches(series.backend, self.backends)
             and series.clock in self.clocks

@@ -105,6 +105,19 @@ class ExistingSuite(PinnedSuite, TimedSuite):
         return self
 
 
+class ReportingSuite(ExistingSuite):
+    """Its benchmarks may report values of their own, and cannot say which way is better."""
+
+    bigger_is_better: Strings = ()
+    smaller_is_better: Strings = ()
+
+    @model_validator(mode="after")
+    def _gives_one_direction(self) -> Self:
+        if both := {*self.bigger_is_better} & {*self.smaller_is_better}:
+            raise ValueError(f"{min(both)!r} is in 'bigger_is_better' and 'smaller_is_better'")
+        return self
+
+
 class NnSuite(CaseSuite):
     dtypes: Annotated[tuple[Annotated[Dtype, AnyCase], ...], OneOrMany] = ()
 
@@ -113,7 +126,7 @@ class PythonSuite(PinnedSuite, CaseSuite):
     path: str
 
 
-class ScriptSuite(ExistingSuite):
+class ScriptSuite(ReportingSuite):
     command: str
 
 
@@ -122,7 +135,7 @@ class PytestSuite(ExistingSuite):
     arguments: Strings = ()
 
 
-class AsvSuite(ExistingSuite):
+class AsvSuite(ReportingSuite):
     path: str
     backend: str | None = None
 

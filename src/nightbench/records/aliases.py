@@ -1,6 +1,6 @@
 """Renamed cases."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from nightbench.records import NightbenchError
@@ -35,6 +35,13 @@ def current_name(name: str, aliases: Sequence[Alias]) -> str:
             raise NightbenchError(f"the aliases of {name!r} lead back to itself")
         seen.add(name)
     return name
+
+
+def shown_name(recorded: str, aliases: Sequence[Alias], short_names: Mapping[str, str]) -> str:
+    """The name that people see. An alias may be for a script's recorded name, or its short one."""
+    name = current_name(recorded, aliases)
+    short = short_names.get(name, name)
+    return name if short == name else current_name(short, aliases)
 
 
 def covers(old: str, name: str) -> bool:

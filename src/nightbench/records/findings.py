@@ -28,6 +28,12 @@ class Series(Cell):
     device: str
     version: str = ""
     unit: str = "us"
+    # The names under which its suite gives the case, where those are not `case`.
+    recorded: tuple[str, ...] = field(default=(), compare=False, repr=False)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.case, *self.recorded
 
     @property
     def whole_suite(self) -> bool:

@@ -12,6 +12,8 @@ from nightbench.records.results import Cache, Clock
 DeviceName = Literal["cpu", "cuda"]
 
 BUILT_IN_NN = "nn"
+# Starts the name of each variable that holds the path of a measured commit.
+TREE_VARIABLE = "NIGHTBENCH_TREE_"
 READY, GO = "ready", "go"
 # The exit status of a harness that could not run its job, and has printed why.
 REFUSED = 2
@@ -111,6 +113,15 @@ class Job:
     times_compilation: bool = False
     # A folder. The job sets itself up, creates READY there, and times nothing until GO appears.
     turn: str | None = None
+
+    # Units, cases and patterns of cases, for values that a program reports itself.
+    bigger_is_better: tuple[str, ...] = ()
+    smaller_is_better: tuple[str, ...] = ()
+
+    @property
+    def is_rerun(self) -> bool:
+        """Whether it is one of many processes that measure the same."""
+        return self.exact or self.turn is not None
 
     def owns(self, case: str) -> bool:
         return self.shard is None or self.shard.owns(case)

@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
+from nightbench.records.private import HIDDEN, is_secret, public
+
 # Their key in a result's `details`.
 PARAMS = "params"
 MAX_TEXT, MAX_ITEMS = 200, 16
@@ -27,7 +29,18 @@ def as_param(value: object) -> Param:
         return float(value)
     if isinstance(value, tuple | list) and len(value) <= MAX_ITEMS:
         return [as_param(each) for each in value]
-    return ADDRESS.sub("", str(getattr(value, "__name__", value)))[:MAX_TEXT]
+    return public(ADDRESS.sub("", str(getattr(value, "__name__", value))))[:MAX_TEXT]
+
+
+def as_params(params: Mapping[str, object]) -> dict[str, Param]:
+    return {key: HIDDEN if is_secret(key, v) else as_param(v) for key, v in params.items()}
+
+
+def param_text(value: Param) -> str:
+    """As it stands in the name of a script's case."""
+    if not isinstance(value, list):
+        return str(value)
+    return ("x" if all(type(each) is int for each in value) else " ").join(map(param_text, value))
 
 
 def parsed_param(text: str) -> Param:
@@ -39,15 +52,20 @@ def parsed_param(text: str) -> Param:
 
 
 def without_addresses(names: Iterable[str]) -> list[str]:
-    """Remove memory addresses. Names that then collide are numbered in order."""
+    """Remove memory addresses, secrets and temporary paths. Names that collide are numbered."""
     seen: Counter[str] = Counter()
     stable: dict[str, str] = {}
     given = list(names)
     for name in dict.fromkeys(given):
-        bare = ADDRESS.sub("", name)
+        bare = public(ADDRESS.sub("", name))
         seen[bare] += 1
-        stable[name] = bare if seen[bare] == 1 else f"{bare} #{seen[bare]}"
+        stable[name] = numbered(bare, seen[bare])
     return [stable[name] for name in given]
+
+
+def numbered(name: str, count: int) -> str:
+    """For the `count`th case that has this name."""
+    return name if count == 1 else f"{name} #{count}"
 
 
 def with_params(title: str, params: Mapping[str, object]) -> str:
@@ -58,4 +76,4 @@ def with_params(title: str, params: Mapping[str, object]) -> str:
 
 def params_details(params: Mapping[str, object]) -> dict[str, object]:
     """For a result's `details`."""
-    return {PARAMS: {key: as_param(value) for key, value in params.items()}} if params else {}
+    return {PARAMS: as_params(params)} if params else {}

@@ -18,6 +18,9 @@ MIN_SAMPLES_FOR_MEAN = 5
 # No measurement is beyond these. Within them, no sum, square or ratio of two overflows.
 SMALLEST, LARGEST = 1e-60, 1e60
 
+# The reason of a benchmark that passed without timing anything.
+TIMED_NOTHING = "it timed nothing"
+
 UNKNOWN = "unknown"
 # Stands for the case when a suite failed before it could say which cases it has.
 WHOLE_SUITE = "*"

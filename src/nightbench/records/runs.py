@@ -1,6 +1,7 @@
 """Nights, the runs that they produce, and the commits that they measure."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -9,7 +10,7 @@ from typing import Literal
 from nightbench import __version__
 from nightbench.records import FORMAT_VERSION
 from nightbench.records.aliases import Alias
-from nightbench.records.results import UNKNOWN
+from nightbench.records.results import TIMED_NOTHING, UNKNOWN, Header, Result, Status
 
 # The name under which the tracked repository is pinned, beside any further ones.
 MAIN = "main"
@@ -24,6 +25,16 @@ ABSENT_ENDING = ".absent"
 MEASURED_NOTHING = "missing: the suite ran, and measured nothing"
 # In a run's environment, these start the keys of digests of its suite's files and settings.
 SUITE_FILE, SUITE_SETTINGS = "file ", "config "
+
+
+def why_nothing(results: Sequence[Result], header: Header) -> str:
+    """The failure of a suite that gave neither a value nor a verdict on any case, or else ""."""
+    idle = (r for r in results if r.status == Status.UNSUPPORTED or r.reason == TIMED_NOTHING)
+    reasons = Counter(each.reason or each.status for each in idle)
+    if reasons.total() < max(len(results), len(header.planned)):
+        return ""
+    why = [f"{reason} ({n:,} of {len(results):,} results)" for reason, n in reasons.most_common(1)]
+    return ": ".join([MEASURED_NOTHING, *why])
 
 
 class Cause(StrEnum):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict, replace
 
-from nightbench.config.suites import TimedSuite
+from nightbench.config.suites import ReportingSuite, TimedSuite
 from nightbench.records.job import Job, Program
 from nightbench.tasks.execution.runtime import Command, digest
 from nightbench.tasks.execution.suites.context import SuiteRun
@@ -53,6 +53,12 @@ def run_cases(
             times_compilation=from_nothing,
             turn=str(run.folder) if run.turn else None,
         )
+        if isinstance(suite, ReportingSuite):
+            job = replace(
+                job,
+                bigger_is_better=suite.bigger_is_better,
+                smaller_is_better=suite.smaller_is_better,
+            )
         return run_job(run, job, lambda command: adapt(command.mounting(writable=[cache])))
 
 

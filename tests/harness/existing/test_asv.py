@@ -70,6 +70,49 @@ def test_times_memory_and_tracked_values(suite):
     assert suite.failure.startswith("crash: cannot import benchmarks.young: ModuleNotFoundError")
 
 
+FIXED = """
+import functools, time, mylib
+
+@functools.cache
+def build():
+    time.sleep(0.05)
+
+def time_a_warm():
+    build()
+
+class Cold:
+    number, repeat, warmup_time = 1, 1, 0
+    def time_build(self):
+        build()
+
+class Counted:
+    number, repeat, warmup_time, left = 2, 3, 0, list(range(6))
+    def time_pop(self):
+        self.left.pop()
+
+def time_cpu():
+    time.sleep(0.02)
+time_cpu.timer, time_cpu.number, time_cpu.repeat = time.process_time, 1, 1
+
+def track_score():
+    return mylib.double(1)
+"""
+
+
+@pytest.mark.parametrize("head", ["", pytest.param("import jax", marks=pytest.mark.slow)])
+def test_the_authors_number_of_calls_and_timer_are_kept(suite, head):
+    """With JAX it cannot fork, and starts anew for a cold call."""
+    files = FILES | {"benchmarks/ops.py": head + FIXED.replace("Cold", "time_b_Cold")}
+    suite.set_up(SETTINGS + 'bigger_is_better = "*score"', files)
+    found = {name.rpartition(".")[2]: each for name, each in suite.run().items()}
+    assert {each.status for each in found.values()} == {"ok"}
+    cold, counted = found["time_build"], found["time_pop"]
+    assert (len(cold.samples_us), min(cold.samples_us) >= 50_000) == (3, True)
+    assert (len(counted.samples_us), counted.details["calls_per_sample"]) == (3, 2)
+    assert found["time_cpu"].value < 10_000
+    assert found["track_score"].bigger_is_better is True
+
+
 @pytest.mark.slow
 def test_processes_that_set_up_together_all_get_asvs_config(project, suite, monkeypatch):
     git = Mirror.git

@@ -1,5 +1,7 @@
 """Scripts that use Triton's and torch's timers, unchanged."""
 
+import json
+
 import pytest
 
 from nightbench.checks.history.context import environment_changes
@@ -98,29 +100,86 @@ def test_names_come_from_the_call_and_not_from_which_others_ran(suite):
     assert list(suite.run()) == list(both)[2:]
 
 
-def test_callables_that_cannot_be_told_apart_share_no_series(suite):
+def test_each_call_of_a_timer_is_a_case_and_repeated_names_are_numbered(suite):
     source = """
-x, y = np.ones(4), np.ones(4)
-def bench(given):
+from argparse import Namespace
+x, y, steps = np.ones(4), np.ones(4), [1]
+def bench(given, options):
     return do_bench(lambda: mylib.double(given))
-bench(x), bench(y)
-same = lambda: mylib.double(1)
-assert type(do_bench(same)) is float and len(do_bench(same, return_mode="all")) > 4
-do_bench_cudagraph(same)
+bench(x, Namespace(hf_token="swordfish")), bench(y, {"login": "hf_" + 34 * "x"})
+def step(): [mylib.double(1) for _ in steps]
+assert type(do_bench(step)) is float
+steps.append(2)
+assert len(do_bench(step, return_mode="all")) > 4
+do_bench_cudagraph(step)
 for call in [lambda: mylib.double(2), lambda: mylib.double(3)]:
     do_bench(call)
 """
     script(suite, source)
     found = suite.run()
     assert {name: each.status for name, each in found.items()} == {
-        "speed: mylib.double(given)[given=4 float64]": "error",
-        "speed: mylib.double(1)": "ok",
-        "speed: mylib.double(1)[timer=cudagraph]": "ok",
+        "speed: mylib.double(given)[given=4 float64]": "ok",
+        "speed: mylib.double(given)[given=4 float64] #2": "ok",
+        "speed: step": "ok",
+        "speed: step #2": "ok",
+        "speed: step[timer=cudagraph]": "ok",
         "speed: mylib.double(2)[call=mylib.double(2)]": "ok",
         "speed: mylib.double(3)[call=mylib.double(3)]": "ok",
     }
-    reason = next(iter(found.values())).reason
-    assert "two callables cannot be told apart: they are timed at speed.py:6." in reason
+    [again] = suite.run(cases=("speed: step #2",)).values()
+    assert again.python_calls == found["speed: step"].python_calls + 1
+
+
+@pytest.mark.slow
+def test_two_processes_of_one_command_number_their_cases_in_turn(suite):
+    twice = SETTINGS.replace('.py"', '.py; python benchmarks/speed.py"')
+    suite.set_up(twice, {"benchmarks/speed.py": HEAD + "do_bench(lambda: mylib.double(1))"})
+    assert list(suite.run()) == ["speed: mylib.double(1)", "speed: mylib.double(1) #2"]
+
+
+LONG_NAMES = """
+def run(kernel_name, hidden_size, operation_mode, kernel_provider, x):
+    setup_out = np.ones((x, 3))
+    forward_fn = lambda given: mylib.double(given) if kernel_provider == "ours" else given
+    if operation_mode == "forward":
+        do_bench(lambda: forward_fn(setup_out))
+    else:
+        do_bench(lambda: forward_fn(setup_out).sum())
+for operation_mode in ("forward", "full"):
+    for kernel_provider in ("ours", "numpy"):
+        run("residual", 4096, operation_mode, kernel_provider, 8)
+"""
+
+
+@pytest.mark.slow
+def test_people_see_and_type_short_names_which_outlast_an_edit(project, suite):
+    ignored = '[[detection.overrides]]\ncases = ["*kernel_provider=numpy*"]\nignore = true\n'
+    script(suite, LONG_NAMES, ignored)
+    project.cli("run", "--no-report")
+    edited = LONG_NAMES.replace("setup_out", "inputs").replace("forward_fn", "f")
+    edited = edited.replace(", x):", ", x, eps=0.5):").replace("kernel_name", "label")
+    raises = "def double(x):\n    raise ValueError\n"
+    script(suite, edited, ignored)
+    guilty = project.repository.commit({"mylib/__init__.py": raises})
+    assert f"caused by {guilty[:10]}" in project.cli("run", "--no-report").stdout
+    names = [f"speed[{mode},{who}]" for mode in ("forward", "full") for who in ("numpy", "ours")]
+    query = "SELECT case_name, count(*), count(DISTINCT line_no) FROM results GROUP BY 1 ORDER BY 1"
+    assert project.sql(query) == [(name, 2, 1) for name in names]
+    [email] = project.emails()
+    assert ("speed[full,ours]" in body(email), "hidden_size" in body(email)) == (True, False)
+    project.cli("rebuild")
+    assert project.sql(query) == [(name, 2, 1) for name in names]
+    options = "--case", names[1], "--format", "json"
+    [row] = json.loads(project.cli("compare", "main~1", "main", *options).stdout)
+    assert (row["case_name"], row["verdict"]) == (names[1], "error")
+
+
+def test_a_script_that_calls_no_timer_says_so(suite):
+    suite.set_up(SETTINGS, {"benchmarks/speed.py": "import mylib"})
+    suite.run()
+    assert suite.failure.startswith(
+        "missing: the suite ran, and measured nothing: it calls neither"
+    )
 
 
 def test_a_case_that_fails_hangs_or_crashes_spares_the_others(suite):
@@ -188,7 +247,7 @@ def test_perf_report_names_its_cases_and_still_makes_its_table(suite):
     source = """
 import triton.testing as t
 @t.perf_report(t.Benchmark(["M", "N"], [(2, 4), (8, 4)], "provider", ["ours", "own"], ["A", "B"],
-                           "doubling", {"dtype": np.float32}, ylabel="GB/s"))
+                           "doubling", {"dtype": np.float32}, ylabel="Rate (GB/s)"))
 def bench(M, N, provider, dtype):
     x = np.ones((M, N), dtype)
     return x.nbytes / do_bench(lambda: mylib.double(x)) if provider == "ours" else M * 1.5
@@ -199,7 +258,7 @@ print(bench.run(show_plots=True, return_df=True).shape)
     assert (suite.failure, len(found), "(2, 4)" in suite.log) == ("", 4, True)
     assert found["doubling[M=8,N=4,provider=ours,dtype=float32]"].samples_us
     own = found["doubling[M=8,N=4,provider=own,dtype=float32]"]
-    assert (own.value, own.unit, own.bigger_is_better) == (12, "GB/s", True)
+    assert (own.value, own.unit, own.bigger_is_better) == (12, "Rate (GB/s)", True)
     assert list(suite.run(cases=(own.case,))) == [own.case]
 
 
@@ -225,6 +284,7 @@ assert torch.backends.cudnn.allow_tf32
     found = suite.run(profile=True)
     assert {name: each.status for name, each in found.items()} == {
         "double[sub_label=small,description=ours,num_threads=2]": "ok",
+        "double[sub_label=small,description=ours,num_threads=2] #2": "ok",
         "speed: count += n[n=2]": "ok",
         "speed: count += n[n=3]": "ok",
         "speed: backward[x=8x4]": "ok",

@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from nightbench.records.private import public
+
 Function = Callable[..., Any]
 Amount = float | Function | None  # a function gets the inputs
 STRESSES = ("wide", "large_mean", "edges")
@@ -82,7 +84,7 @@ class Definition:
     def _case(self, params: Mapping[str, Any], timed_pass: str | None, version: str) -> Case:
         labels = {**params, "pass": timed_pass} if timed_pass else params
         # A class or a function goes by its name: its repr may hold an address.
-        label = ",".join(f"{k}={getattr(v, '__name__', v)}" for k, v in labels.items())
+        label = public(",".join(f"{k}={getattr(v, '__name__', v)}" for k, v in labels.items()))
 
         def amount(given: Amount) -> Amount:
             known = {"timed_pass": timed_pass, **params} if timed_pass else params

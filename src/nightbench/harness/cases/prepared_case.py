@@ -14,6 +14,7 @@ from nightbench.harness.cases.workloads import workload
 from nightbench.harness.checking import stress
 from nightbench.harness.checking.verify import Incorrect, Output, Reference, leaves
 from nightbench.harness.frameworks.base import Backend
+from nightbench.harness.measuring import pending
 from nightbench.harness.measuring.prepared_call import PreparedCall
 from nightbench.harness.values import arrays, state
 from nightbench.harness.values.trees import flatten
@@ -195,6 +196,7 @@ class PreparedCase(PreparedCall):
 
     def _finished(self, function: Function, inputs: Inputs) -> Any:
         output = workload(self._case, self._backend, function, inputs).ready()()
+        output = pending.completed(output) if pending.is_pending(output) else output
         self._backend.wait(output)
         return output
 

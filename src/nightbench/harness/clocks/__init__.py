@@ -14,6 +14,7 @@ Wait = Callable[[Any], None]
 # Stored in each run's environment, where new wording shows as a possible cause of a change.
 TIMING_POLICY = (
     "adaptive sampling, wall and graph controls, TF32 off, JAX x64, 1 CPU thread, freed memory kept"
+    ", all work awaited"
 )
 # How long a cell may be sampled when some of its calls are much slower than the rest.
 UNEVEN_BUDGET_S = 10.0
@@ -23,7 +24,7 @@ UNEVEN_BUDGET_S = 10.0
 class Samples:
     values_us: tuple[float, ...]  # per call
     warm_ups: int
-    stopped: str  # precise, budget or unsteady
+    stopped: str  # precise, budget, unsteady or fixed
     # Slow samples recurred, so more were taken to estimate the mean.
     uneven: bool = False
     # The time rose all the way through the sampling.

@@ -6,11 +6,13 @@ steadier than either.
 """
 
 import time
+from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
 from nightbench.harness.checking.verify import leaves
-from nightbench.harness.clocks import Timing, Wait, Workload
+from nightbench.harness.clocks import Samples, Timing, Wait, Workload
+from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.clocks.sampling import collect
 from nightbench.harness.values.arrays import copied
 
@@ -65,6 +67,28 @@ class Batch:
         return self.seconds() / self.calls * 1e6
 
 
+def sample_fixed(batch: Batch, control: Batch, schedule: Schedule) -> Timing:
+    """As `sample`, with no call beyond the schedule's. It keeps the last output."""
+    controls, latest = [], list[Any]()
+
+    def take_us() -> float:
+        latest.clear()
+        controls.append(control.per_call_us())
+        seconds, latest[:] = batch.run()
+        return seconds / batch.calls * 1e6
+
+    samples = schedule.collect(take_us)
+    return Timing(
+        "wall_batch", samples, batch.calls, _control_us(samples, controls), outputs=latest
+    )
+
+
+def _control_us(samples: Samples, controls: Sequence[float]) -> float:
+    """Chosen so that median / control_us equals the median of the paired ratios."""
+    pairs = zip(samples.values_us, controls[samples.warm_ups :], strict=True)
+    return median(samples.values_us) / median(ours / its for ours, its in pairs)
+
+
 def sample(
     batch: Batch, control: Batch, budget_s: float, copy_outputs: bool, uneven_budget_s: float
 ) -> Timing:
@@ -87,7 +111,5 @@ def sample(
         return seconds / batch.calls * 1e6
 
     samples = collect(take_us, TARGET_ERROR, budget_s, uneven_budget_s, batch.single_calls_us)
-    pairs = zip(samples.values_us, controls[samples.warm_ups :], strict=True)
-    # Chosen so that median / control_us equals the median of the paired ratios.
-    control_us = median(samples.values_us) / median(ours / its for ours, its in pairs)
+    control_us = _control_us(samples, controls)
     return Timing("wall_batch", samples, batch.calls, control_us, outputs=earlier + latest)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 
 from nightbench.harness.clocks import Call, Timing, Wait, Workload
+from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.devices.health import Health
 from nightbench.harness.devices.roofline import Roofline
 from nightbench.records.job import DeviceName
@@ -62,6 +63,12 @@ class Device(ABC):
         self, workload: Workload, control: Workload, wait: Wait, cold: bool, uneven_budget_s: float
     ) -> Timing:
         """The device clock. Raises NotImplementedError if the call keeps no device busy."""
+
+    @abstractmethod
+    def sample_fixed_busy_time(
+        self, workload: Workload, wait: Wait, cold: bool, schedule: Schedule
+    ) -> Timing:
+        """The device clock, with no call beyond the schedule's."""
 
     @abstractmethod
     def time_all_streams(self, launch: Call, host_s: float) -> tuple[float, bool]:

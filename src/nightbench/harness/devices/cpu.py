@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from nightbench.harness.clocks import Call, Timing, Wait, Workload
+from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.devices.base import Device
 from nightbench.harness.devices.health import Health
 
@@ -40,6 +41,11 @@ class Cpu(Device):
 
     def sample_busy_time(
         self, workload: Workload, control: Workload, wait: Wait, cold: bool, uneven_budget_s: float
+    ) -> Timing:
+        raise NotImplementedError("a CPU has no device clock")
+
+    def sample_fixed_busy_time(
+        self, workload: Workload, wait: Wait, cold: bool, schedule: Schedule
     ) -> Timing:
         raise NotImplementedError("a CPU has no device clock")
 

@@ -29,12 +29,14 @@ class Health:
     def read(self) -> Reading:
         return Reading()
 
-    def retry_if_tainted(self, measure: Callable[[], T]) -> tuple[T, Reading]:
-        """Call `measure` up to ATTEMPTS times. Returns its last result, and the reading for it."""
-        for attempt in range(1, ATTEMPTS + 1):
+    def retry_if_tainted(
+        self, measure: Callable[[], T], attempts: int = ATTEMPTS
+    ) -> tuple[T, Reading]:
+        """Returns the last result of `measure`, and the reading for it."""
+        for attempt in range(1, attempts + 1):
             before, measured, after = self.read(), measure(), self.read()
             taint_reason = after.taint_reason or before.taint_reason
-            if not taint_reason or attempt == ATTEMPTS:
+            if not taint_reason or attempt == attempts:
                 break
             time.sleep(PAUSE_S)
         retries = {"attempts": attempt} if attempt > 1 else {}

@@ -14,8 +14,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,14 +28,19 @@ from asv_runner._aux import update_sys_path
 from asv_runner.discovery import disc_benchmarks
 
 from nightbench.harness.clocks import Call
+from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.existing import events, frameworks
 from nightbench.harness.existing.recorder import Benchmark, recorder
 from nightbench.harness.failures import summary
 from nightbench.records.params import parsed_param, without_addresses
+from nightbench.records.private import without_secrets
 from nightbench.records.results import Result, Status
 
 # asv_runner's own way to run one benchmark, in a process that holds nothing of nightbench's.
 RUN_ALONE = "import sys; from asv_runner.run import _run; _run(sys.argv[1:])"
+WALL_TIMERS = (time.perf_counter, time.monotonic, time.time)
+# asv's own: the least and the most samples in one process, and the seconds that they may take.
+DEFAULT_REPEAT, DEFAULT_WARM_UP_S = (1, 5, 10.0), 0.1
 
 
 @dataclass(frozen=True)
@@ -53,11 +59,14 @@ def main(root: Path) -> int:
     found = list(_cases(root))
     unimported = list(_unimported(root.name))
     wanted = [case for case in found if ours.wants(case.benchmark.name)]
+    events.report(events.Idle("asv finds no benchmark there"))
     ours.plan(case.benchmark for case in wanted)
     ours.wait_for_turn()
     with tempfile.TemporaryDirectory() as scratch:
         folders: dict[str | None, Path] = {}
-        for case in wanted:
+        for n, case in enumerate(wanted):
+            if n and _schedule(case.theirs) and not _can_fork():
+                sys.exit(events.RESTART)  # so that no earlier case has warmed it up
             key = case.theirs.setup_cache_key
             folder = folders.setdefault(key, Path(scratch, str(len(folders))))
             folder.mkdir(exist_ok=True)
@@ -73,12 +82,18 @@ def _cases(root: Path) -> Iterator[_Case]:
     for theirs in {b.name: b for b in disc_benchmarks(str(root), True)}.values():
         combinations = list(itertools.product(*theirs.params))
         name = theirs.name
-        names = without_addresses(f"{name}({', '.join(c)})" if c else name for c in combinations)
-        for index, (name, combination) in enumerate(zip(names, combinations, strict=True)):
+        every = [
+            dict(zip(theirs.param_names, map(parsed_param, c), strict=True)) for c in combinations
+        ]
+        names = without_addresses(
+            without_secrets(f"{name}({', '.join(c)})" if c else name, params)
+            for c, params in zip(combinations, every, strict=True)
+        )
+        for index, (name, params) in enumerate(zip(names, every, strict=True)):
             benchmark = Benchmark(
                 name=name,
                 version=theirs.version,
-                params=dict(zip(theirs.param_names, map(parsed_param, combination), strict=True)),
+                params=params,
                 unit=None if _is_timed_here(theirs) else theirs.unit,
                 timeout_s=(theirs.timeout or 0) + (theirs.setup_cache_timeout or 0),
             )
@@ -96,12 +111,35 @@ def _unimported(name: str) -> Iterator[str]:
 
 
 def _is_timed_here(theirs: Any) -> bool:
-    return type(theirs).__name__ == "TimeBenchmark"
+    """With a timer of its own, such as the CPU's time, its value is what that timer says."""
+    return type(theirs).__name__ == "TimeBenchmark" and theirs.timer in WALL_TIMERS
+
+
+def _schedule(theirs: Any) -> Schedule | None:
+    """Its calls, if it says how many to make. By `number` alone, asv makes as many as it likes."""
+    if not (_is_timed_here(theirs) and theirs.number and (theirs.repeat or not theirs.warmup_time)):
+        return None
+    limits = theirs.repeat or DEFAULT_REPEAT
+    least, most, limit_s = limits if isinstance(limits, Sequence) else (limits, limits, math.inf)
+    # With a setup, each call is timed by itself.
+    calls, singles = (1, theirs.number) if theirs._setups else (theirs.number, 1)
+    return Schedule(
+        rounds=int(most) * singles,
+        calls=calls,
+        warm_up_s=theirs.warmup_time if theirs.warmup_time >= 0 else DEFAULT_WARM_UP_S,
+        least_rounds=max(int(least), 1) * singles,
+        limit_s=limit_s,
+    )
+
+
+def _can_fork() -> bool:
+    """A fork would break CUDA, and JAX's threads."""
+    return not (recorder().device.is_gpu or "jax" in sys.modules)
 
 
 def _isolated(run: Callable[[], None]) -> None:
-    """As under asv, in a process of its own. A fork would break CUDA, and JAX's threads."""
-    if recorder().device.is_gpu or "jax" in sys.modules:
+    """As under asv, in a process of its own."""
+    if not _can_fork():
         run()
     elif child := os.fork():
         if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) < 0:
@@ -146,9 +184,11 @@ def _results(case: _Case, root: Path) -> list[Result]:
             theirs.redo_setup()
             return partial(theirs.func, *theirs._build_params())
 
+        if schedule := _schedule(theirs):
+            return ours.measure_fixed(benchmark, ready, schedule)[1]
         if theirs._setups:  # As asv_runner does, it sets up before each call.
-            return ours.measure(benchmark, ready=ready)[1]
-        return ours.measure(benchmark, ready())[1]
+            return ours.measure(benchmark, ready=ready)
+        return ours.measure(benchmark, ready())
     finally:
         theirs.do_teardown()
 

@@ -3,11 +3,15 @@
 Both go through files in one folder, since a command may start any number of processes.
 """
 
+import hashlib
 import os
 import pickle
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 from nightbench.records.job import Job
 from nightbench.records.results import Header, Result
@@ -40,6 +44,8 @@ class Started:
 class Finished:
     case: str
     results: tuple[Result, ...]
+    # If its number of calls is fixed: a blank for each cell, of which `results` has only the first.
+    cells: tuple[Result, ...] = ()
     # Where in the user's code it was timed.
     place: str = ""
     imports_commit: bool = True
@@ -57,12 +63,20 @@ class Failed:
     reason: str
 
 
-Event = Header | Started | Finished | Skipped | Failed
+@dataclass(frozen=True)
+class Idle:
+    """Why the program may end without a case."""
+
+    reason: str
+
+
+Event = Header | Started | Finished | Skipped | Failed | Idle
 
 
 def give_orders(folder: Path, orders: Orders) -> None:
     (folder / "orders").write_bytes(pickle.dumps(orders))
     (folder / "events").write_bytes(b"")
+    (folder / "names").write_bytes(b"")
 
 
 def read_orders() -> Orders:
@@ -74,6 +88,20 @@ def report(event: Event) -> None:
     line = pickle.dumps(event).hex() + "\n"
     with Path(os.environ[FOLDER_VARIABLE], "events").open("ab", buffering=0) as file:
         file.write(line.encode())
+
+
+def count_name(name: str) -> int:
+    """How many calls of a timer have had this name, in this and the program's earlier processes."""
+    counts, file = _names()
+    counts[key := hashlib.sha256(name.encode(errors="replace")).digest()] += 1
+    file.write(key.hex().encode() + b"\n")
+    return counts[key]
+
+
+@cache
+def _names() -> tuple[Counter[bytes], BinaryIO]:
+    path = Path(os.environ[FOLDER_VARIABLE], "names")
+    return Counter(map(bytes.fromhex, path.read_text().split())), path.open("ab", buffering=0)
 
 
 class Reader:

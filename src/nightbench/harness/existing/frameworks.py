@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -25,18 +24,6 @@ def backend(device: DeviceName) -> Backend:
 def _backend(device: DeviceName, torch: bool, jax: bool) -> Backend:
     opened = open_backend("pytorch" if torch else "jax" if jax else "numpy", device, True)
     opened.wall_control = wall.Batch(Workload(_warm_control), lambda _: None, wall.CALLS)
-    own_wait = opened.wait
-
-    def wait(outputs: Any) -> None:
-        """A callable may use a second framework, or return none of what it computes."""
-        own_wait(outputs)
-        if jax and torch:
-            sys.modules["jax"].block_until_ready(outputs)
-        if opened.device.is_gpu and not torch:
-            opened.device.synchronise()
-
-    if (jax and torch) or (opened.device.is_gpu and not torch):
-        opened.wait = wait  # type: ignore[method-assign]
     return opened
 
 

@@ -16,10 +16,12 @@ from nightbench.harness.existing.values import (
     Array,
     Value,
     callable_text,
+    is_local_function,
     parsed,
     plain_values,
 )
-from nightbench.records.params import Param
+from nightbench.records.params import Param, param_text
+from nightbench.records.private import public
 
 MAX_TITLE, MAX_NAME = 70, 400
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -81,14 +83,24 @@ def params_of(frames: Sequence[FrameType], read: Iterable[tuple[str, Any]]) -> d
 
 
 def case_name(title: str, params: Mapping[str, Param]) -> str:
-    values = ",".join(f"{key}={_text(value)}" for key, value in params.items())
-    return _shortened(title, 2 * MAX_TITLE) + (
+    values = public(",".join(f"{key}={param_text(value)}" for key, value in params.items()))
+    return _shortened(public(title), 2 * MAX_TITLE) + (
         f"[{_shortened(values, MAX_NAME)}]" if values else ""
     )
 
 
 def title_of(text: str) -> str:
-    return _shortened(" ".join(text.split()), MAX_TITLE)
+    return _shortened(public(" ".join(text.split())), MAX_TITLE)
+
+
+def variables_of(read: Iterable[tuple[str, Any]]) -> list[str]:
+    """The names that a callable uses, but for those of a library's modules and functions."""
+
+    def is_a_librarys(name: str, value: Any) -> bool:
+        is_named_so = getattr(value, "__name__", None) == name and not is_local_function(value)
+        return isinstance(value, ModuleType) or (callable(value) and is_named_so)
+
+    return sorted({name for name, value in read if not is_a_librarys(name, value)})
 
 
 def _add(params: dict[str, Param], key: str, value: Param) -> None:
@@ -112,7 +124,7 @@ def _described(name: str, value: Any, with_fields: bool = True) -> Iterator[tupl
 
 def _news(array: Array, params: Mapping[str, Param]) -> str | None:
     """Its shape and its dtype, unless the other values already give them."""
-    known = {p for v in params.values() for each in _items(v) for p in _text(each).split()}
+    known = {p for v in params.values() for each in _items(v) for p in param_text(each).split()}
     shape = "x".join(map(str, array.shape))
     has_shape = shape in known or known.issuperset(map(str, array.shape))
     has_dtype = array.dtype in (*known, "float32", "int64")
@@ -123,12 +135,6 @@ def _news(array: Array, params: Mapping[str, Param]) -> str | None:
 
 def _items(value: Param) -> list[Param]:
     return value if isinstance(value, list) else [value]
-
-
-def _text(value: Param) -> str:
-    if not isinstance(value, list):
-        return str(value)
-    return ("x" if all(type(each) is int for each in value) else " ").join(map(_text, value))
 
 
 def _shortened(text: str, most: int) -> str:

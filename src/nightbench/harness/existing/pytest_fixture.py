@@ -1,55 +1,54 @@
 """The `benchmark` fixture, with the interface of pytest-benchmark and pytest-codspeed."""
 
-import statistics
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pytest
 
 from nightbench.harness.clocks import Call
+from nightbench.harness.clocks.fixed import Schedule
+from nightbench.harness.existing.pytest_stats import Metadata
 from nightbench.harness.existing.recorder import Benchmark, recorder
+from nightbench.records.params import as_params
 from nightbench.records.results import Result
 
 Function = Callable[..., Any]
 
 
-class Stats(dict[str, Any]):
-    """In seconds. Tests read them as `stats["mean"]`, `stats.mean` and `stats.stats.mean`."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in (*self, "stats"):
-            raise AttributeError(name)
-        return self.get(name, self)
-
-    @classmethod
-    def of(cls, result: Result) -> "Stats":
-        data = [each / 1e6 for each in result.samples_us or [result.median_us or 0]]
-        q1, median, q3 = np.quantile(data, [0.25, 0.5, 0.75]).tolist()
-        mean = statistics.fmean(data)
-        return cls(
-            **{"min": min(data), "max": max(data), "mean": mean, "median": median},
-            **{"q1": q1, "q3": q3, "iqr": q3 - q1, "stddev": statistics.pstdev(data)},
-            **{"data": data, "rounds": len(data), "total": sum(data), "ops": mean and 1 / mean},
-        )
+class FixtureAlreadyUsed(RuntimeError):
+    pass
 
 
-class Fixture:
+class BenchmarkFixture:
     enabled, disabled, skipped, has_error = True, False, False, False
 
     def __init__(self, item: pytest.Item, benchmark: Benchmark) -> None:
-        self._benchmark = benchmark
+        self._benchmark, self._is_used = benchmark, False
         self.name, self.fullname = item.name, item.nodeid
         self.params = dict(benchmark.params) or None
         self.param = getattr(getattr(item, "callspec", None), "id", None)
-        self.group: str | None = None
+        marker = item.get_closest_marker("benchmark")
+        self.options = dict(marker.kwargs) if marker else {}
+        self.group: str | None = self.options.pop("group", None)
         self.extra_info: dict[str, Any] = {}
-        self.stats: Stats | None = None
-        self.results: list[Result] = []
+        self.stats: Metadata | None = None
+        self._results: list[Result] = []
+        self._woven = ExitStack()
+
+    def __class_getitem__(cls, item: object) -> type:
+        return cls
 
     def __call__(self, function_to_benchmark: Function, /, *args: Any, **kwargs: Any) -> Any:
-        return self._record(recorder().measure, partial(function_to_benchmark, *args, **kwargs))
+        """Returns the result of a last call, which is not timed."""
+        self.whole_test(call := partial(function_to_benchmark, *args, **kwargs))
+        return call()
+
+    def whole_test(self, call: Call) -> None:
+        self._use()
+        self._keep(recorder().measure(self._benchmark, call))
 
     def pedantic(
         self,
@@ -62,7 +61,13 @@ class Fixture:
         warmup_rounds: int = 0,
         iterations: int = 1,
     ) -> Any:
-        """nightbench chooses the number of calls, unless the test asks for exactly one."""
+        """It makes the calls that pytest-benchmark makes, and no others."""
+        self._use()
+        _check_counts(
+            rounds=(rounds, 1), iterations=(iterations, 1), warmup_rounds=(warmup_rounds, 0)
+        )
+        if setup and iterations > 1:
+            raise ValueError("with a `setup`, `iterations` must be 1")
         given: list[tuple[Sequence[Any], Mapping[str, Any]]] = []
 
         def tear_down() -> None:
@@ -73,26 +78,47 @@ class Fixture:
 
         def ready() -> Call:
             tear_down()
-            given.append((setup and setup()) or (args, kwargs or {}))
+            if (made := setup and setup()) and (args or kwargs):
+                raise TypeError("`setup` returns the arguments, so `args` and `kwargs` cannot")
+            given.append(made or (args, kwargs or {}))
             return partial(target, *given[0][0], **given[0][1])
 
+        schedule = Schedule(rounds=rounds, calls=iterations, warm_ups=warmup_rounds)
         try:
-            if not setup and rounds * iterations + warmup_rounds == 1:
-                return self._record(recorder().measure_once, ready())
-            if setup or teardown:
-                return self._record(partial(recorder().measure, ready=ready), None)
-            return self._record(recorder().measure, ready())
+            output, results = recorder().measure_fixed(self._benchmark, ready, schedule)
+            self._keep(results)
+            return ready()() if iterations > 1 else output
         finally:
             tear_down()
 
-    def weave(self, target: object, **kwargs: Any) -> None:
-        pytest.skip("nightbench does not support benchmark.weave")
+    def weave(self, target: object, **options: Any) -> None:
+        """Time the function `target` wherever the test calls it."""
+        aspectlib = pytest.importorskip("aspectlib")
+
+        def timed(function: Function) -> Function:
+            return lambda *args, **kwargs: self(function, *args, **kwargs)
+
+        self._woven.callback(aspectlib.weave(target, timed, **options).rollback)
 
     patch = weave
 
-    def _record(self, measure: Function, call: Call | None) -> Any:
-        if self.results:
-            raise RuntimeError("the benchmark fixture can be used only once in a test")
-        output, self.results = measure(self._benchmark, call)
-        self.stats = Stats.of(self.results[0])
-        return output
+    def finish(self) -> list[Result]:
+        """Its results, once the test has ended. The test may add to `extra_info` until then."""
+        self._woven.close()
+        extra = as_params({str(key): value for key, value in self.extra_info.items()})
+        more = {key: v for key, v in (("group", self.group), ("extra_info", extra)) if v}
+        return [replace(each, details={**each.details, **more}) for each in self._results]
+
+    def _use(self) -> None:
+        if self._is_used:
+            raise FixtureAlreadyUsed("the benchmark fixture can be used only once in a test")
+        self._is_used = True
+
+    def _keep(self, results: list[Result]) -> None:
+        self._results, self.stats = results, Metadata(self, results[0])
+
+
+def _check_counts(**counts: tuple[object, int]) -> None:
+    for name, (count, least) in counts.items():
+        if not isinstance(count, int) or count < least:
+            raise ValueError(f"`{name}` must be a whole number, and at least {least}")

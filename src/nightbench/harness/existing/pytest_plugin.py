@@ -1,11 +1,11 @@
 """Runs pytest with nightbench in place of pytest-benchmark and pytest-codspeed.
 
-python -m nightbench.harness.existing.pytest_plugin ARGUMENTS
+python -m nightbench.harness.existing.pytest_plugin PATH ARGUMENTS
 """
 
 import inspect
 import sys
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,87 +13,60 @@ from typing import Any
 import pytest
 
 from nightbench.harness.existing import events, frameworks
-from nightbench.harness.existing.pytest_fixture import Fixture
+from nightbench.harness.existing.pytest_fixture import BenchmarkFixture
+from nightbench.harness.existing.pytest_stand_in import run_pytest
 from nightbench.harness.existing.recorder import Benchmark, recorder
 from nightbench.harness.failures import summary
 from nightbench.records.params import without_addresses
-from nightbench.records.results import Result, Status
+from nightbench.records.private import without_secrets
+from nightbench.records.results import TIMED_NOTHING, Result, Status
 
 FIXTURES = {"benchmark", "codspeed_benchmark"}
-BLOCKED = ("benchmark", "codspeed", "pytest_codspeed", "randomly")
-# A project's settings may hold the replaced plugins' options. They are accepted, and do nothing.
-FLAGS = "disable-gc skip disable enable only autosave save-data verbose quiet"
-OPTIONS = (
-    "min-time max-time min-rounds precision confidence timer calibration-precision warmup"
-    " warmup-iterations save json compare compare-fail cprofile cprofile-loops cprofile-top"
-    " cprofile-dump storage netrc sort group-by columns name time-unit histogram"
-)
-CODSPEED_OPTIONS = "mode warmup-time max-time max-rounds"
-# Other plugins would run the tests side by side, trace them, or repeat them.
-OVERRIDES = {"numprocesses": 0, "dist": "no", "maxfail": 0, "reruns": 0, "lf": False}
+NO_TESTS = "no test takes the fixture `benchmark`, or has that marker"
 
 
 class Plugin:
     def __init__(self) -> None:
         self._benchmarks: dict[pytest.Item, Benchmark] = {}
-        self._fixtures: dict[pytest.Item, Fixture] = {}
+        self._fixtures: dict[pytest.Item, BenchmarkFixture] = {}
         self._failures: dict[pytest.Item, list[Result]] = {}
+        self._asked: set[pytest.Item] = set()  # those whose fixture of ours was set up
         self.uncollected: list[str] = []
-
-    def pytest_addoption(self, parser: pytest.Parser) -> None:
-        for flag in ("--codspeed", *(f"--benchmark-{name}" for name in FLAGS.split())):
-            parser.addoption(flag, action="store_true")
-        for plugin, names in (("benchmark", OPTIONS), ("codspeed", CODSPEED_OPTIONS)):
-            for name in names.split():
-                parser.addoption(f"--{plugin}-{name}", nargs="?")
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_load_initial_conftests(
-        self, early_config: pytest.Config
-    ) -> Generator[None, None, None]:
-        if hasattr(early_config.known_args_namespace, "no_cov"):
-            early_config.known_args_namespace.cov_source = []
-        return (yield)
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
-        vars(config.option).update(OVERRIDES)
-        return (yield)
 
     def pytest_configure(self, config: pytest.Config) -> None:
         for marker in sorted(FIXTURES):
             config.addinivalue_line("markers", f"{marker}: a test that nightbench measures")
 
     def pytest_collection(self, session: pytest.Session) -> None:
-        self._root = session.config.rootpath
-
-    def pytest_plugin_registered(self, plugin: object, manager: pytest.PytestPluginManager) -> None:
-        """A conftest.py may have hooks for pytest-benchmark's report, which pytest would refuse."""
-        for hook in manager.get_hookcallers(plugin) or ():
-            for each in hook.get_hookimpls() if hook.name.startswith("pytest_benchmark_") else ():
-                each.optionalhook = True  # type: ignore[misc]
+        self._root, job = session.config.rootpath, recorder().job
+        self._files = {self._root / name.partition("::")[0] for name in job.cases if job.exact}
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         """A rerun imports only the files that it needs."""
-        job = recorder().job
-        if not (job.exact and collection_path.is_file()):
-            return None
-        files = (self._root / name.partition("::")[0] for name in job.cases)
-        return None if collection_path in files else True
+        is_unneeded = self._files and collection_path not in self._files
+        return True if is_unneeded and collection_path.is_file() else None
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         path = self._root / report.fspath
         if report.failed and not (path.is_file() and b"benchmark" not in path.read_bytes()):
             cause = report.longreprtext.splitlines()[-1].removeprefix("E ").strip()
             self.uncollected.append(f"{report.fspath}: {cause}")
+        elif report.skipped and isinstance(report.longrepr, tuple):
+            why = report.longrepr[2].removeprefix("Skipped: ")
+            events.report(events.Idle(f"{report.fspath} is skipped: {why}"))
+
+    def pytest_deselected(self, items: list[pytest.Item]) -> None:
+        if any(map(_is_ours, items)):
+            events.report(events.Idle("pytest's options or a conftest.py deselect its benchmarks"))
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        ours = [item for item in items if _has_fixture(item) or _is_marked(item)]
-        for item, name in zip(ours, without_addresses(i.nodeid for i in ours), strict=True):
+        ours = list(filter(_is_ours, items))
+        names = without_addresses(without_secrets(item.nodeid, _params(item)) for item in ours)
+        for item, name in zip(ours, names, strict=True):
             if recorder().wants(name):
-                params = getattr(getattr(item, "callspec", None), "params", {})
-                self._benchmarks[item] = Benchmark(name=name, params=params)
+                self._benchmarks[item] = Benchmark(name=name, params=_params(item))
+        events.report(events.Idle(NO_TESTS))
         items[:] = self._benchmarks
 
     def pytest_collection_finish(self) -> None:
@@ -103,12 +76,12 @@ class Plugin:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
         ours, benchmark = recorder(), self._benchmarks[item]
-        self._fixtures[item] = Fixture(item, benchmark)
+        self._fixtures[item] = BenchmarkFixture(item, benchmark)
         ours.begin(benchmark)
         frameworks.seed()
         answer = yield
-        measured = self._fixtures.pop(item).results
-        unused = ours.without_value(benchmark, Status.VERIFIED_ONLY, "it timed nothing")
+        measured = self._fixtures.pop(item).finish()
+        unused = ours.without_value(benchmark, Status.VERIFIED_ONLY, TIMED_NOTHING)
         ours.finish(benchmark, self._failures.pop(item, []) or measured or unused)
         return answer
 
@@ -122,29 +95,46 @@ class Plugin:
         return report
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
-        """pytest-codspeed times the whole of a marked test that does not take the fixture."""
-        if _has_fixture(pyfuncitem) or inspect.iscoroutinefunction(pyfuncitem.obj):
-            return None
-        arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
-        self._fixtures[pyfuncitem](partial(pyfuncitem.obj, **arguments))
-        return True
+    def pytest_runtest_call(self, item: pytest.Function) -> None:
+        fixture = self._fixtures[item]
+        if not _has_fixture(item):  # pytest-codspeed times the whole of such a test.
+            item.runtest = partial(fixture.whole_test, _whole(item))  # type: ignore[method-assign]
+        elif item not in self._asked:  # A conftest.py has put a fallback in the fixture's place.
+            item.funcargs |= {n: fixture for n in FIXTURES if callable(item.funcargs.get(n))}
 
     @pytest.fixture
-    def benchmark(self, request: pytest.FixtureRequest) -> Fixture:
+    def codspeed_benchmark(self, request: pytest.FixtureRequest) -> BenchmarkFixture:
+        self._asked.add(request.node)
         return self._fixtures[request.node]
 
     @pytest.fixture
-    def codspeed_benchmark(self, request: pytest.FixtureRequest) -> Fixture:
+    def benchmark(self, request: pytest.FixtureRequest) -> BenchmarkFixture:
+        self._asked.add(request.node)
         return self._fixtures[request.node]
+
+    @pytest.fixture
+    def benchmark_weave(self, benchmark: BenchmarkFixture) -> Any:
+        return benchmark.weave
+
+
+def _params(item: pytest.Item) -> dict[str, Any]:
+    return getattr(getattr(item, "callspec", None), "params", {})
 
 
 def _has_fixture(item: pytest.Item) -> bool:
-    return not FIXTURES.isdisjoint(getattr(item, "fixturenames", ()))
+    """A parameter of that name is no fixture."""
+    return not (FIXTURES - _params(item).keys()).isdisjoint(getattr(item, "fixturenames", ()))
 
 
-def _is_marked(item: pytest.Item) -> bool:
-    return any(map(item.get_closest_marker, FIXTURES))
+def _is_ours(item: pytest.Item) -> bool:
+    return _has_fixture(item) or any(map(item.get_closest_marker, FIXTURES))
+
+
+def _whole(item: pytest.Function) -> Callable[[], Any]:
+    """A plain function is called directly, which leaves pytest's own work out of its time."""
+    if type(item) is not pytest.Function or inspect.iscoroutinefunction(item.obj):
+        return item.runtest
+    return partial(item.obj, **{name: item.funcargs[name] for name in item._fixtureinfo.argnames})
 
 
 def _failure(
@@ -162,9 +152,7 @@ def _failure(
 
 def main(arguments: list[str]) -> int:
     plugin = Plugin()
-    options = [f"-pno:{name}" for name in BLOCKED]
-    options += ["--continue-on-collection-errors", "--tb=short", "--no-header"]
-    status = pytest.main([*options, *arguments], [plugin])
+    status = run_pytest(Path(arguments[0]), arguments[1:], plugin)
     for each in plugin.uncollected:
         events.report(events.Failed(f"cannot import {each}"))
     codes = pytest.ExitCode

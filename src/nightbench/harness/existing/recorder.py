@@ -3,7 +3,7 @@
 import gc
 import os
 import sys
-import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,6 +13,7 @@ from typing import Any
 
 from nightbench.harness.checking.output_summary import summarise
 from nightbench.harness.clocks import Call, Workload, uneven_budget_s
+from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.devices import device_named
 from nightbench.harness.devices.health import Health
 from nightbench.harness.environment.imports import OutsideImports, imports_commit
@@ -20,11 +21,12 @@ from nightbench.harness.existing import events, frameworks
 from nightbench.harness.existing.events import Finished, Started
 from nightbench.harness.failures import exception_reason
 from nightbench.harness.frameworks.base import CONTROL_INPUT, Backend
+from nightbench.harness.measuring import pending
 from nightbench.harness.measuring.meter import Meter
 from nightbench.harness.measuring.modes import modes
 from nightbench.harness.measuring.prepared_call import PreparedCall
 from nightbench.harness.processes import turns
-from nightbench.records.job import matches
+from nightbench.records.names import selects
 from nightbench.records.params import params_details
 from nightbench.records.results import Header, Result, Status, series_version
 
@@ -45,6 +47,7 @@ class Benchmark:
     unit: str | None = None
     # It gets this long, if that is longer than the suite's limit for a case.
     timeout_s: float = 0
+    details: Mapping[str, Any] = field(default_factory=dict)
 
 
 class _UsersCall(PreparedCall):
@@ -68,12 +71,26 @@ class Recorder:
         self.source = Path(self.job.source)
         self._imports = OutsideImports(self.source, os.environ[events.FOLDER_VARIABLE])
         self._described: Backend | None = None
+        self._fixed: str | None = None  # the latest case whose number of calls was fixed
         self._imports_commit = False
 
     def wants(self, name: str) -> bool:
         job = self.job
-        selected = name in job.cases if job.exact else matches(name, job.cases)
+        selected = name in self._exactly if job.exact else selects(job.cases, name)
         return selected and job.owns(name) and name not in self.orders.done
+
+    def may_want(self, start: str) -> bool:
+        """In a job that names its cases: whether the name of one that is left starts so."""
+        at = bisect_left(self._left, start)
+        return at < len(self._left) and self._left[at].startswith(start)
+
+    @cached_property
+    def _exactly(self) -> frozenset[str]:
+        return frozenset(self.job.cases)
+
+    @cached_property
+    def _left(self) -> list[str]:
+        return sorted(filter(self.wants, self.job.cases))
 
     def plan(self, benchmarks: Iterable[Benchmark]) -> None:
         """Any of these that gives no result is then reported as missing."""
@@ -92,14 +109,26 @@ class Recorder:
             case=benchmark.name,
             version=benchmark.version,
             backend=self.job.program.backend,
-            details=params_details(benchmark.params),
+            details={**params_details(benchmark.params), **benchmark.details},
         )
         if benchmark.unit:
-            return [replace(blank, unit=benchmark.unit, bigger_is_better=None)]
+            return [
+                replace(blank, unit=benchmark.unit, bigger_is_better=self._direction(benchmark))
+            ]
         return [
             replace(blank, clock=clock, cache=mode, version=series_version(blank.version, clock))
             for clock, mode in modes(self.job)
         ]
+
+    def _direction(self, benchmark: Benchmark) -> bool | None:
+        """What the config says, for the case or else for its unit. None leaves it to the unit."""
+        given = ((self.job.bigger_is_better, True), (self.job.smaller_is_better, False))
+        unit = (benchmark.unit or "").lower()
+        by_case = (
+            is_bigger for names, is_bigger in given if names and selects(names, benchmark.name)
+        )
+        by_unit = (is_bigger for names, is_bigger in given if unit in map(str.lower, names))
+        return next(by_case, next(by_unit, None))
 
     def begin(self, benchmark: Benchmark) -> None:
         """From now until `finish`, a crash or a hang of the program counts against this case."""
@@ -112,46 +141,64 @@ class Recorder:
         call: Call | None = None,
         ready: Callable[[], Call] | None = None,
         effects: Call = list,
-    ) -> tuple[Any, list[Result]]:
-        """Returns the output of the first call, and the results. Raises what the call raises.
+    ) -> list[Result]:
+        """Raises what the call raises.
 
         Give `call` if it can be repeated as it is, or else `ready`, which returns each call.
         """
+        backend = self._backend()
 
         def collected() -> Call:
             made = ready() if ready else call
             assert made
             gc.collect(0)  # all that is new since collection was turned off
+            if ready:  # Its work is no part of the call's.
+                backend.wait(None)
             return made
 
-        backend = self._backend()
         workload = Workload(collected, repeatable=not ready, keeps_outputs=False)
         prepared = _UsersCall(backend, workload, benchmark.params, self.job.profile)
         prepared.effects = effects
         meter, results = Meter(backend, self._health, self.job), []
         with _no_collection():
-            output = prepared.start()
+            backend.wait(None)
+            prepared.start()
             for blank in self.blanks(benchmark):
                 try:
                     results.append(meter.time(blank, prepared))
                 except NotImplementedError as error:
+                    if not results and blank.clock == "wall":
+                        raise
                     results.append(replace(blank, status=Status.UNSUPPORTED, reason=str(error)))
-        return output, results
+        return results
 
-    def measure_once(self, benchmark: Benchmark, call: Call) -> tuple[Any, list[Result]]:
-        """For a call that cannot be repeated. It gets a wall time and nothing else."""
+    def measure_fixed(
+        self, benchmark: Benchmark, ready: Callable[[], Call], schedule: Schedule
+    ) -> tuple[Any, list[Result]]:
+        """Make the calls that the author has asked for. Returns the last output, and one result.
+
+        The supervisor starts further processes for the other clocks, and for more samples.
+        """
+        if self.job.profile and schedule.rounds * schedule.calls > 1:
+            # An explanation needs calls of its own. If the case cannot bear them, it gets none.
+            return ready()(), self.measure(benchmark, ready=ready)
         backend = self._backend()
-        start = time.perf_counter()
-        backend.wait(output := call())
-        return output, self.of_wall_time(benchmark, (time.perf_counter() - start) * 1e6)
 
-    def of_wall_time(self, benchmark: Benchmark, time_us: float) -> list[Result]:
-        return [
-            replace(blank, median_us=time_us)
-            if blank.clock == "wall"
-            else replace(blank, status=Status.UNSUPPORTED, reason="it is called only once")
-            for blank in self.blanks(benchmark)
-        ]
+        def watched() -> Call:
+            call = ready()
+            gc.collect(0)
+            backend.wait(None)
+            return finishing.wrapped(call)
+
+        finishing = pending.Finishing()
+        workload, meter = (
+            Workload(watched, keeps_outputs=False),
+            Meter(backend, self._health, self.job),
+        )
+        with _no_collection():
+            output, result = meter.time_fixed(self.blanks(benchmark)[0], workload, schedule)
+        self._fixed = benchmark.name
+        return finishing.handed_back(output), [result]
 
     def without_value(self, benchmark: Benchmark, status: Status, reason: str) -> list[Result]:
         return [replace(each, status=status, reason=reason) for each in self.blanks(benchmark)]
@@ -168,10 +215,12 @@ class Recorder:
         if files := self._imports.new_files():
             events.report(Header(environment=files))
         self._imports_commit = self._imports_commit or imports_commit(self.source)
+        is_fixed = self._fixed == benchmark.name and "stopped" in results[0].details
         events.report(
             Finished(
                 case=benchmark.name,
                 results=tuple(results),
+                cells=tuple(self.blanks(benchmark)) if is_fixed else (),
                 place=benchmark.place,
                 imports_commit=self._imports_commit,
             )

@@ -4,9 +4,7 @@ import numbers
 import sys
 import threading
 import traceback
-import weakref
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import FrameType
@@ -16,7 +14,8 @@ from nightbench.harness.clocks import Call
 from nightbench.harness.existing import events, frameworks, names
 from nightbench.harness.existing.recorder import Benchmark, recorder
 from nightbench.harness.existing.values import Array, plain_values
-from nightbench.records.params import Param
+from nightbench.records.names import VARIABLES
+from nightbench.records.params import Param, numbered
 from nightbench.records.results import Clock, Result
 
 # What a script is told of a callable that was not timed. It has too many digits to enter a name.
@@ -32,9 +31,8 @@ class Timed:
     """What a script has given to a timer."""
 
     text: str
-    # The objects that it uses, by name. With `identity`, they tell it from another callable.
+    # The objects that it uses, by name.
     read: Sequence[tuple[str, Any]]
-    identity: object
     make_call: Callable[[], Call]
     # As for `Recorder.measure`.
     ready: Callable[[], Call] | None = None
@@ -59,8 +57,6 @@ class _Cell:
 class _State:
     cell: _Cell | None = None
     measuring: bool = False
-    # By name: how to recognise the callable, and its results.
-    seen: dict[str, tuple[Callable[[Timed], bool], list[Result]]] = field(default_factory=dict)
 
 
 _state = _State()
@@ -81,15 +77,12 @@ def is_not_the_scripts(frame: FrameType) -> bool:
 def time_us(timed: Timed, frame: FrameType, clock: Clock) -> Sequence[float]:
     """The samples to give the script: those of `clock`, or else of any that has some."""
     benchmark = _benchmark(timed, frame)
-    is_the_same, results = _state.seen.get(benchmark.name, (lambda _: False, []))
-    if not is_the_same(timed):
-        _state.measuring = True
-        try:
-            with frameworks.same_random_state():
-                results = _results(benchmark, timed)
-        finally:
-            _state.measuring = False
-        _state.seen[benchmark.name] = _recogniser(timed), results
+    _state.measuring = True
+    try:
+        with frameworks.same_random_state():
+            results = _results(benchmark, timed)
+    finally:
+        _state.measuring = False
     preferred = sorted(results, key=lambda each: each.clock != clock)
     return next((each.samples_us for each in preferred if each.samples_us), MADE_UP_US)
 
@@ -102,13 +95,10 @@ def report_cell(
     found = (pair for name, value in arguments.items() for pair in plain_values(name, value))
     params = {key: value for key, value in found if not isinstance(value, Array)}
     cell = _Cell(title, params, len(names.stack(sys._getframe())))
-    benchmark = Benchmark(name=names.case_name(title, params), params=params, unit=unit or "value")
-    start = benchmark.name.removesuffix("]")
-    if ours.job.exact and not ours.orders.calls_all:
-        wanted = (name for name in ours.job.cases if ours.wants(name))
-        if not any(name.startswith(start[: names.MAX_NAME - 9]) for name in wanted):
-            events.report(events.Skipped())
-            return MADE_UP_US[0]
+    start = names.case_name(title, params).removesuffix("]")[: names.MAX_NAME - 9]
+    if ours.job.exact and not (ours.orders.calls_all or ours.may_want(start)):
+        events.report(events.Skipped())
+        return MADE_UP_US[0]
     _state.cell = cell
     try:
         with frameworks.same_random_state():
@@ -118,17 +108,18 @@ def report_cell(
     value = answer[0] if isinstance(answer, tuple | list) else answer
     # Scripts give NaN, infinity or 0 for what they skip.
     has_value = isinstance(value, numbers.Real) and 0 < abs(float(value)) < float("inf")
-    if has_value and not cell.timers and ours.wants(benchmark.name):
-        ours.finish(
-            benchmark, [replace(each, value=float(value)) for each in ours.blanks(benchmark)]
-        )
+    if not cell.timers:  # It takes its name in any case, so that the next keeps its number.
+        benchmark = replace(_named(title, "", params), unit=unit or "value")
+        if has_value and ours.wants(benchmark.name):
+            blanks = ours.blanks(benchmark)
+            ours.finish(benchmark, [replace(each, value=float(value)) for each in blanks])
     return answer
 
 
 def _benchmark(timed: Timed, frame: FrameType) -> Benchmark:
     frames, cell = names.stack(frame), _state.cell
     is_own = names.own_test(recorder().source)
-    title = names.title_of(timed.label or timed.text)
+    title, text = names.title_of(timed.label or timed.text), ""
     if cell:
         # The function's arguments say what it times. Its own loops and helpers may add to that.
         inner = names.params_of(list(filter(is_own, frames[cell.depth :])), ())
@@ -138,12 +129,21 @@ def _benchmark(timed: Timed, frame: FrameType) -> Benchmark:
     elif timed.is_labelled:
         params = {}
     else:
-        title = title if timed.label else f"{names.script_path().stem}: {title}"
+        title, text = (title, "") if timed.label else (names.script_path().stem, title)
         params = names.params_of(list(filter(is_own, frames)), timed.read)
-    params |= timed.extra
     caller = next(filter(is_own, reversed(frames)), frame)
     place = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
-    return Benchmark(name=names.case_name(title, params), params=params, place=place)
+    variables = names.variables_of(timed.read)
+    return replace(_named(title, text, params | dict(timed.extra), variables), place=place)
+
+
+def _named(
+    title: str, text: str, params: Mapping[str, Param], variables: Sequence[str] = ()
+) -> Benchmark:
+    """Each call of a timer is a case, since what a callable does may have changed in between."""
+    name = names.case_name(f"{title}: {text}" if text else title, params)
+    details = {VARIABLES: variables} if variables else {}
+    return Benchmark(name=numbered(name, events.count_name(name)), params=params, details=details)
 
 
 def _results(benchmark: Benchmark, timed: Timed) -> list[Result]:
@@ -157,32 +157,9 @@ def _results(benchmark: Benchmark, timed: Timed) -> list[Result]:
         return []
     ours.begin(benchmark)
     try:
-        results = ours.measure(benchmark, timed.make_call(), timed.ready, timed.effects)[1]
+        results = ours.measure(benchmark, timed.make_call(), timed.ready, timed.effects)
     except Exception as error:
         traceback.print_exc()
         results = ours.failed(benchmark, error)
     ours.finish(benchmark, results)
     return results
-
-
-def _recogniser(timed: Timed) -> Callable[[Timed], bool]:
-    """For the same callable on the same objects, as in a warm-up. It keeps no tensor alive."""
-
-    def test_for(value: Any) -> Callable[[Any], bool]:
-        with suppress(TypeError):
-            reference = weakref.ref(value)
-            return lambda other: reference() is other
-        if isinstance(value, numbers.Number | str):
-            return lambda other: type(other) is type(value) and other == value
-        address = id(value)
-        return lambda other: id(other) == address
-
-    def parts(each: Timed) -> list[Any]:
-        identity = each.identity if isinstance(each.identity, tuple) else (each.identity,)
-        return [*identity, *(value for _, value in each.read)]
-
-    tests = list(map(test_for, parts(timed)))
-    return lambda other: (
-        len(parts(other)) == len(tests)
-        and all(test(part) for test, part in zip(tests, parts(other), strict=True))
-    )

@@ -7,25 +7,33 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Generator, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from nightbench.harness.devices import device_named
 from nightbench.harness.existing import events
-from nightbench.harness.existing.events import Failed, Finished, Orders, Skipped, Started
+from nightbench.harness.existing.events import Failed, Finished, Idle, Orders, Skipped, Started
+from nightbench.harness.existing.pooling import Pool
 from nightbench.harness.failures import exit_reason, timeout_reason
 from nightbench.harness.processes.group import process_group
 from nightbench.records import NightbenchError
-from nightbench.records.job import Job
+from nightbench.records.job import COMPILE_CACHES, Job
 from nightbench.records.results import FIXED_CONTROL, Header, Result, Status
+from nightbench.records.runs import MEASURED_NOTHING
 
 # Stored in each run's environment, where new wording shows as a possible cause of a change.
-TIMING_POLICY = "adaptive sampling, no garbage collection, freed memory kept"
+TIMING_POLICY = (
+    "adaptive sampling, no garbage collection, freed memory kept, fixed calls, all work awaited"
+)
 POLL_S = 0.02
 NOT_THE_COMMIT = (
     "the benchmarks import nothing from the measured commit. Add the library's folder to"
     " build.python_path or, if the benchmarks' own files hold the code to track, set pin = false"
 )
+
+NO_TIMER = "it calls neither Triton's do_bench or perf_report, nor torch's Timer"
 
 Record = Header | Result
 
@@ -34,13 +42,33 @@ def records(job: Job, header: Header, env: Mapping[str, str]) -> Generator[Recor
     """Raises NightbenchError if the program fails outside any case."""
     policy = dict([("timing_policy", TIMING_POLICY), FIXED_CONTROL])
     yield replace(header, environment={**header.environment, **policy})
+    pool = Pool()
+    try:
+        yield from _records(job, env, pool)
+    except NightbenchError:
+        yield from pool.results(job, partial(_again, env=env))
+        raise
+    yield from pool.results(job, partial(_again, env=env))
+
+
+def _records(job: Job, env: Mapping[str, str], pool: Pool | None) -> Iterator[Record]:
     with tempfile.TemporaryDirectory() as folder:
-        yield from _Supervisor(job, Path(folder), env).records()
+        yield from _Supervisor(job, Path(folder), env, pool).records()
+
+
+def _again(job: Job, env: Mapping[str, str]) -> Iterator[Result]:
+    """A further process. If the first had to compile everything, so does this one."""
+    with tempfile.TemporaryDirectory() as cache, suppress(NightbenchError):
+        if job.times_compilation:
+            env = {**env, **{name: f"{cache}/{name.lower()}" for name in COMPILE_CACHES}}
+        yield from (each for each in _records(job, env, None) if isinstance(each, Result))
 
 
 class _Supervisor:
-    def __init__(self, job: Job, folder: Path, env: Mapping[str, str]) -> None:
+    def __init__(self, job: Job, folder: Path, env: Mapping[str, str], pool: Pool | None) -> None:
+        """The `pool` gets the results of the cases whose number of calls is fixed."""
         assert job.program
+        self._pool, self._idle = pool, ""
         self._job, self._program, self._folder = job, job.program, folder
         self._env = {
             "MPLBACKEND": "Agg",  # so that showing a plot does not wait for a person
@@ -59,6 +87,7 @@ class _Supervisor:
         self._current: Started | None = None
         self._deadline = math.inf
         self._skipped = False
+        self._wanted = {*job.cases}
         self._imports_commit: list[bool] = []
 
     def records(self) -> Iterator[Record]:
@@ -80,6 +109,9 @@ class _Supervisor:
                 calls_all = True
             else:
                 raise NightbenchError(next(iter(self._reasons), failure.removeprefix("crash: ")))
+        job = self._job
+        if not (self._places or job.cases or job.shard):
+            raise NightbenchError(f"{MEASURED_NOTHING}: {self._idle or NO_TIMER}")
         measured = self._imports_commit
         if self._program.must_import_commit and measured and not any(measured):
             raise NightbenchError(NOT_THE_COMMIT)
@@ -110,7 +142,7 @@ class _Supervisor:
     def _has_all_that_is_wanted(self) -> bool:
         """A run that checks goes on to the end, where a second callable may have the same name."""
         job = self._job
-        return job.exact and (not job.checks or job.profile) and self._places.keys() >= {*job.cases}
+        return job.exact and (not job.checks or job.profile) and self._places.keys() >= self._wanted
 
     def _handle(self, event: events.Event) -> Iterator[Record]:
         match event:
@@ -124,6 +156,8 @@ class _Supervisor:
                 self._skipped = True
             case Failed():
                 self._reasons.append(event.reason)
+            case Idle():
+                self._idle = self._idle or event.reason
             case Header():
                 yield event
 
@@ -132,12 +166,15 @@ class _Supervisor:
         self._current = None
         if event.case not in self._places:
             self._places[event.case] = event.place
-            yield from event.results
+            if event.cells and self._pool:
+                self._pool.add(event.results[0], event.cells)
+            else:
+                yield from event.results
             return
         places = " and ".join(dict.fromkeys(filter(None, [self._places[event.case], event.place])))
         reason = (
-            f"invalid value: two callables cannot be told apart: they are timed at {places}."
-            " Give what differs between them a loop variable, an argument or a label"
+            f"invalid value: two callables cannot be told apart: they are timed at {places},"
+            " by processes that run at the same time. Give one of them a label or an argument"
         )
         for each in event.results:
             cell = vars(each.cell)

@@ -58,7 +58,6 @@ def _do_bench(original: Function) -> Function:
         timed = script.Timed(
             text=callable_text(call),
             read=list(read_by(call)),
-            identity=getattr(call, "__code__", call),
             make_call=lambda: call,
             ready=ready if tensors else None,
             effects=lambda: [each.grad for each in tensors if each.grad is not None],
@@ -101,7 +100,6 @@ def _timer_method(original: Function, module: ModuleType) -> Function:
         timed = script.Timed(
             text=task.stmt,
             read=[p for n in names if n in variables for p in used(n, variables[n], names)],
-            identity=(task.stmt, task.setup),
             make_call=lambda: _statement(task.stmt, task.setup, variables),
             label=task.label,
             is_labelled=bool(task.sub_label or task.description),

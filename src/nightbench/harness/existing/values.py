@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from nightbench.records.params import ADDRESS, Param, as_param
+from nightbench.records.params import Param, as_param
+from nightbench.records.private import is_secret
 
 MAX_DEPTH, MAX_TEXT, MAX_ITEMS = 3, 60, 8
 # A float with more digits than this was probably computed, perhaps from an earlier time.
@@ -41,7 +42,7 @@ Values = Iterator[tuple[str, Value]]
 
 def plain_values(key: str, value: Any, depth: int = 0) -> Values:
     """A record or a dict gives its fields. A list gives nothing, since it usually is a sweep."""
-    if NOT_THE_CASE.fullmatch(key) or value is None or depth > MAX_DEPTH:
+    if NOT_THE_CASE.fullmatch(key) or is_secret(key, value) or value is None or depth > MAX_DEPTH:
         return
     if (fields := _fields(value)) is not None:
         for name, each in fields.items():
@@ -159,7 +160,7 @@ def _plain(value: Any) -> Value:
         return as_param(value) if float(f"{value:.{MAX_DIGITS}g}") == value else None
     if isinstance(value, str):
         fit = len(value) <= MAX_TEXT and value.isprintable() and not value.startswith("/")
-        return value if value and fit and not ADDRESS.search(value) else None
+        return value if value and fit and as_param(value) == value else None
     if isinstance(value, np.dtype) or type(value).__name__ in ("dtype", "memory_format", "layout"):
         return str(value).rpartition(".")[2]
     if _is_array(value):

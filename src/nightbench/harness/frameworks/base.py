@@ -13,13 +13,16 @@ from numpy.typing import NDArray
 from nightbench.harness.cases.case import Function
 from nightbench.harness.checking.verify import Output, leaves
 from nightbench.harness.clocks import UNEVEN_BUDGET_S, Call, Timing, Workload, wall
+from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.clocks.launches import Launch
 from nightbench.harness.devices import device_named
+from nightbench.harness.frameworks import jax_queue
 from nightbench.harness.frameworks.gradients import Passes
 from nightbench.harness.values.arrays import library_of
 from nightbench.harness.values.dtypes import BFloat16
 from nightbench.harness.values.trees import flatten, with_leaves
 from nightbench.records.job import DeviceName
+from nightbench.records.results import Cell
 
 # The input of the control, the reference operation that is timed beside each case. It is so small
 # that its time is all dispatch.
@@ -98,7 +101,12 @@ class Backend:
         return Output(values, library.dtype(value) if library else values.dtype.name)
 
     def wait(self, outputs: Any) -> None:
-        """Return once `outputs` have been computed."""
+        """Return once all work is done, whichever framework began it, and `outputs` with it."""
+        jax_queue.wait(outputs, self.device.is_gpu)
+        self.synchronise()
+
+    def synchronise(self) -> None:
+        self.device.synchronise()
 
     def control_function(self) -> Function:
         return np.negative
@@ -143,6 +151,14 @@ class Backend:
         return wall.sample(
             batch, self.wall_control, self.device.wall_budget_s, copy_outputs, self.uneven_budget_s
         )
+
+    def sample_fixed(self, work: Workload, cell: Cell, schedule: Schedule) -> Timing:
+        if cell.clock == "device":
+            return self.device.sample_fixed_busy_time(
+                work, self.wait, cell.cache == "cold", schedule
+            )
+        batch = wall.Batch(work, self.wait, schedule.calls)
+        return wall.sample_fixed(batch, self.wall_control, schedule)
 
     def sample_device(self, work: Workload, cold: bool) -> Timing:
         return self.device.sample_busy_time(

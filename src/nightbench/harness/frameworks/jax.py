@@ -73,7 +73,7 @@ class Jax(Backend):
         options.python_tracer_level, options.enable_hlo_proto = 0, False
         with tempfile.TemporaryDirectory() as folder:
             with jax.profiler.trace(folder, profiler_options=options):
-                self.wait(call())
+                jax.block_until_ready(call())  # since `wait` runs an operator of its own
             data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
         return outermost(
             Launch(int(event.start_ns), int(event.end_ns), Kernel(name=event.name))
@@ -98,9 +98,6 @@ class Jax(Backend):
         if "float" in output.dtype and output.values.itemsize < 4:  # NumPy lacks most of these.
             return replace(output, array=output.values.astype(np.float32))
         return output
-
-    def wait(self, outputs: Any) -> None:
-        jax.block_until_ready(outputs)
 
     def control_function(self) -> Function:
         return jax.jit(lambda x: -x)

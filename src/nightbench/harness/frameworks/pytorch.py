@@ -109,7 +109,7 @@ class PyTorch(Backend):
             arrays.dense(value).detach().as_subclass(torch.Tensor).clone(), dtype, wrong_device
         )
 
-    def wait(self, outputs: Any) -> None:
+    def synchronise(self) -> None:
         if self.device.is_gpu:
             torch.cuda.synchronize()
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 from statistics import median
 from typing import Any
 
-from nightbench.harness.clocks import Timing
+from nightbench.harness.clocks import Timing, Workload
+from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.devices import roofline
 from nightbench.harness.devices.health import Health
 from nightbench.harness.failures import InvalidValue
@@ -16,9 +17,18 @@ from nightbench.harness.measuring.prepared_call import PreparedCall
 from nightbench.records.explanations import PROFILE, Profile
 from nightbench.records.job import Checks, Job
 from nightbench.records.params import params_details
-from nightbench.records.results import FILES, Cell, Result
+from nightbench.records.results import FILES, Cell, Result, Status
 
 GROWING = "its work grows from call to call"
+
+
+def _method(timing: Timing) -> dict[str, Any]:
+    return {
+        "method": timing.method,
+        "calls_per_sample": timing.calls,
+        "warm_ups": timing.samples.warm_ups,
+        "stopped": timing.samples.stopped,
+    }
 
 
 class Meter:
@@ -48,15 +58,13 @@ class Meter:
         limits = self._backend.device.roofline() if prepared.moved or prepared.flops else None
         compile_us = round(prepared.compile_s * 1e6, 1)
         details: dict[str, Any] = {
-            "method": timing.method,
-            "calls_per_sample": timing.calls,
-            "warm_ups": samples.warm_ups,
-            "stopped": samples.stopped,
+            **_method(timing),
             "first_call_us": round(prepared.first_call_s * 1e6, 1),
             **({"compile_us": compile_us} if self._backend.compiles else {}),
             **roofline.achieved(time_us, prepared.moved, prepared.flops, limits),
             **reading.details,
             **params_details(prepared.params),
+            **blank.details,
         }
         if prepared.work:
             details["per_s"] = {unit: n / time_us * 1e6 for unit, n in prepared.work.items()}
@@ -86,6 +94,26 @@ class Meter:
             reason=taint_reason or (growth and f"{GROWING}{prepared.advice_on_growth}: {growth}"),
             details=details,
             **counted,
+        )
+
+    @keeping_freed_memory()
+    def time_fixed(self, blank: Result, work: Workload, schedule: Schedule) -> tuple[Any, Result]:
+        """Make the schedule's calls and no others. Returns the last output, and the result."""
+        timing, reading = self._health.retry_if_tainted(
+            lambda: self._backend.sample_fixed(work, blank, schedule), attempts=1
+        )
+        details = {**_method(timing), **reading.details, **blank.details}
+        if not min(timing.samples.values_us) > 0:
+            blank = replace(blank, status=Status.UNSUPPORTED, reason="a round launches no kernel")
+            return timing.outputs[-1], replace(blank, details=details)
+        return timing.outputs[-1], replace(
+            blank,
+            samples_us=timing.samples.values_us,
+            control_us=timing.control_us,
+            tainted=bool(reading.taint_reason),
+            reason=reading.taint_reason,
+            details=details,
+            **timing.counts,
         )
 
     def _profile(self, cell: Cell, prepared: PreparedCall, timing: Timing) -> Profile:

@@ -7,6 +7,7 @@ from typing import Any
 from nightbench.harness.checking.output_summary import summarise
 from nightbench.harness.clocks import Workload
 from nightbench.harness.frameworks.base import Backend
+from nightbench.harness.measuring import pending
 from nightbench.records.explanations import OutputPart
 
 
@@ -58,6 +59,8 @@ class PreparedCall:
     def _timed_call(self) -> tuple[Any, float]:
         call = self.workload.ready()
         start = time.perf_counter()
-        output = call()
+        if pending.is_pending(output := call()):
+            output = pending.completed(output, self.workload.keeps_outputs)
+            self.workload = pending.completing(self.workload)
         self._backend.wait(output)
         return output, time.perf_counter() - start

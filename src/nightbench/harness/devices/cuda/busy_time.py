@@ -4,10 +4,12 @@ Overlap counts once, and time in which the GPU waits for the host does not count
 finished before the next begins, so a case that synchronises is timed like one that does not.
 """
 
+from dataclasses import replace
 from statistics import median, median_low
 from typing import Any
 
-from nightbench.harness.clocks import Timing, Wait, Workload, calls_within, seconds
+from nightbench.harness.clocks import Samples, Timing, Wait, Workload, calls_within, seconds
+from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.clocks.launches import Launch, busy_us, per_call
 from nightbench.harness.clocks.sampling import collect
 from nightbench.harness.devices.cuda import cupti
@@ -34,7 +36,7 @@ class _Traced:
 
     def launches(self, calls: int) -> list[Launch]:
         together = calls if self._workload.repeatable and not self._cold else 1
-        return [launch for _ in range(calls // together) for launch in self._whole(together)]
+        return [launch for _ in range(calls // together) for launch in self.in_one_trace(together)]
 
     def synchronisations(self) -> int:
         call = self._ready()
@@ -44,8 +46,8 @@ class _Traced:
         self._finish()
         return sum(start <= moment <= end for moment in self._tracer.take().waits.values())
 
-    def _whole(self, calls: int) -> list[Launch]:
-        for _ in range(ATTEMPTS):
+    def in_one_trace(self, calls: int, attempts: int = ATTEMPTS) -> list[Launch]:
+        for _ in range(attempts):
             call = self._ready()
             for _ in range(calls):
                 self.output = None  # so that every call writes to the same, cached memory
@@ -53,7 +55,7 @@ class _Traced:
                 self._finish()
             if (trace := self._tracer.take()).whole:
                 return trace.launches
-        raise RuntimeError(f"CUPTI lost records in each of {ATTEMPTS} traces")
+        raise RuntimeError(f"CUPTI lost records in each of {attempts} traces")
 
     def _ready(self) -> Any:
         self.output = None
@@ -89,13 +91,33 @@ def sample(
     with cupti.tracer().recording(cupti.API_CALLS):
         counted = range(calls_within(COUNTING_S, call_s, COUNTED_CALLS))
         synchronisations = min(traced.synchronisations() for _ in counted)
+    timing = _timing(traces, samples, calls, control_us, traced.output)
+    return replace(timing, counts={**timing.counts, "synchronisations": synchronisations})
+
+
+def sample_fixed(workload: Workload, wait: Wait, cold: bool, schedule: Schedule) -> Timing:
+    """As `sample`, with no call beyond the schedule's. A cold cache is so for each round."""
+    traced, traces = _Traced(workload, wait, cold), []
+
+    def take_us() -> float:
+        traces.append(traced.in_one_trace(schedule.calls, attempts=1))
+        return busy_us(traces[-1]) / schedule.calls
+
+    with cupti.tracer().recording(cupti.GPU_WORK):
+        samples = schedule.collect(take_us)
+    return _timing(traces, samples, schedule.calls, None, traced.output)
+
+
+def _timing(
+    traces: list[list[Launch]], samples: Samples, calls: int, control_us: float | None, output: Any
+) -> Timing:
     kept = traces[samples.warm_ups :]
-    counts = per_call(kept, calls) | {"synchronisations": synchronisations}
+    counts = per_call(kept, calls)
     for key in ("bytes_to_host", "bytes_from_host"):
         totals = (sum(getattr(launch, key) for launch in trace) for trace in kept)
         counts[key] = median_low(totals) // calls
     first_call = sorted(kept[-1], key=lambda launch: launch.start_ns)[: len(kept[-1]) // calls]
-    return Timing("busy_time", samples, calls, control_us, counts, [traced.output], first_call)
+    return Timing("busy_time", samples, calls, control_us, counts, [output], first_call)
 
 
 def _control_us(control: _Traced) -> float:

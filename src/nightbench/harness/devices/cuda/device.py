@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from nightbench.harness.clocks import Call, Timing, Wait, Workload
+from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.devices.base import Device
 from nightbench.harness.devices.cuda import busy_time, nvml
 from nightbench.harness.devices.cuda.driver import CLOCK_KHZ, L2_BYTES, MULTIPROCESSORS, driver
@@ -54,6 +55,11 @@ class Cuda(Device):
         self, workload: Workload, control: Workload, wait: Wait, cold: bool, uneven_budget_s: float
     ) -> Timing:
         return busy_time.sample(workload, control, wait, cold, uneven_budget_s)
+
+    def sample_fixed_busy_time(
+        self, workload: Workload, wait: Wait, cold: bool, schedule: Schedule
+    ) -> Timing:
+        return busy_time.sample_fixed(workload, wait, cold, schedule)
 
     def time_all_streams(self, launch: Call, host_s: float) -> tuple[float, bool]:
         from nightbench.harness.devices.cuda import events  # which imports torch

@@ -1,0 +1,158 @@
+"""Gives a script's cases the names that people see, and keeps them through edits of the script."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from nightbench.records.names import VARIABLES, WORD, Parts, parts_of, short_title
+from nightbench.records.params import PARAMS, numbered, param_text
+from nightbench.records.private import is_secret, without_secrets
+
+# Recorded names are shown as they are, unless one with their title is longer than this.
+MAX_PLAIN = 60
+# A value of this form says what it is without its key.
+_SPEAKS = re.compile(r"(?!(True|False|None)$)[A-Za-z][\w .+-]*")
+_CALLEE = re.compile(r"([\w.]+)(\[[^\]]*\])?\(")
+
+
+@dataclass(frozen=True)
+class Recorded:
+    name: str
+    parts: Parts
+    # The script's own names in the callable's text, which may change while the case stays the same.
+    variables: frozenset[str]
+
+    @classmethod
+    def of(cls, name: str, details: Mapping[str, Any]) -> Self:
+        """From a result's `details`, since a very long name is cut."""
+        parts = parts_of(name)
+        given = {k: param_text(v) for k, v in details.get(PARAMS, {}).items()} or parts.params
+        params = {k: v for k, v in given.items() if not is_secret(k, v) and without_secrets(v) == v}
+        return cls(name, parts._replace(params=params), frozenset(details.get(VARIABLES, ())))
+
+    @property
+    def words(self) -> list[str]:
+        """What it calls and with which values, in order, without the names of variables."""
+        texts = self.parts.text, *self.parts.params.values()
+        return [w for text in texts for w in WORD.findall(text) if w not in self.variables]
+
+
+def with_new_cases(
+    known: Mapping[str, str], present: Sequence[Recorded], gone: Iterable[Sequence[Recorded]] = ()
+) -> dict[str, str]:
+    """The `known` names, by recorded name, with one for each of the cases that are `present`.
+
+    `gone` are those that ran before and no longer do, by the night of their last run, latest first.
+    """
+    names = dict(known)
+    owners = {each.name: each.name for each in present if known.get(each.name) == each.name}
+    for each in (each for each in present if each.name in known):
+        if owners.setdefault(known[each.name], each.name) != each.name:
+            del names[each.name]  # It was taken for the other's new form, and now runs beside it.
+    if not (new := [each for each in present if each.name not in names]):
+        return names
+    short, moved = _short_names(present), {}
+    for earlier in gone:
+        free = [each for each in earlier if names[each.name] not in owners]
+        for old, now in _renamed(free, [each for each in new if each.name not in names]):
+            names[now.name] = name = names[old.name]
+            owners[name] = now.name
+            if name in known:  # A recorded name shows the script as it is now.
+                moved[name] = short[now.name]
+    taken = set(names.values())
+    moved = {old: name for old, name in moved.items() if name not in taken}
+    names = {recorded: moved.get(name, name) for recorded, name in names.items()}
+    taken |= {*moved.values()}
+    for each in (each for each in new if each.name not in names):
+        name = short[each.name] if short[each.name] not in taken else without_secrets(each.name)
+        taken.add(name := name if name not in taken else each.name)
+        names[each.name] = name
+    return names
+
+
+def _short_names(cases: Sequence[Recorded]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for title, group in _grouped(cases, lambda each: each.parts.title).items():
+        if all(len(e.name) <= MAX_PLAIN and without_secrets(e.name) == e.name for e in group):
+            names |= {each.name: each.name for each in group}
+            continue
+        calls = _call_labels(group)
+        keys = _telling_keys(group, calls)
+        for each, call in zip(group, calls, strict=True):
+            given = ((k, each.parts.params[k]) for k in keys if k in each.parts.params)
+            items = [call, *(v if _SPEAKS.fullmatch(v) else f"{k}={v}" for k, v in given)]
+            listed = ",".join(filter(None, items))
+            name = short_title(title) + (f"[{listed}]" if listed else "")
+            names[each.name] = numbered(name, each.parts.number)
+    return names
+
+
+def _call_labels(group: Sequence[Recorded]) -> list[str]:
+    """What each one calls. Nothing if a word among the parameters, such as a mode, says as much."""
+    texts = [each.parts.text for each in group]
+    columns = ([each.parts.params.get(key, "") for each in group] for key in _keys(group))
+    words = [column for column in columns if all(map(_SPEAKS.fullmatch, column))]
+    if any(_determines([column], texts) for column in [[""] * len(group), *words]):
+        return [""] * len(group)
+    callees = [found[1] if (found := _CALLEE.match(text)) else text for text in texts]
+    shortest = [each.rpartition(".")[2] for each in callees]
+    return next(each for each in (shortest, callees, texts) if _determines([each], texts))
+
+
+def _telling_keys(group: Sequence[Recorded], calls: Sequence[str]) -> list[str]:
+    """The parameters that the others leave open. A later one often follows from an earlier one."""
+    columns = {key: [each.parts.params.get(key, "") for each in group] for key in _keys(group)}
+    for key in reversed(list(columns)):
+        others = [calls, *(column for other, column in columns.items() if other != key)]
+        if _determines(others, columns[key]):
+            del columns[key]
+    return list(columns)
+
+
+def _keys(group: Sequence[Recorded]) -> list[str]:
+    return list(dict.fromkeys(key for each in group for key in each.parts.params))
+
+
+def _determines(columns: Sequence[Sequence[str]], column: Sequence[str]) -> bool:
+    return len({*zip(*columns, strict=True)}) == len({*zip(*columns, column, strict=True)})
+
+
+def _renamed(
+    gone: Sequence[Recorded], new: Sequence[Recorded]
+) -> Iterator[tuple[Recorded, Recorded]]:
+    """Pairs that differ only in the names of variables, or in a constant that one of them lacks."""
+    olds, news = _by_what_tells(gone), _by_what_tells(new)
+    for key in (key for key in news if key in olds):
+        pairs = [(old, now) for old in olds[key] for now in news[key] if _is_alike(old, now)]
+        counts = Counter(each.name for pair in pairs for each in pair)
+        yield from (pair for pair in pairs if all(counts[each.name] == 1 for each in pair))
+
+
+def _by_what_tells(cases: Sequence[Recorded]) -> dict[Hashable, list[Recorded]]:
+    keys = {
+        title: _telling_keys(group, _call_labels(group))
+        for title, group in _grouped(cases, lambda each: each.parts.title).items()
+    }
+
+    def told(each: Recorded) -> Hashable:
+        title, _, params, number = each.parts
+        return title, number, *(params.get(key) for key in keys[title])
+
+    return _grouped(cases, told)
+
+
+def _is_alike(old: Recorded, now: Recorded) -> bool:
+    fewer, more = sorted((old.words, now.words), key=len)
+    left = iter(more)
+    return all(word in left for word in fewer)
+
+
+def _grouped(
+    cases: Iterable[Recorded], key: Callable[[Recorded], Any]
+) -> dict[Any, list[Recorded]]:
+    groups = defaultdict(list)
+    for each in cases:
+        groups[key(each)].append(each)
+    return groups
