@@ -14,6 +14,7 @@ from nightbench.records.params import params_details, parsed_param, without_addr
 from nightbench.records.results import UNKNOWN, Result, Status
 from nightbench.records.runs import Run
 from nightbench.warehouse.batch import Batch
+from nightbench.warehouse.parsing.absent import Number
 from nightbench.warehouse.parsing.source import Source
 from nightbench.warehouse.parsing.units import Unit, measured, parse_unit, with_spread
 
@@ -34,7 +35,7 @@ class Description(BaseModel):
 class Row(BaseModel):
     """Each list has one entry per combination of `params`. Trailing nulls are left off a row."""
 
-    result: list[float | None] | None = None
+    result: list[Number | None] | None = None
     params: list[list[str]] | None = None
     version: str | None = None
     stats_q_25: list[float | None] | None = None

@@ -8,6 +8,7 @@ from nightbench.records.params import params_details, with_params
 from nightbench.records.results import Result
 from nightbench.records.runs import Run
 from nightbench.warehouse.batch import Batch
+from nightbench.warehouse.parsing.absent import Number
 from nightbench.warehouse.parsing.source import Source
 from nightbench.warehouse.parsing.units import measured, parse_unit
 
@@ -27,7 +28,7 @@ CENTRES = ("value", "median", "typical", "mean")
 KEY = r'\s*"(?:[^"\\]|\\.)*"\s*:\s*'
 START = re.compile(rf'\s*\{{{KEY}(\{{{KEY}\{{\s*"(\w+_)?value"|\[\s*\{{\s*"(measures|parameters)")')
 
-Measures = dict[str, dict[str, float | None]]
+Measures = dict[str, dict[str, Number | None]]
 
 
 class Entry(BaseModel):

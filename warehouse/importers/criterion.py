@@ -9,6 +9,7 @@ from nightbench.records.params import params_details, parsed_param
 from nightbench.records.results import Result
 from nightbench.records.runs import Run
 from nightbench.warehouse.batch import Batch
+from nightbench.warehouse.parsing.absent import Number
 from nightbench.warehouse.parsing.source import Source
 from nightbench.warehouse.parsing.units import parse_unit, repeated
 
@@ -24,7 +25,7 @@ class Samples(BaseModel):
     """Each time is that of so many calls together."""
 
     iters: list[PositiveFloat] = Field(validation_alias=AliasChoices("iters", "iteration_count"))
-    times: list[float] = Field(validation_alias=AliasChoices("times", "measured_values"))
+    times: list[Number] = Field(validation_alias=AliasChoices("times", "measured_values"))
     unit: str = "ns"
 
 

@@ -11,6 +11,7 @@ from nightbench.records.results import Result
 from nightbench.records.runs import Run
 from nightbench.warehouse.batch import Batch
 from nightbench.warehouse.importers.google_benchmark import NO_LATENCY, clock_of
+from nightbench.warehouse.parsing.absent import Number
 from nightbench.warehouse.parsing.source import Source
 from nightbench.warehouse.parsing.units import Unit, parse_unit, repeated
 
@@ -23,7 +24,7 @@ BIGGER_IS_BETTER = {"customBiggerIsBetter": True, "customSmallerIsBetter": False
 
 class Benchmark(BaseModel):
     name: str
-    value: float | None  # JavaScript writes NaN as null.
+    value: Number | None  # JavaScript writes NaN as null.
     unit: str
 
 

@@ -13,6 +13,7 @@ from nightbench.records.params import params_details
 from nightbench.records.results import Clock, Result, Status
 from nightbench.records.runs import Run
 from nightbench.warehouse.batch import Batch
+from nightbench.warehouse.parsing.absent import Number
 from nightbench.warehouse.parsing.source import Source
 from nightbench.warehouse.parsing.units import MICROSECONDS, parse_unit, repeated
 
@@ -34,7 +35,7 @@ class Row(BaseModel, extra="allow"):
     name: str
     run_type: str | None = None
     aggregate_name: str = ""
-    real_time: float | None = None
+    real_time: Number | None = None
     time_unit: Literal["ns", "us", "ms", "s"] = "ns"
     error_occurred: bool = False
     error_message: str = ""

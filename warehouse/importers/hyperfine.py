@@ -10,6 +10,7 @@ from nightbench.records.params import params_details, parsed_param, with_params
 from nightbench.records.results import Result, Status
 from nightbench.records.runs import Run
 from nightbench.warehouse.batch import Batch
+from nightbench.warehouse.parsing.absent import Number
 from nightbench.warehouse.parsing.source import Source
 from nightbench.warehouse.parsing.units import parse_unit, repeated
 
@@ -18,8 +19,8 @@ NAME = "hyperfine"
 
 class Command(BaseModel):
     command: str  # or the name that it was given
-    mean: float | None
-    times: list[float | None] | None = None
+    mean: Number | None
+    times: list[Number | None] | None = None
     exit_codes: list[int | None] = []  # None for a signal
     parameters: dict[str, str] = {}
 

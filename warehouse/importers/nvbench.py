@@ -12,6 +12,7 @@ from nightbench.records.params import Param, params_details, parsed_param
 from nightbench.records.results import UNKNOWN, Cache, Clock, Result, Status
 from nightbench.records.runs import Run
 from nightbench.warehouse.batch import Batch
+from nightbench.warehouse.parsing.absent import Number
 from nightbench.warehouse.parsing.source import Source
 from nightbench.warehouse.parsing.units import measured, parse_unit
 
@@ -146,7 +147,7 @@ def _times(source: Source, state: State, case: str) -> dict[Mode, float | None]:
     for summary in state.summaries:
         if mode := TIMES.get(summary.tag or summary.name):
             value = next((d for d in summary.data if d.name == "value"), summary.value).value
-            times[mode] = None if value is None else source.validated(float, value, case)
+            times[mode] = None if value is None else source.validated(Number, value, case)
     return times
 
 

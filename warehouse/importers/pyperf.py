@@ -9,6 +9,7 @@ from pydantic import AliasChoices, BaseModel, Field
 from nightbench.records.results import UNKNOWN, Result
 from nightbench.records.runs import Run
 from nightbench.warehouse.batch import Batch
+from nightbench.warehouse.parsing.absent import Number
 from nightbench.warehouse.parsing.source import Source
 from nightbench.warehouse.parsing.units import parse_unit, repeated
 
@@ -27,7 +28,7 @@ class Level(BaseModel):
 
 class Process(Level):
     # Per call already. A run that only calibrated has none.
-    values: list[float] = Field([], validation_alias=AliasChoices("values", "samples"))
+    values: list[Number] = Field([], validation_alias=AliasChoices("values", "samples"))
 
 
 class Benchmark(Level):

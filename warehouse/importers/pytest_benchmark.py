@@ -10,6 +10,7 @@ from nightbench.records.params import params_details, without_addresses
 from nightbench.records.results import UNKNOWN, Result
 from nightbench.records.runs import Run
 from nightbench.warehouse.batch import Batch
+from nightbench.warehouse.parsing.absent import Number
 from nightbench.warehouse.parsing.source import Source
 from nightbench.warehouse.parsing.units import measured, parse_unit, with_spread
 
@@ -19,8 +20,8 @@ SECONDS = parse_unit("s")
 
 
 class Stats(BaseModel):
-    median: float | None
-    iqr: float | None = None
+    median: Number | None
+    iqr: Number | None = None
     rounds: int | None = None
     data: list[float | str] = []  # Per call already. People cut it down to keep a file small.
 

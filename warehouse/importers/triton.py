@@ -4,10 +4,15 @@ import csv
 import re
 from itertools import takewhile
 
+import pyarrow as pa
+
 from nightbench.warehouse.batch import Batch
 from nightbench.warehouse.importers import table
-from nightbench.warehouse.importers.table.csv import find_header, read_csv
+from nightbench.warehouse.importers.table.csv import Header, find_header, read_csv
 from nightbench.warehouse.importers.table.mapping import Layout, ValueColumn
+from nightbench.warehouse.importers.table.numbers import decimal_marks, readings
+from nightbench.warehouse.importers.table.totals import is_summary
+from nightbench.warehouse.parsing.absent import is_absent
 from nightbench.warehouse.parsing.source import Source
 from nightbench.warehouse.parsing.units import parse_unit
 
@@ -15,29 +20,30 @@ NAME = "triton"
 
 # Newer releases add the label of the y axis, which may be a unit, to each line's name.
 LABELLED = re.compile(r"(.+?) \(((?:[^()]|\([^()]*\))*)\)")
-# Triton writes every input as a float too. Unlike the results, they are whole or are no numbers.
-FRACTION = re.compile(r"-?\d+[.,]\d*[1-9]\d*|nan|inf|", re.IGNORECASE)
 
 
 def recognises(source: Source) -> bool:
     if source.path.suffix.lower() != ".csv":
         return False
     header = find_header(source)
-    is_labelled = LABELLED.fullmatch(header.fields[-1].strip() if header.fields else "")
-    return len(header.fields) > 1 and not header.known and bool(source.options.unit or is_labelled)
+    names = _headings(header)
+    is_labelled = LABELLED.fullmatch(names[-1] if names else "")
+    return len(names) > 1 and not header.known and bool(source.options.unit or is_labelled)
 
 
 def read(source: Source) -> Batch:
     header = find_header(source)
-    names = [each.strip() for each in header.fields]
-    rows = list(csv.reader(source.text.splitlines()[header.line :], delimiter=header.delimiter))
-
+    names = _headings(header)
+    below = csv.reader(source.text.splitlines()[header.line :], delimiter=header.delimiter)
+    rows = [row for row in below if any(row) and not is_summary(row[0].strip())]
+    columns = [[row[n].strip() for row in rows if row[n:]] for n in range(len(names))]
+    marks = decimal_marks(source, header.delimiter, pa.chunked_array(columns[-1:], pa.string()))
     label = _label(names)
 
     def is_input(n: int) -> bool:
         if label:
             return not names[n].endswith(f" ({label})")
-        return not any(FRACTION.fullmatch(row[n].strip()) for row in rows if any(row[n:]))
+        return _are_inputs(columns[n], marks)
 
     inputs = 1 + len(list(takewhile(is_input, range(1, len(names) - 1))))
     # A label such as "Time (ms)" holds its unit in brackets.
@@ -49,6 +55,25 @@ def read(source: Source) -> Batch:
     ]
     layout = Layout(title=source.path.stem, case=names[:inputs], values=lines)
     return table.read_sheet(read_csv(source, layout))
+
+
+def _headings(header: Header) -> list[str]:
+    """Without the empty columns that a spreadsheet leaves at the right."""
+    names = [each.strip() for each in header.fields]
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def _are_inputs(texts: list[str], marks: list[str]) -> bool:
+    """Triton writes inputs as floats too. Unlike results, they are whole or are no numbers."""
+    numbers = [readings(text, marks) for text in texts]
+    if not any(numbers):
+        return not all(map(is_absent, texts)) or set(texts) == {"None"}
+    return all(texts) and all(
+        any(each.is_finite() and each == each.to_integral() for each in found)
+        for found in filter(None, numbers)
+    )
 
 
 def _label(names: list[str]) -> str:

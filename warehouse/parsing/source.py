@@ -72,6 +72,8 @@ class Source:
         # This file, and those that were opened along with it. All are stored, for a rebuild.
         self.used = used if used is not None else set()
         self.used.add(path)
+        # What the user should hear about how it was read.
+        self.notes: list[str] = []
 
     def bad(self, cause: str, place: str = "") -> BadFile:
         return BadFile(self.shown, cause, place)

@@ -136,7 +136,7 @@ def test_other_rows_or_an_option_settle_what_is_ambiguous(read):
         (CLEAN + "a,,,1,", "line 4: has a value and no unit"),
         (CLEAN + "a,,,1,u", "line 4: .*cut short"),
         (CLEAN + ",,,1,us\n", "line 4: has no case"),
-        ("Title\n" + CLEAN + '\n,,,,\n"a\nb",,,1,us\nc,,,fast,us\n', "line 9: .*'fast' is not a"),
+        ("Title\n" + CLEAN + '\n,,,,\n"a\nb",,,1,us\nc,,,1 ms,us\n', "line 9: .*'1 ms' is not a"),
         (CLEAN + 'a,,,"1,5",us\n', "line 4: .*different decimal marks"),
         (HEADER + 'a,,,"1,234",us\n', "line 2: '1,234'.*--decimal"),
         ("case;value;unit\na;1.234;us\n", "line 2: '1.234'.*--decimal"),

@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, NonNegativeInt, StringConstrain
 from nightbench.records.results import UNKNOWN, Result, Status, problem_case
 from nightbench.records.runs import Run
 from nightbench.warehouse.batch import Batch
+from nightbench.warehouse.parsing.absent import Number
 from nightbench.warehouse.parsing.source import Source
 from nightbench.warehouse.parsing.units import measured, parse_unit
 from nightbench.warehouse.parsing.yaml import parse_yaml
@@ -29,7 +30,7 @@ class Config(BaseModel, coerce_numbers_to_str=True, protected_namespaces=()):
 
 
 class Stats(BaseModel):
-    mean: float | None = None
+    mean: Number | None = None
     std: float | None = None
     min: float | None = None
     max: float | None = None
@@ -42,7 +43,7 @@ class Evaluation(BaseModel):
     compiled: bool
     correctness: bool
     metadata: dict[str, Any] = {}
-    runtime: float | None = None
+    runtime: Number | None = None
     runtime_stats: Stats | None = None
 
 

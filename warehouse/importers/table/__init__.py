@@ -60,6 +60,11 @@ def read_sheet(sheet: Sheet) -> Batch:
     # Arrow would keep the memory of the texts for itself, where numpy cannot use it.
     pa.default_memory_pool().release_unused()
     grouping = _group(labels, rank(series, values.unit.codes), times, values)
+    if grouping.repeated.size and sheet.source.options.columns:
+        sheet.source.notes.append(
+            f"{labels['case'][grouping.repeated[0]]!r} has several rows at one commit or time, "
+            "which are stored as repeats. If a column tells them apart, add it to --column case=."
+        )
     return Batch(_runs(labels, grouping), _rows(labels, times, values, grouping))
 
 

@@ -37,6 +37,11 @@ class Column:
         recode = np.array([rank[value] for value in values], np.min_scalar_type(-len(rank)))
         return cls(list(rank), recode[codes])
 
+    @classmethod
+    def of_fields(cls, fields: pa.ChunkedArray) -> "Column":
+        texts, codes = _distinct(fields)
+        return cls.of(texts.to_pylist(), codes)
+
     def __getitem__(self, row: int) -> str:
         return self.values[int(self.codes[row])]
 
@@ -56,9 +61,11 @@ class Sheet:
 
     source: Source
     fields: dict[str, pa.ChunkedArray]
-    # Where in the file a row is. It may be slow, since only error messages need it.
+    # Where in the file a row is. It may be slow, since only messages need it.
     place: Callable[[int], str]
     delimiter: str | None = None
+    # The rows that hold no result, such as a total.
+    skipped: Array | None = None
 
     def __post_init__(self) -> None:
         self.filled = np.zeros(len(self.fields["case"]), bool)
@@ -66,6 +73,8 @@ class Sheet:
             if not self.filled.all():
                 texts, codes = _distinct(fields)
                 self.filled |= np.asarray(pc.not_equal(texts, ""))[codes]
+        if self.skipped is not None:
+            self.filled &= ~self.skipped
         self.size = int(self.filled.sum())
 
     def pop_texts(self, name: str) -> tuple[pa.Array, Array]:
@@ -80,7 +89,10 @@ class Sheet:
         return Column.of(texts.to_pylist(), codes)
 
     def bad(self, cause: str, row: int) -> BadFile:
-        return self.source.bad(cause, self.place(int(np.flatnonzero(self.filled)[row])))
+        return self.source.bad(cause, self.place_of(row))
+
+    def place_of(self, row: int) -> str:
+        return self.place(int(np.flatnonzero(self.filled)[row]))
 
 
 def _distinct(fields: pa.ChunkedArray) -> tuple[pa.Array, Array]:

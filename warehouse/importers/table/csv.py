@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from nightbench.warehouse.importers.table.columns import REQUIRED, Sheet, heading
-from nightbench.warehouse.importers.table.mapping import Layout, find_columns, sheet_of
+from nightbench.warehouse.importers.table.mapping import Layout, find_columns
+from nightbench.warehouse.importers.table.sheet import sheet_of
 from nightbench.warehouse.parsing.source import Source
 
 DELIMITERS = ",;\t|"

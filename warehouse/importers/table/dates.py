@@ -12,6 +12,8 @@ from dateutil import parser
 
 from nightbench.warehouse.batch import naive_utc
 from nightbench.warehouse.importers.table.columns import Array, Sheet, first
+from nightbench.warehouse.importers.table.numbers import readings
+from nightbench.warehouse.parsing.absent import is_absent
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
@@ -43,7 +45,7 @@ def _read(sheet: Sheet) -> Array:
     for kind in (pa.timestamp("us", "UTC"), pa.timestamp("us")):
         with suppress(pa.ArrowInvalid):
             return np.asarray(known.cast(kind).to_numpy(zero_copy_only=False)[codes])
-    spellings = texts.to_pylist()
+    spellings = ["" if is_absent(text) else _plain_count(text) for text in texts.to_pylist()]
     day_first = _day_first(sheet, spellings, codes)
     moments = []
     for code, text in enumerate(spellings):
@@ -54,6 +56,17 @@ def _read(sheet: Sheet) -> Array:
             cause = str(error) if isinstance(error, _UnknownZone) else cause
             raise sheet.bad(f"{text!r} is not a timestamp: {cause}", first(codes == code)) from None
     return np.array(moments, "datetime64[us]")[codes]
+
+
+def _plain_count(text: str) -> str:
+    """An epoch time or a serial, without the separators that a spreadsheet gave it."""
+    # Of the two readings of 46,085 only one is large enough.
+    counts = [each for each in readings(text, ".,") if each.is_finite() and 1e4 <= each < 1e19]
+    if not counts:
+        return text
+    count = min(counts)
+    # A spreadsheet shows a long number as 1.77E+09, which may be months off.
+    return text if int(count.as_tuple().exponent) > 0 else f"{count:f}"
 
 
 def _day_first(sheet: Sheet, texts: list[str], codes: Array) -> bool:

@@ -7,7 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from nightbench.warehouse.importers.table.columns import Sheet
-from nightbench.warehouse.importers.table.mapping import Layout, find_columns, sheet_of
+from nightbench.warehouse.importers.table.mapping import Layout, find_columns
+from nightbench.warehouse.importers.table.sheet import sheet_of
 from nightbench.warehouse.parsing.source import Source
 
 

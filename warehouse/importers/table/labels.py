@@ -8,6 +8,7 @@ from nightbench.records import FORMULA
 from nightbench.records.results import UNKNOWN, Cache, Cell, Clock, Status
 from nightbench.warehouse.importers.table.columns import Column, Sheet, first, heading
 from nightbench.warehouse.parsing import setups
+from nightbench.warehouse.parsing.absent import PLACEHOLDER
 
 # The columns of free text, each with the value that an empty field gets.
 NAMES = {
@@ -17,6 +18,8 @@ NAMES = {
     "backend": Cell.backend,
     **dict.fromkeys(["case", "version", "commit", "reason", "unit"], ""),
 }
+# Those in which "n/a" is the same as an empty field.
+STATED = ("project", "suite", "device", "backend", "version", "commit")
 # A column with more values holds something else, such as the machines of CI jobs.
 MAX_SETUPS = 16
 TRUTH = {"true": "true", "yes": "true", "1": "true", "false": "false", "no": "false", "0": "false"}
@@ -33,7 +36,7 @@ GUARD = re.compile(f"^'(?={FORMULA.removeprefix('^')})")
 
 def read_labels(sheet: Sheet) -> dict[str, Column]:
     labels = {name: _names(sheet, name) for name in NAMES}
-    facts = {name: sheet.pop(name) for name in setups.COLUMNS if name in sheet.fields}
+    facts = {name: sheet.pop(name).map(_stated) for name in setups.COLUMNS if name in sheet.fields}
     labels |= {name: column for name, column in facts.items() if len(column.values) <= MAX_SETUPS}
     if "" in labels["case"].values:
         raise sheet.bad("has no case", first(labels["case"].where(lambda case: not case)))
@@ -41,8 +44,15 @@ def read_labels(sheet: Sheet) -> dict[str, Column]:
 
 
 def _names(sheet: Sheet, name: str) -> Column:
-    column = sheet.pop(name).map(lambda text: text or NAMES[name])
+    column = sheet.pop(name)
+    if name in STATED:
+        column = column.map(_stated)
+    column = column.map(lambda text: text or NAMES[name])
     return column.map(_normalised) if sheet.delimiter else column
+
+
+def _stated(field: str) -> str:
+    return "" if PLACEHOLDER.fullmatch(field) else field
 
 
 def _normalised(field: str) -> str:
@@ -51,7 +61,8 @@ def _normalised(field: str) -> str:
 
 
 def _choices(sheet: Sheet, name: str) -> Column:
-    column, choices = sheet.pop(name), CHOICES[name]
+    column = sheet.pop(name).map(lambda text: re.sub(r"^([01])[.,]0+$", r"\1", _stated(text)))
+    choices = CHOICES[name]
     unknown = column.where(lambda text: heading(text) not in choices)
     if unknown.any():
         row, known = first(unknown), ", ".join(filter(None, choices))

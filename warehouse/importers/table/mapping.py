@@ -1,14 +1,15 @@
 """Makes a history of any table, given which of its columns hold what."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nightbench.records.params import with_params
-from nightbench.warehouse.importers.table.columns import COLUMNS, REQUIRED, Sheet, heading
+from nightbench.warehouse.importers.table.columns import COLUMNS, REQUIRED, heading
+from nightbench.warehouse.importers.table.spelling import respelled
 from nightbench.warehouse.parsing import setups
 from nightbench.warehouse.parsing.source import HOW_TO_MAP, Source
 
@@ -55,7 +56,7 @@ class Layout:
         named = [*self.case, *(each.name for each in self.values), *self.renamed.values()]
         return named if has_units else [*named, "unit"]
 
-    def apply(self, given: Fields) -> Fields:
+    def apply(self, given: Fields, marks: Collection[str]) -> Fields:
         """The columns of a history. They hold the file's rows once for each column of values."""
         text = {name: column.cast(pa.string()) for name, column in given.items()}
         used = set(map(heading, self.columns)) - {"unit"}
@@ -63,7 +64,8 @@ class Layout:
             name: text[name] for name in (*COLUMNS, *setups.COLUMNS) if name in text.keys() - used
         }
         shared |= {ours: text[heading(theirs)] for ours, theirs in self.renamed.items()}
-        rows = list(zip(*(text[heading(name)].to_pylist() for name in self.case), strict=True))
+        cells = (respelled(given[heading(name)], marks).to_pylist() for name in self.case)
+        rows = list(zip(*cells, strict=True))
         parts = []
         for column in self.values:
             metric = {"metric": column.name} if self.values[1:] and not column.backend else {}
@@ -87,9 +89,8 @@ class Layout:
         return {name: table[name] for name in table.column_names}
 
     def _name(self, row: Sequence[str], more: Mapping[str, str]) -> str:
-        texts = [re.sub(r"^(-?\d+)[.,]0+$", r"\1", each.strip()) for each in row]
         params = [
-            (re.sub(r"\W+", "_", key), text) for key, text in zip(self.case, texts, strict=True)
+            (re.sub(r"\W+", "_", key), text) for key, text in zip(self.case, row, strict=True)
         ]
         title = self.title or params.pop(0)[1]
         return title and with_params(title, {**{k: v for k, v in params if v}, **more})
@@ -107,16 +108,3 @@ def find_columns(
     if twice := [name for name in wanted if names.count(name) > 1]:
         raise source.bad(f"has the column {twice[0]!r} twice", place)
     return {name: names.index(name) for name in wanted if name in names}
-
-
-def sheet_of(
-    source: Source,
-    fields: Fields,
-    layout: Layout | None,
-    place: Callable[[int], str],
-    delimiter: str | None = None,
-) -> Sheet:
-    if layout is None:
-        return Sheet(source, fields, place, delimiter)
-    rows = len(next(iter(fields.values())))
-    return Sheet(source, layout.apply(fields), lambda row: place(row % rows), delimiter)

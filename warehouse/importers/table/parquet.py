@@ -4,7 +4,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nightbench.warehouse.importers.table.columns import Sheet
-from nightbench.warehouse.importers.table.mapping import Layout, find_columns, sheet_of
+from nightbench.warehouse.importers.table.mapping import Layout, find_columns
+from nightbench.warehouse.importers.table.sheet import sheet_of
 from nightbench.warehouse.parsing.source import Source
 
 BATCH_ROWS = 2**18

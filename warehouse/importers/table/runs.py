@@ -19,6 +19,7 @@ class Grouping:
     run_index: Array  # The run of each of those rows.
     example: Array  # One row of each run.
     started: Array  # Each run's earliest time, or NaT.
+    repeated: Array  # The rows whose series occurred before in their batch.
 
 
 def rank(*keys: Array) -> Array:
@@ -49,7 +50,8 @@ def group(batch: Array, series: Array, times: Array, contents: Sequence[Array]) 
     run_index = rank(batch[rows], occurrence)
     members = pa.table({"run": run_index, "row": rows, "time": times[rows]})
     runs = members.group_by("run").aggregate([("row", "max"), ("time", "min")]).sort_by("run")
-    return Grouping(rows, run_index, runs["row_max"].to_numpy(), runs["time_min"].to_numpy())
+    example, started = runs["row_max"].to_numpy(), runs["time_min"].to_numpy()
+    return Grouping(rows, run_index, example, started, rows[repeats])
 
 
 def _order_repeats(rows: Array, repeats: Array, keys: Sequence[Array]) -> tuple[Array, Array]:

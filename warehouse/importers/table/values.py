@@ -7,11 +7,14 @@ import numpy as np
 
 from nightbench.records.results import LARGEST, SMALLEST, Status
 from nightbench.warehouse.importers.table.columns import Array, Column, Sheet, first
-from nightbench.warehouse.importers.table.numbers import read_numbers
+from nightbench.warehouse.importers.table.numbers import Numbers, read_numbers
+from nightbench.warehouse.parsing.absent import PLACEHOLDER
 from nightbench.warehouse.parsing.units import parse_unit
 
 # What remains of ns, us or ms in a truncated file.
 TRUNCATED_UNITS = ("n", "u", "µ", "μ", "m")
+MAX_REASON = 100
+PERCENT = ("%", "percent", "pct")
 SIGNS = {True: 1, False: -1, None: 0}
 
 
@@ -25,11 +28,12 @@ class Values:
 
 
 def read_values(sheet: Sheet, labels: Mapping[str, Column], series: Array) -> Values:
-    numbers, empty = read_numbers(sheet)
-    written, direction = _units(sheet, labels, series, np.isnan(numbers))
+    given = read_numbers(sheet)
+    written, direction, lost_unit = _units(sheet, labels, series, np.isnan(given.value))
     units = [parse_unit(text) for text in written.values]
     unit = Column.of([each.name for each in units], written.codes)
     is_time = unit.where(lambda name: name == "us")
+    numbers = _of_percentages(sheet, given, written, is_time)
     _refuse_cut_unit(sheet, written)
     # In a file that states directions, as an export does, a second unit is a metric of its own.
     if not any(direction.values):
@@ -40,14 +44,25 @@ def read_values(sheet: Sheet, labels: Mapping[str, Column], series: Array) -> Va
     with np.errstate(all="ignore"):
         np.divide(value, numbers, out=value, where=inverse)
         np.multiply(value, numbers, out=value, where=~inverse)
-    invalid = ~(np.abs(value) <= LARGEST) | (is_time & (value < SMALLEST))
+    invalid = ~(np.abs(value) <= LARGEST) | (is_time & (value < SMALLEST)) | lost_unit
     value[invalid] = np.nan
 
     # A row that says why it has no result keeps its own status and reason.
     failed = invalid & labels["status"].where(lambda status: status == Status.OK)
     shown, which = np.unique(numbers[failed] + 0.0, return_inverse=True)
-    reasons = [f"invalid value: {each}" for each in [*shown.tolist(), "empty"]]
-    which[empty[failed]] = len(shown)
+    causes = ["its unit is absent", *given.words.values, *shown.tolist()]
+    reasons = [f"invalid value: {each}"[:MAX_REASON] for each in causes]
+    word = given.words.codes[failed].astype(np.int64)
+    which = np.where(
+        lost_unit[failed], 0, 1 + np.where(word, word, len(given.words.values) + which)
+    )
+    if failed.any():
+        count = int(failed.sum())
+        place = sheet.place_of(first(failed))
+        sheet.source.notes.append(
+            f"Values that are stored as errors: {count:,}. The first is at {place}"
+            f" ({reasons[which[0]]})."
+        )
 
     usual = np.array([SIGNS[each.bigger_is_better] for each in units], np.int8)[written.codes]
     signs = np.array([SIGNS[text == "true"] for text in direction.values], np.int8)
@@ -63,20 +78,37 @@ def read_values(sheet: Sheet, labels: Mapping[str, Column], series: Array) -> Va
 
 def _units(
     sheet: Sheet, labels: Mapping[str, Column], series: Array, no_number: Array
-) -> tuple[Column, Column]:
-    """Unit and direction. A row with neither a number nor a unit takes those of its series."""
+) -> tuple[Column, Column, Array]:
+    """Unit and direction, which a row without a result takes from its series.
+
+    Also the rows that have a number, and "n/a" where their series has a unit.
+    """
     unit, direction = labels["unit"], labels["bigger_is_better"]
-    given = unit.where(bool)
+    absent = unit.where(lambda text: bool(PLACEHOLDER.fullmatch(text)))
+    given = unit.where(bool) & ~absent
     if given.all():
-        return unit, direction
-    if not (given | no_number).all():
-        raise sheet.bad("has a value and no unit", first(~(given | no_number)))
+        return unit, direction, absent
+    # In a series that has no other unit, "-" is the unit of a plain number.
+    given |= absent & ~no_number & ~np.isin(series, series[given])
+    if not (given | absent | no_number).all():
+        raise sheet.bad("has a value and no unit", first(~(given | absent | no_number)))
     filled = []
     for column in (unit, direction):
-        of_series = np.zeros(series.max() + 1, column.codes.dtype)
-        np.maximum.at(of_series, series, column.codes)
-        filled.append(Column(column.values, np.where(given, column.codes, of_series[series])))
-    return filled[0].map(lambda text: text or "us"), filled[1]
+        of_series = np.zeros(series.max() + 1, np.int32)
+        np.maximum.at(of_series, series[given], column.codes[given].astype(np.int32) + 1)
+        codes = np.where(given, column.codes.astype(np.int32) + 1, of_series[series])
+        filled.append(Column.of(["", *column.values], codes))
+    return filled[0].map(lambda text: text or "us"), filled[1], ~given & ~no_number
+
+
+def _of_percentages(sheet: Sheet, numbers: Numbers, unit: Column, is_time: Array) -> Array:
+    """12% is 0.12, unless the unit is a percentage too."""
+    fraction = numbers.is_percentage & ~unit.where(lambda text: text.lower() in PERCENT)
+    if (fraction & is_time).any():
+        raise sheet.bad("has a percentage where a time belongs", first(fraction & is_time))
+    return (
+        np.where(fraction, numbers.value / 100, numbers.value) if fraction.any() else numbers.value
+    )
 
 
 def _refuse_cut_unit(sheet: Sheet, unit: Column) -> None:
