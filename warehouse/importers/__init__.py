@@ -19,6 +19,7 @@ MODULES = (
     "kernelbench.evals",
     "kernelbench.page",
     "tenferro.run",
+    "tenferro.cases",
     "tenferro.report",
     "tenferro.cpu",
     "pyperf",

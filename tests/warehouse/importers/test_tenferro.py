@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from imported import check_every_truncation, check_saved_on_windows, columns, read, seeded, times
 from nightbench.home import Home
+from nightbench.warehouse.importers.tenferro import cases as tenferro_cases
 from nightbench.warehouse.importers.tenferro import report as tenferro_report
 from nightbench.warehouse.importers.tenferro import run as tenferro_run
 from nightbench.warehouse.importing import import_paths
@@ -89,6 +90,59 @@ LINALG = listed(
 |---|---|---:|---|---:|
 | small | `lu_jvp` | f64 | `4x4,rhs=1` | 1.000 ± 0.125 |""",
 )
+BATCHES = listed(
+    "einsum",
+    """| Problem | tenferro-rs CUDA trace (deferred batch throughput) | JAX CUDA JIT | PyTorch (cuBLASLt preferred) |
+|---|---:|---:|---:|
+| [dot_8](../notes/einsum.md#dot_8) | 0.007 | 0.250 | n/a |
+
+## Sampling
+
+| Problem | Backend | Ops/sample | Raw batch ms | Setup and precision |
+| --- | --- | ---: | --- | --- |
+| dot_8 | tenferro-cuda-trace-deferred-batch | 256 | 1.792, 1.856, 1.92 | set-up is not timed |
+| dot_8 | jax-cuda | 4 | 1, 1, 1.5 | set-up is not timed |
+
+## Output retention bounds
+
+| Problem | Backend | Bytes/output | Ops/sample |
+|---|---|---:|---:|
+| dot_8 | jax-cuda | 4096 | 1 |""",  # noqa: E501
+)
+ROUTES = listed(
+    "linalg_ad_latency",
+    """| suite | benchmark | dtype | shape | tenferro-rs CUDA eager, per call, incl. AD prepare | JAX CUDA JIT |
+|---|---|---:|---|---:|---:|
+| small | [`lu_jvp`](ad.md#lu) | f64 | `4x4` | unsupported | 1.000 ± 0.125 |
+
+## Sampling and unsupported routes
+
+| Case | Backend | Ops/sample | Samples | Scope / reason |
+| --- | --- | ---: | ---: | --- |
+| linalg_ad_small_lu_jvp_f64_4 | jax-cuda | 8 | 7 | steady_state |""",  # noqa: E501
+)
+COPY_RATIOS = (
+    NN.replace("batch ms |", "batch ms | Bytes/op | Copy ratio |")
+    .replace("| 2.000 |", "| 2.000 | 64 | unavailable |")
+    .replace("| — | — | — |", "| — | — | — | 64 | unavailable |")
+)
+ONE_IN_A_ROW = f"""# GPU Performance-Issue Workloads
+
+- Suite: `gpu/perf_issues`
+- Name: `Card 9`
+- Model: `A CPU`
+
+```yaml
+timestamp: '2026-01-02T03:04:05Z'
+tenferro_rs:
+  commit: {SHA}
+```
+
+| Case ID | Backend | Threads | Median batch ms | Median ns/op | IQR ns | Status |
+|---|---|---:|---:|---:|---:|---|
+| qr_n2 | tenferro-cuda | 1 | 9.0 | 4500.0 | 250.0 | NOISY |
+| qr_n4 | pytorch-cuda | 1 | — | — | — | unsupported |
+"""
 REPORTS = {
     NN: [
         ("a_f32", "pytorch-cuda", "ok", 1.5, 0.25),
@@ -105,10 +159,23 @@ REPORTS = {
     PERMUTATION: [("flip_2d", "tenferro-cuda-to-contiguous", "ok", 2000, 750)],
     LINALG: [("linalg_ad_small_lu_jvp_f64_4", "jax-cuda", "ok", 1000, 125)],
 }
+LATER_REPORTS = {
+    BATCHES: [
+        ("dot_8", "tenferro-cuda-trace-deferred-batch", "ok", 7.25),
+        ("dot_8", "jax-cuda-jit", "ok", 250),
+        ("dot_8", "cublaslt", "error", None),
+    ],
+    ROUTES: [
+        ("linalg_ad_small_lu_jvp_f64_4", "tenferro-cuda-eager", "unsupported", None),
+        ("linalg_ad_small_lu_jvp_f64_4", "jax-cuda", "ok", 1000),
+    ],
+    COPY_RATIOS: [each[:4] for each in REPORTS[NN]],
+}
 each_report = pytest.mark.parametrize("report", REPORTS, ids=["nn", "dense", "permutation", "ad"])
 
 
 def copied(markdown, gap):
+    markdown = re.sub(r"\[(`?\w+`?)\]\(\S+\)", r"\1", markdown)
     text = re.sub(r"(?m)^\|[-|: ]+$|^```.*|^(#+|-|\|) | \|$|\*\*|`", "", markdown)
     return text.replace(" | ", gap).rstrip()
 
@@ -151,6 +218,54 @@ def test_a_report_reads_the_same_however_it_was_saved(tmp_path, report):
     for text in [copied(report, " "), copied(report, "\t"), report.replace("\n", "\n\n")]:
         assert read(tenferro_report, path, text) == ([run], rows)
     check_saved_on_windows(tenferro_report, path, report)
+
+
+@pytest.mark.parametrize("report", LATER_REPORTS, ids=["batches", "routes", "copy ratios"])
+def test_links_headings_and_sampling_tables_give_the_raw_records_names(tmp_path, report):
+    path = tmp_path / "report.txt"
+    runs, rows = read(tenferro_report, path, report)
+    assert columns(rows, "case_name", "backend", "status", "value") == LATER_REPORTS[report]
+    for gap in " \t":
+        assert read(tenferro_report, path, copied(report, gap)) == (runs, rows)
+
+
+def test_raw_batches_are_samples_only_if_they_agree_with_the_table(tmp_path):
+    _, rows = read(tenferro_report, tmp_path / "a.md", BATCHES.replace("| 4 |", "| 8 |"))
+    assert columns(rows[:2], "value", "samples_us") == [(7.25, [7, 7.25, 7.5]), (250, None)]
+
+
+def test_a_table_of_no_known_layout_is_named(tmp_path):
+    (tmp_path / "a.md").write_text(DENSE + "\n| Regime | Share |\n|---|---|\n| qr_64 | 0.500 |\n")
+    source = Source(tmp_path / "a.md", Options())
+    assert len(tenferro_report.read(source).rows) == len(REPORTS[DENSE])
+    assert source.notes == ["The table at line 20 is in no known layout, and was not read."]
+
+
+@pytest.mark.parametrize(
+    ("kind", "suite", "device", "case"),
+    [
+        ("gpu", "perf_issues", "Card 9", "qr_n2"),
+        ("cpu", "cpu/perf_issues", "A CPU", "qr_n2[threads=1]"),
+    ],
+)
+def test_a_report_with_one_result_in_each_row(tmp_path, kind, suite, device, case):
+    [run], rows = read(tenferro_cases, tmp_path / "a.md", ONE_IN_A_ROW.replace("gpu/", f"{kind}/"))
+    assert (run.suite, run.device, run.commit_sha) == (suite, device, SHA)
+    assert columns(rows, "case_name", "value", "iqr_us")[0] == (case, 4.5, 0.25)
+    assert columns(rows, "backend", "status")[1] == ("pytorch-cuda", "unsupported")
+
+
+def test_a_report_and_its_summary_are_one_run(tmp_path):
+    row = {"case": "qr_n2", "backend": "tenferro-cuda", "status": "ok", "median": 4500.25}
+    same = {"suite_id": "gpu/perf_issues", "timestamp": "2026-01-02T03:04:05+00:00"}
+    summary = json.loads(SUMMARY) | same | {"unit": "ns/op", "rows": [row]}
+    (folder := tmp_path / "gpu").mkdir()
+    (folder / "perf_issues.md").write_text(ONE_IN_A_ROW, encoding="utf-8")
+    (folder / "perf_issues.summary.json").write_text(json.dumps(summary))
+    home = Home(tmp_path / "home")
+    assert [each.added for each in import_paths(home, [folder], Options())] == [2, 0]
+    with reading(home) as db:
+        assert db.execute("SELECT max(value) FROM results").fetchall() == [(4.50025,)]
 
 
 @each_report

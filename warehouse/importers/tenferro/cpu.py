@@ -11,9 +11,11 @@ from nightbench.records.params import with_params
 from nightbench.records.results import UNKNOWN, Result
 from nightbench.records.runs import Run
 from nightbench.warehouse.batch import Batch
+from nightbench.warehouse.importers.tenferro.cells import cell_result, is_cut
+from nightbench.warehouse.importers.tenferro.lines import Line, plain_lines
 from nightbench.warehouse.importers.tenferro.metadata import Metadata
-from nightbench.warehouse.importers.tenferro.tables import CELL, Line, cell_result, plain_lines
 from nightbench.warehouse.importers.tenferro.terms import timed, untimed
+from nightbench.warehouse.parsing.absent import Number
 from nightbench.warehouse.parsing.source import Source
 
 NAME = "tenferro"
@@ -80,6 +82,11 @@ def _rows(source: Source) -> Iterator[tuple[Facts, list[Result]]]:
             facts[key] = value
         elif line.cells[-1].endswith(" (ms)"):
             header = line.cells
+        elif line.is_header:
+            header = []
+            source.notes.append(
+                f"The table at {line.place} is in no known layout, and was not read."
+            )
         elif header:
             yield dict(facts), _of_row(source, header, line, facts)
 
@@ -87,14 +94,15 @@ def _rows(source: Source) -> Iterator[tuple[Facts, list[Result]]]:
 def _of_row(source: Source, header: list[str], line: Line, facts: Facts) -> list[Result]:
     cells = dict(zip(header, line.cells, strict=False))
     times = {heading: text for heading, text in cells.items() if heading.endswith(" (ms)")}
-    if len(line.cells) != len(header) or not all(re.fullmatch(CELL, t) for t in times.values()):
+    if len(line.cells) != len(header) or is_cut(line):
         raise source.bad(f"is cut short or malformed: expected {len(header)} cells", line.place)
     settings = {key.lower(): facts[key] for key in ("Strategy", "Threads") if key in facts}
     case = _case(cells) if "benchmark" in cells else with_params(line.cells[0], settings)
-    blanks = (
-        (Result(case=case, backend=_backend(heading)), text) for heading, text in times.items()
-    )
-    return [cell_result(blank, text, "ms") for blank, text in blanks if text != "-"]
+    return [
+        cell_result(Result(case=case, backend=backend), text, "ms")
+        for backend, text in zip(_backends(list(times)), times.values(), strict=True)
+        if text != "-"
+    ]
 
 
 def _of_csv(source: Source) -> list[Result]:
@@ -108,7 +116,7 @@ def _of_csv(source: Source) -> list[Result]:
             results.append(untimed(blank, row["status"], None))
             continue
         median, iqr = (
-            source.validated(float, row[key], f"line {reader.line_num}") for key in HEADINGS[6:8]
+            source.validated(Number, row[key], f"line {reader.line_num}") for key in HEADINGS[6:8]
         )
         results.append(timed(blank, median, iqr))
     return results
@@ -119,9 +127,14 @@ def _case(cells: Facts) -> str:
     return with_params(f"{cells.get('suite')}/{cells['benchmark']}", params)
 
 
-def _backend(heading: str) -> str:
-    own = heading.removesuffix(" (ms)").lower().replace(" ", "-")
-    return next((name for start, name in BACKENDS.items() if heading.startswith(start)), own)
+def _backends(headings: list[str]) -> list[str]:
+    """Where two headings start alike, the second keeps its own words."""
+    names: list[str] = []
+    for heading in headings:
+        usual = (name for start, name in BACKENDS.items() if heading.startswith(start))
+        own = heading.removesuffix(" (ms)").lower().replace(" ", "-")
+        names.append(next((name for name in usual if name not in names), own))
+    return names
 
 
 def _run(source: Source, facts: Facts) -> Run:

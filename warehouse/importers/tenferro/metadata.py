@@ -1,5 +1,6 @@
 """tenferro-benchmark's run.yaml, which newer reports also quote in full."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from pydantic import BaseModel
@@ -91,6 +92,17 @@ class Metadata(Part):
             },
             note="The measured tree had uncommitted changes." if self.tenferro_rs.dirty else "",
         )
+
+
+def listed_gpu(facts: Mapping[str, str]) -> dict[str, str | None]:
+    """The part `cuda`, from a report's list under "GPU Information"."""
+    return {
+        "device_name": facts.get("Name"),
+        "device_uuid": facts.get("UUID"),
+        "driver_version": facts.get("Driver version"),
+        "cuda_version": facts.get("CUDA version"),
+        "cudnn_version": facts.get("cuDNN version"),
+    }
 
 
 def _known(value: str | None) -> str | None:

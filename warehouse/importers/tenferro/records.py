@@ -11,6 +11,7 @@ from nightbench.records.results import UNKNOWN, Result, Status
 from nightbench.records.runs import Run
 from nightbench.warehouse.importers.tenferro.metadata import Checkout, Gpu, Metadata
 from nightbench.warehouse.importers.tenferro.terms import timed, untimed
+from nightbench.warehouse.parsing.absent import Number
 from nightbench.warehouse.parsing.source import Source
 
 Duration = Annotated[FiniteFloat, Field(gt=0)]
@@ -79,8 +80,8 @@ class Execution(BaseModel):
 
 
 class Timing(BaseModel):
-    median_ms: float | None = None
-    iqr_ms: FiniteFloat | None = None
+    median_ms: Number | None = None
+    iqr_ms: Number | None = None
 
 
 class Performance(BaseModel):
@@ -113,7 +114,7 @@ class PatternLine(Line):
     """From the permutation suite, which has runners of its own."""
 
     pattern_id: str
-    median_ms: float | None = None
+    median_ms: Number | None = None
     p25_ms: FiniteFloat | None = None
     p75_ms: FiniteFloat | None = None
     notes: str | None = None
@@ -164,8 +165,8 @@ class SummaryRow(BaseModel):
     case: str
     backend: str
     status: str
-    median: float | None = None
-    iqr: FiniteFloat | None = None
+    median: Number | None = None
+    iqr: Number | None = None
     verified: bool | None = None
     reason: str | None = None
 
@@ -175,7 +176,7 @@ class Summary(BaseModel):
     timestamp: datetime | None = None
     tenferro_commit: str | None = None
     hardware: Hardware = Hardware()
-    unit: Literal["ns", "us", "µs", "ms", "s"]
+    unit: Literal["ns", "us", "µs", "ms", "s", "ns/op"]
     rows: list[SummaryRow] = Field(min_length=1)
 
     def run(self) -> Run:

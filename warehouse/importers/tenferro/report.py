@@ -6,16 +6,16 @@ from dataclasses import replace
 from nightbench.records.results import UNKNOWN, Result, Status
 from nightbench.records.runs import Run
 from nightbench.warehouse.batch import Batch
-from nightbench.warehouse.importers.tenferro.metadata import Metadata
+from nightbench.warehouse.importers.tenferro.lines import Line, facts_of, plain_lines
+from nightbench.warehouse.importers.tenferro.metadata import Metadata, listed_gpu
+from nightbench.warehouse.importers.tenferro.published import with_summary
 from nightbench.warehouse.importers.tenferro.run import run_folder
-from nightbench.warehouse.importers.tenferro.tables import Line, plain_lines, read_tables
-from nightbench.warehouse.importers.tenferro.terms import in_suite
+from nightbench.warehouse.importers.tenferro.tables import read_tables
+from nightbench.warehouse.importers.tenferro.terms import REPORT_NOTE, in_suite
 from nightbench.warehouse.parsing.source import Source
 from nightbench.warehouse.parsing.yaml import parse_yaml
 
 NAME = "tenferro-report"
-
-NOTE = "Read from a report, with no raw run behind it: times are rounded and there are no samples."
 
 TITLE = re.compile(
     r"^(?:# )?(?:(gpu/[\w/-]+): CUDA .*benchmark\s*$"
@@ -42,8 +42,8 @@ def read(source: Source) -> Batch:
         raise source.bad("is cut short: it has no table of times with a unit", _end(source))
     caveat = _check_counts(source, lines, results)
     run = _quoted_run(source, quoted.end()) if quoted else _listed_run(source, lines)
-    run = replace(run, note=" ".join(filter(None, [NOTE, caveat, run.note])))
-    return Batch.of([(run, [in_suite(result, run.suite) for result in results])])
+    run = replace(run, note=" ".join(filter(None, [REPORT_NOTE, caveat, run.note])))
+    return Batch.of([with_summary(source, run, [in_suite(each, run.suite) for each in results])])
 
 
 def _end(source: Source) -> str:
@@ -76,19 +76,13 @@ def _quoted_run(source: Source, start: int) -> Run:
 
 def _listed_run(source: Source, lines: list[Line]) -> Run:
     """The commit in a report's file name is the harness's, so only the text is used."""
-    facts = dict(line.text.split(": ", 1) for line in reversed(lines) if ": " in line.text)
+    facts = facts_of(lines)
     title = TITLE.search(source.text)
     timestamp = facts.get("Timestamp")
     metadata = {
         "suite_id": facts.get("Suite") or (title and title[1]) or UNKNOWN,
         "timestamp": None if timestamp == "unknown" else timestamp,
         "tenferro_rs": {"commit": facts.get("tenferro-rs commit")},
-        "cuda": {
-            "device_name": facts.get("Name"),
-            "device_uuid": facts.get("UUID"),
-            "driver_version": facts.get("Driver version"),
-            "cuda_version": facts.get("CUDA version"),
-            "cudnn_version": facts.get("cuDNN version"),
-        },
+        "cuda": listed_gpu(facts),
     }
     return source.validated(Metadata, metadata).run(facts.get("Model"))

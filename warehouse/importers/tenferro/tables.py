@@ -1,27 +1,27 @@
-"""The tables of a tenferro-benchmark report.
-
-A browser leaves only spaces or tabs between cells, so Markdown is reduced to the same, and a row
-is split by what its cells can look like.
-"""
+"""The tables of a GPU report. Where only spaces part the cells, their looks tell them apart."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
 
-from nightbench.records.results import Result, Status
-from nightbench.warehouse.importers.tenferro.terms import OUTCOMES, timed, untimed
+from nightbench.records.results import Result
+from nightbench.warehouse.importers.tenferro.cells import CELL, cell_result, is_cut
+from nightbench.warehouse.importers.tenferro.lines import Line, Table
+from nightbench.warehouse.importers.tenferro.sampling import SAMPLING, with_sampling
 from nightbench.warehouse.parsing.source import Source
 
-NUMBER = r"\d+(?:\.\d+)?"
-# Always with a point, which tells it from a number that ends a pattern's label.
-TIME = r"\d+\.\d+"
-WORDS = "|".join(word.replace("_", " ") for word in [*OUTCOMES, "failed"])
-CELL = (
-    rf"{TIME}(?: ± {NUMBER}| \({NUMBER}(?: / {NUMBER})?\))?"
-    rf"|(?i:{WORDS})(?: \([^()]*\))?|ok \(missing median\)|-"
+COLUMN = (
+    r"(?:tenferro-rs CUDA [^\s,]+(?:, per call, incl\. AD prepare)?"
+    r"|JAX CUDA(?: tree JIT| JIT| eager)?|\S+ CUDA|memcpy D2D|\S+)(?: \([^()]*\))?"
 )
-COLUMN = r"(?:tenferro-rs CUDA \S+|\S+ CUDA|memcpy D2D|\S+)"
-
+# From a column's heading to the name that its backend has in the raw records.
+LABELS = {
+    r" \(ms\)$|, per call.*": "",
+    r"^tenferro-rs": "tenferro",
+    r"^JAX CUDA JIT$": "jax-cuda",
+    r"^PyTorch \((\w+) preferred\)$": r"\1",
+    r"\(deferred batch throughput\)": "deferred-batch",
+    r"[ _]": "-",
+}
 # By the headings before the backends: what a row has there, and the case's name from that.
 LAYOUTS = {
     "Case": (r"(\S+)", "{}"),
@@ -30,39 +30,10 @@ LAYOUTS = {
     # The name that the same case has in records.jsonl.
     "suite benchmark dtype shape": (r"(\S+) (\S+) (\S+) (\d+)\S*", "linalg_ad_{}_{}_{}_{}"),
 }
-SAMPLING = "Case Backend Ops/sample"
-SAMPLING_ROW = re.compile(
-    rf"(\S+) (\S+) (?:— — — ?(.*)|(\d+) (\d+) {NUMBER} ({NUMBER}(?:e[-+]\d+)?|—))"
-)
+# A table with a row for each cell of the others. It holds no further results.
+REMARKS = re.compile(r"(?:Case|Problem) Backend ")
 # Prose never starts with a case's name.
 ROW_START = re.compile(r"(?:small |large )?\w+_\w*(?: |$)")
-
-
-@dataclass(frozen=True)
-class Line:
-    number: int
-    text: str  # without markup, and with one space between words
-    cells: list[str]  # where pipes or tabs tell them apart
-
-    @property
-    def place(self) -> str:
-        return f"line {self.number}"
-
-
-def plain_lines(source: Source, text: str) -> Iterator[Line]:
-    for number, raw in enumerate(text.split("\n"), 1):
-        line = re.sub(r"^(?:#+|-|>) |\*\*|`", "", raw.strip())
-        if line.startswith("|") and not line.endswith("|"):
-            raise source.bad("is cut short inside a table's row", f"line {number}")
-        cells = [" ".join(cell.split()) for cell in re.split(r"[|\t]", line.strip("|"))]
-        if line.strip("|-: "):
-            yield Line(number, " ".join(filter(None, cells)), cells if len(cells) > 1 else [])
-
-
-@dataclass
-class Table:
-    header: Line
-    rows: list[Line] = field(default_factory=list)
 
 
 def read_tables(source: Source, lines: list[Line], unit: str) -> list[Result]:
@@ -70,89 +41,65 @@ def read_tables(source: Source, lines: list[Line], unit: str) -> list[Result]:
     for table in _tables(lines):
         if not table.rows:
             raise source.bad("is cut short: a table has no rows", table.header.place)
-        if table.header.text.startswith(SAMPLING):
-            results = _explained(source, table, results)
-        else:
+        if SAMPLING.match(table.header.text):
+            results = with_sampling(source, table, results)
+        elif _has_results(table.header):
             results += _results(source, table, unit)
+        elif not REMARKS.match(table.header.text):
+            source.notes.append(
+                f"The table at {table.header.place} is in no known layout, and was not read."
+            )
     return results
 
 
 def _tables(lines: list[Line]) -> list[Table]:
     tables: list[Table] = []
     for line in lines:
-        if _layout(line) and re.search(r"(?i)\bcu|ginkgo|Ops/sample", line.text):
-            tables.append(Table(line))
-        elif tables and (
-            line.cells or ROW_START.match(line.text) or re.search(rf" (?:{CELL})$", line.text)
-        ):
+        if line.is_header or _has_results(line) or REMARKS.match(line.text):
+            tables.append(Table(line, []))
+        elif tables and _is_row(line, tables[-1].header):
             tables[-1].rows.append(line)
     return tables
+
+
+def _is_row(line: Line, header: Line) -> bool:
+    if line.cells or (header.cells and not line.may_be_cut):
+        return bool(line.cells)
+    return bool(ROW_START.match(line.text) or re.search(rf" (?:{CELL})$", line.text))
+
+
+def _has_results(header: Line) -> bool:
+    names_gpu = re.search(r"(?i)\bcu|ginkgo", header.text)
+    return bool(_layout(header) and names_gpu and not REMARKS.match(header.text))
 
 
 def _layout(header: Line) -> str:
     return next((lead for lead in LAYOUTS if header.text.startswith(f"{lead} ")), "")
 
 
-def _backends(header: Line) -> list[str]:
-    skip = len(_layout(header).split())
-    labels = header.cells or re.findall(COLUMN, header.text.replace(" (ms)", ""))
-    return [
-        re.sub(r"[ _]", "-", label.removesuffix(" (ms)").replace("tenferro-rs", "tenferro")).lower()
-        for label in labels[skip:]
-    ]
+def _backend(label: str) -> str:
+    for pattern, replacement in LABELS.items():
+        label = re.sub(pattern, replacement, label)
+    return label.lower()
 
 
 def _results(source: Source, table: Table, unit: str) -> Iterator[Result]:
-    lead, name = LAYOUTS[_layout(table.header)]
-    backends = _backends(table.header)
-    pattern = re.compile(lead + f" ({CELL})" * len(backends))
+    layout = _layout(table.header)
+    (lead, name), skip = LAYOUTS[layout], len(layout.split())
+    labels = table.header.cells or re.findall(COLUMN, table.header.text)
+    backends = list(map(_backend, labels[skip:]))
     for row in table.rows:
-        found = pattern.fullmatch(row.text)
-        # Times have three decimals. Fewer at the very end mean that the file is truncated.
-        cut = row.number > source.text.count("\n") and re.search(r" \d+(\.\d?\d?)?$", row.text)
-        if not found or (cut and not source.text.rstrip().endswith("|")):
+        if len(row.cells) == len(labels):
+            found = re.fullmatch(lead, " ".join(row.cells[:skip]))
+            cells = row.cells[skip:]
+        else:
+            found = re.fullmatch(lead + f" ({CELL})" * len(backends), row.text)
+            cells = list(found.groups()[-len(backends) :]) if found else []
+        if not found or is_cut(row):
             cause = f"is cut short or malformed: expected a case and {len(backends)} results"
             raise source.bad(cause, row.place)
-        parts = found.groups()
-        case = name.format(*parts)
-        for backend, cell in zip(backends, parts[len(parts) - len(backends) :], strict=True):
+        case = name.format(*found.groups())
+        for backend, cell in zip(backends, cells, strict=True):
             # A dash stands where upstream has no record at all.
             if cell != "-":
                 yield cell_result(Result(case=case, backend=backend), cell, unit)
-
-
-def cell_result(blank: Result, text: str, unit: str) -> Result:
-    if text[0].isdigit():
-        median, *spread = map(float, re.findall(NUMBER, text))
-        iqr = spread[1] - spread[0] if len(spread) == 2 else next(iter(spread), None)
-        return timed(blank, median, iqr, unit)
-    word, _, reason = text.removesuffix(")").partition(" (")
-    if word == "ok":
-        return timed(blank, None, None)
-    word = word.lower().replace(" ", "_")
-    return untimed(blank, "verification_failed" if word == "failed" else word, reason)
-
-
-def _explained(source: Source, table: Table, results: list[Result]) -> list[Result]:
-    """Only the sampling table has error ratios, and says which untimed cells were verified."""
-    remarks = {}
-    for row in table.rows:
-        if not (found := SAMPLING_ROW.fullmatch(row.text)):
-            raise source.bad("is cut short or malformed: expected a row of sampling", row.place)
-        remarks[found[1], found[2]] = found.groups()[2:]
-    explained = []
-    for result in results:
-        if (result.case, result.backend) not in remarks:
-            cause = f"is cut short: the sampling table lacks {result.case} on {result.backend}"
-            raise source.bad(cause, table.rows[-1].place)
-        reason, calls, samples, ratio = remarks[result.case, result.backend]
-        if calls:
-            result = replace(
-                result, details={"calls_per_sample": int(calls), "samples": int(samples)}
-            )
-        if reason and result.status is Status.UNSUPPORTED:
-            result = untimed(result, "unsupported", reason)
-        explained.append(
-            replace(result, error_ratio=float(ratio) if ratio not in {None, "—"} else None)
-        )
-    return explained

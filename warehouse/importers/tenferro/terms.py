@@ -1,5 +1,6 @@
 """tenferro-benchmark's names and statuses, in nightbench's terms."""
 
+import math
 from dataclasses import replace
 
 from nightbench.records.results import Result, Status
@@ -7,6 +8,8 @@ from nightbench.warehouse.parsing.units import measured, parse_unit
 
 # These suites' runners wrap every JAX call in jax.jit, and still name the backend `jax-cuda`.
 COMPILED_JAX = {"dense", "einsum", "sparse", "permutation"}
+
+REPORT_NOTE = "Read from a report, with no raw run behind it."
 
 OUTCOMES = {
     "unsupported": (Status.UNSUPPORTED, ""),
@@ -32,7 +35,7 @@ def in_suite(result: Result, suite: str) -> Result:
 
 def timed(blank: Result, median: float | None, iqr: float | None, unit: str = "ms") -> Result:
     scale = parse_unit(unit)
-    iqr_us = None if iqr is None else iqr * scale.factor
+    iqr_us = None if iqr is None or not math.isfinite(iqr) else iqr * scale.factor
     return measured(replace(blank, iqr_us=iqr_us), median, scale)
 
 
