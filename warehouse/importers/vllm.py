@@ -1,10 +1,13 @@
 """The JSON of `vllm bench serve`, `vllm bench latency` and `vllm bench throughput`."""
 
+import json
 import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import dropwhile
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,6 +16,8 @@ from nightbench.records.params import with_params
 from nightbench.records.results import Result, Status
 from nightbench.records.runs import Run
 from nightbench.warehouse.batch import Batch
+from nightbench.warehouse.parsing.absent import Number
+from nightbench.warehouse.parsing.setups import is_setting
 from nightbench.warehouse.parsing.source import Source
 from nightbench.warehouse.parsing.units import measured, parse_unit, repeated
 
@@ -25,6 +30,15 @@ RATES = {
     ),
 }
 LATENCY = re.compile(r"((?:median|p[\d.]+)_(?:ttft|tpot|itl|e2el))_ms")
+# What `serve` writes as text, and is no setting or is in the case's name.
+DESCRIBED = {"date", "backend", "endpoint_type", "tokenizer_id", "use_beam_search"}
+# Metadata is text, and results are numbers. These numbers are settings all the same.
+SIZES = re.compile(
+    r"[tpde]p|.*parallel.*|.*_size|max_num_\w+|max_model_len|num_gpus|ramp_up_\w+"
+    r"|gpu_memory_utilization"
+)
+# `vllm bench sweep` adds its parameters after this key.
+SWEEP = "run_number"
 MARKS = [
     ("model_id", "num_prompts"),
     ("avg_latency", "latencies"),
@@ -68,32 +82,62 @@ def read(source: Source) -> Batch:
 
 
 def _run(source: Source, report: Mapping[str, Any]) -> tuple[Run, list[Result]]:
-    run, reason = Run(), ""
-    # Only `serve` names what it measured. The others are named by their file, without its date.
-    params: Mapping[str, object] = {
-        "test": re.sub(r"[-_]?\d{8}([-_T]?\d{4,6})?", "", source.path.stem)
-    }
-    if "model_id" in report:
-        serving = source.validated(Serving, report)
-        params = serving.params()
-        with suppress(ValueError):
-            run = Run(
-                measured_at=datetime.strptime(serving.date, "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
-            )
-        if (failed := serving.num_prompts - serving.completed) > 0:
-            reason = f"{failed} of {serving.num_prompts} requests failed"
-        if serving.completed <= 0:
-            case = with_params("request_throughput", params)
-            return run, [Result(case=case, status=Status.ERROR, reason=f"crash: {reason}")]
+    run = Run(environment=_settings(report))
+    if "model_id" not in report:
+        # Only `serve` names what it measured. The others are named by their file, without its date.
+        test = re.sub(r"[-_]?\d{8}([-_T]?\d{4,6})?", "", source.path.stem)
+        return run, _results(source, report, {"test": test})
+    serving = source.validated(Serving, report)
+    with suppress(ValueError):
+        when = datetime.strptime(serving.date, "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
+        run = replace(run, measured_at=when)
+    params = serving.params()
+    results = _results(source, report, params) if serving.completed > 0 else []
+    if (failed := serving.num_prompts - serving.completed) <= 0:
+        return run, results
+    # Tainted results are not judged, so the failure needs an error to be heard of. It goes to a
+    # series that every run has, which then recovers with the next whole run.
+    reason = f"{failed} of {serving.num_prompts} requests failed"
+    source.notes.append(f"{reason}, so the run has an error, and its other results are tainted.")
+    error = Result(
+        case=with_params("request_throughput", params),
+        unit=RATES["request_throughput"],
+        bigger_is_better=True,
+        status=Status.ERROR,
+        reason=f"crash: {reason}",
+    )
+    others = (each for each in results if each.case != error.case)
+    return run, [error, *(replace(each, tainted=True, reason=reason) for each in others)]
+
+
+def _results(
+    source: Source, report: Mapping[str, Any], params: Mapping[str, object]
+) -> list[Result]:
     results = []
     for key, value in report.items():
         timed = LATENCY.fullmatch(key)
         name = "latency" if key == "latencies" else timed[1] if timed else key
-        blank = Result(case=with_params(name, params), tainted=bool(reason), reason=reason)
+        blank = Result(case=with_params(name, params))
         if key == "latencies":
-            times = source.validated(list[float], value, key)
+            times = source.validated(list[Number], value, key)
             results.append(repeated(blank, times or [None], parse_unit("s")))
         elif value and (timed or key in RATES):  # What a run does not measure is null or 0.
             unit = parse_unit("ms" if timed else RATES[key])
-            results.append(measured(blank, source.validated(float, value, key), unit))
-    return run, results
+            results.append(measured(blank, source.validated(Number, value, key), unit))
+    return results
+
+
+def _settings(report: Mapping[str, Any]) -> dict[str, str]:
+    """The backend, and what `--metadata` or a sweep added that tells set-ups apart."""
+    swept = list(dropwhile(lambda key: key != SWEEP, report))
+    backend = report.get("backend") or report.get("endpoint_type")
+    settings = {"backend": str(backend)} if backend else {}
+    for key, value in report.items():
+        is_result = key in RATES or key.endswith("_ms")
+        if value is None or is_result or key in DESCRIBED or key in Serving.model_fields:
+            continue
+        text = value if isinstance(value, str) else json.dumps(value)
+        is_given = isinstance(value, str | bool) or key in swept or SIZES.fullmatch(key)
+        if is_given and is_setting(key, text):
+            settings[key] = text
+    return settings

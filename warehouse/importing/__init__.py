@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -17,7 +17,7 @@ from nightbench.warehouse.importing.converted import (
     converted_imports,
     repeated_import,
 )
-from nightbench.warehouse.importing.split import Assignment, Origin, RunGroup, assign_suites
+from nightbench.warehouse.importing.split import Assignment, assign_suites
 from nightbench.warehouse.importing.stored import (
     StoredImport,
     add_import,
@@ -25,6 +25,7 @@ from nightbench.warehouse.importing.stored import (
     store_import,
     with_options,
 )
+from nightbench.warehouse.importing.suites import Origin
 from nightbench.warehouse.loader import repeated_case
 from nightbench.warehouse.parsing.source import BadFile, Options, Source
 from nightbench.warehouse.store import Connection, statement, writing
@@ -82,6 +83,7 @@ def import_paths(home: Home, paths: Sequence[Path], options: Options) -> list[Ou
     A bad file is returned as a BadFile and stores nothing. The other files still load.
     """
     outcomes: list[Outcome] = []
+    given = tuple(map(_absolute, paths))
     try:
         with writing(home) as db:
             found = _read_paths(db, home, paths, options)
@@ -89,10 +91,8 @@ def import_paths(home: Home, paths: Sequence[Path], options: Options) -> list[Ou
                 ours = list(group)
                 outcomes += [each for each in ours if not isinstance(each, _ParsedFile)]
                 parsed = [each for each in ours if isinstance(each, _ParsedFile)]
-                for origin, files in _by_origin(parsed):
-                    batches = [each.batch for each in files]
-                    assignments = {} if options.merge else assign_suites(db, origin, batches)
-                    outcomes += [_add(db, home, each, origin, assignments) for each in files]
+                for origin, files in _by_origin(parsed, given):
+                    outcomes += _add_all(db, home, files, origin, options.merge)
             if not any(isinstance(each, Imported) and each.stored for each in outcomes):
                 raise _NothingAdded
             db.execute(statement("kernelbench_speedups"))
@@ -112,6 +112,10 @@ def walk(folder: Path, skip: Path | None = None) -> Iterator[Path]:
         yield from filter(Path.is_file, files)
 
 
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100
+
+
 def _read_paths(
     db: Connection, home: Home, paths: Sequence[Path], options: Options
 ) -> Iterator[_ParsedFile | Outcome]:
@@ -119,7 +123,7 @@ def _read_paths(
     for path in paths:
         skipped, empty = [], True
         for file in walk(path, skip=home.root) if path.is_dir() else [path]:
-            source = Source(Path(os.path.abspath(file)), options, shown=file)  # noqa: PTH100
+            source = Source(_absolute(file), options, shown=file)
             found = _read(source, converted)
             if found is None and file != path:
                 skipped.append(Skipped(file))
@@ -158,15 +162,27 @@ def _folder(found: _ParsedFile | Outcome) -> Path | None:
     return found.source.path if found.is_history else found.source.path.parent
 
 
-def _by_origin(files: Sequence[_ParsedFile]) -> Iterator[tuple[Origin, list[_ParsedFile]]]:
+def _by_origin(
+    files: Sequence[_ParsedFile], given: tuple[Path, ...]
+) -> Iterator[tuple[Origin, list[_ParsedFile]]]:
     """Group a folder's files by host. Names that occur once, as in CI jobs, form one group."""
     hosts = Counter(each.host for each in files)
     origins = defaultdict(list)
     for each in files:
         path = Path(encodable(str(_folder(each))))
         host = each.host if len(hosts) == 1 or hosts[each.host] > 1 else ""
-        origins[Origin(path, not each.is_history, host, bool(host) and len(hosts) > 1)].append(each)
+        shared = bool(host) and len(hosts) > 1
+        origins[Origin(path, not each.is_history, host, shared, given)].append(each)
     yield from sorted(origins.items(), key=lambda pair: pair[0].host)
+
+
+def _add_all(
+    db: Connection, home: Home, files: Sequence[_ParsedFile], origin: Origin, merge: bool
+) -> list[Imported | BadFile]:
+    if merge:
+        return [_add(db, home, each, origin, []) for each in files]
+    assigned = zip(files, assign_suites(db, origin, [each.batch for each in files]), strict=True)
+    return [_add(db, home, each, origin, by_run) for each, by_run in assigned]
 
 
 def _add(
@@ -174,21 +190,27 @@ def _add(
     home: Home,
     found: _ParsedFile,
     origin: Origin,
-    assignments: Mapping[RunGroup, Assignment],
+    by_run: Sequence[Assignment],
 ) -> Imported | BadFile:
     source, batch = found.source, found.batch
     if (case := repeated_case(db, batch)) is not None:
         return source.bad(f"one run holds the case {case!r} twice")
-    by_run = [assignments.get(RunGroup.of(run)) for run in batch.runs]
-    moved = {n: each for n, each in enumerate(by_run) if each and each.reason}
+    moved = {n: each for n, each in enumerate(by_run) if each.reason}
     stored = StoredImport.of(source, str(origin.path), {n: each.suite for n, each in moved.items()})
     added = add_import(db, stored.id, stored, batch)
     if added.anything:
         store_import(home, source, stored)
         record_import(db, stored.id, stored, found.format, added.results)
-    notes = [run.note for run in batch.runs if run.note] + [
+    notes = [*source.notes, *(run.note for run in batch.runs if run.note)]
+    notes += [
         f"Stored as the separate suite {each.suite!r}, since {each.reason}. --merge prevents that."
         for each in moved.values()
+    ]
+    notes += [
+        f"Stored in the same series as {each.mixed_with}. If that is of another device or set-up, "
+        "undo the import, and give each folder its own --device or --suite."
+        for each in by_run
+        if each.mixed_with and added.results
     ]
     return Imported(
         path=source.shown,

@@ -1,116 +1,132 @@
 """Gives imported results from different set-ups different suites.
 
 Mixing two set-ups in one series would hide a change point in either. Set-ups differ if their files
-say so, or if they have conflicting values: different values for one series at the same commits.
+say so, if their folders do, or if they have different values for one series at the same commits.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from nightbench.records.runs import Run
+from nightbench.records.results import UNKNOWN
 from nightbench.warehouse.batch import Batch
-from nightbench.warehouse.parsing.setups import Setup, differences, setup_of
-from nightbench.warehouse.store import Connection, statement
+from nightbench.warehouse.importing.folders import are_alike, name_different_gpus, own_parts
+from nightbench.warehouse.importing.suites import (
+    Origin,
+    Overlap,
+    RunGroup,
+    Suite,
+    stored_suites,
+)
+from nightbench.warehouse.parsing.setups import differences
+from nightbench.warehouse.store import Connection
 
-COMPARED = ("case_name", "case_version", "backend", "clock", "cache", "unit", "value")
 MAX_LABEL = 60
-
-
-@dataclass(frozen=True)
-class Origin:
-    """A file that holds a history, or a folder of files that hold one commit each."""
-
-    path: Path
-    is_folder: bool
-    host: str = ""  # of all its files, if they name the same
-    shared: bool = False  # whether other hosts' files are in the folder too
-
-
-@dataclass(frozen=True)
-class RunGroup:
-    """Runs that agree in these fields go to the same suite."""
-
-    project: str
-    suite: str
-    device: str
-    setup: Setup
-
-    @classmethod
-    def of(cls, run: Run) -> "RunGroup":
-        return cls(run.project, run.suite, run.device, setup_of(run.source, run.environment))
 
 
 @dataclass(frozen=True)
 class Assignment:
     suite: str
-    reason: str  # why it is not the suite that the file names, or empty if it is
-
-
-@dataclass
-class _Suite:
-    setups: set[Setup] = field(default_factory=set)
-    # For each import from the same path: whether it was from the same host, and when it was made.
-    earlier: list[tuple[bool, datetime]] = field(default_factory=list)
+    reason: str = ""  # why it is not the suite that the file names, or empty if it is
+    # Another folder whose results are in the same series, although they may be of another set-up.
+    mixed_with: Path | None = None
 
 
 def assign_suites(
     db: Connection, origin: Origin, batches: Sequence[Batch]
-) -> dict[RunGroup, Assignment]:
-    """Choose a suite for each group of runs in `batches`, which all come from `origin`."""
+) -> list[list[Assignment]]:
+    """Choose a suite for each run of each batch. They all come from `origin`."""
+    groups = [RunGroup.of_each(batch) for batch in batches]
     runs: dict[RunGroup, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for number, batch in enumerate(batches):
-        for index, run in enumerate(batch.runs):
-            runs[RunGroup.of(run)][number].append(index)
-    families: dict[tuple[str, str, str], dict[str, _Suite]] = {}
-    assignments = {}
+    for number, ours in enumerate(groups):
+        for index, group in enumerate(ours):
+            runs[group][number].append(index)
+    assignments: dict[RunGroup, Assignment] = {}
     for group, indexes in runs.items():
-        key = group.project, group.suite, group.device
-        if key not in families:
-            families[key] = _stored_suites(db, origin, group)
-        suites, conflicts = families[key], {}
-        if suites:
-            values = pa.concat_tables(_values(batches[n], ours) for n, ours in indexes.items())
-            conflicts = _conflicts(db, origin, group, list(suites), values)
-        assignments[group] = _assign(origin, group, suites, conflicts)
-        suites.setdefault(assignments[group].suite, _Suite()).setups.add(group.setup)
-    return assignments
+        suites = stored_suites(db, origin, group, [(batches[n], at) for n, at in indexes.items()])
+        # The groups before this one are not loaded yet.
+        for other, assigned in assignments.items():
+            if other.family == group.family:
+                suite = suites.setdefault(assigned.suite, Suite())
+                suite.setups.add(other.setup)
+                if other.cases & group.cases:
+                    suite.overlaps.append(Overlap(other.setup, None))
+        assignments[group] = _assign(origin, group, suites)
+    return [[assignments[group] for group in ours] for ours in groups]
 
 
-def _assign(
-    origin: Origin,
-    group: RunGroup,
-    suites: dict[str, _Suite],
-    conflicts: dict[str, tuple[bool, int]],
-) -> Assignment:
-    def contradicted(name: str) -> list[tuple[str, str]]:
-        """The facts in which the group differs from the closest of the suite's set-ups."""
-        stated = [setup for setup in suites[name].setups if setup]
-        return min((differences(group.setup, setup) for setup in stated), key=len, default=[])
-
-    def preference(name: str) -> tuple[int, list[tuple[bool, datetime]], bool]:
-        """Prefer the suite that has the same values, then the one last used for this path."""
-        _, agreed = conflicts.get(name, (False, 0))
-        return agreed, sorted(suites[name].earlier)[-1:], name == group.suite
-
+def _assign(origin: Origin, group: RunGroup, suites: dict[str, Suite]) -> Assignment:
     if group.suite not in suites:
-        return Assignment(group.suite, "")
-    facts = ", ".join(f"{key} {value}" for key, value in contradicted(group.suite))
-    reason = f"it states {facts}" if facts else "it gives other values for the same commits"
-    conflicting = {name for name, (conflict, _) in conflicts.items() if conflict}
-    if fitting := [name for name in suites if name not in conflicting and not contradicted(name)]:
+        return Assignment(group.suite)
+    rivals = {name: path for name in suites if (path := _rival(origin, group, suites[name]))}
+    rival = rivals.get(group.suite) or next(iter(rivals.values()), None)
+    facts = _contradicted(group, suites[group.suite])
+    folder = ["/".join(own_parts(origin.path, rival)) or origin.path.name] if rival else []
+    label = ", ".join(folder + facts)[:MAX_LABEL] or _name(origin)[:MAX_LABEL]
+
+    def fits(name: str) -> bool:
+        suite = suites[name]
+        if suite.conflicts or name in rivals or _contradicted(group, suite):
+            return False
+        # A suite that is named after a third folder is not for this one.
+        return not rival or name in (group.suite, f"{group.suite} [{label}]") or suite.holds(origin)
+
+    def preference(name: str) -> tuple[int, list[tuple[bool, datetime]], bool, bool]:
+        """The same values, then the suite last used for this path, then for one like it."""
+        suite = suites[name]
+        return suite.agreed, sorted(suite.earlier)[-1:], suite.holds(origin), name == group.suite
+
+    if facts:
+        reason = f"it states {', '.join(facts)}"
+    elif rival:
+        reason = f"{rival} gives other values for the same cases, and may be of another device"
+    else:
+        reason = "it gives other values for the same commits"
+    if fitting := list(filter(fits, suites)):
         best = max(fitting, key=preference)
-        return Assignment(best, "" if best == group.suite else reason)
-    label = (facts or _name(origin))[:MAX_LABEL]
+        mixed = next((each.path for each in _doubtful(origin, group, suites[best])), None)
+        return Assignment(best, "" if best == group.suite else reason, mixed)
     names = (f"{group.suite} [{label}{f' {n}' if n > 1 else ''}]" for n in count(1))
     return Assignment(next(name for name in names if name not in suites), reason)
+
+
+def _contradicted(group: RunGroup, suite: Suite) -> list[str]:
+    """How the group differs from the suite's closest set-up, of those that share a case if any."""
+    setups = {each.setup for each in suite.overlaps if each.setup.facts} or suite.setups
+    found = (differences(group.setup, setup) for setup in setups if setup.facts)
+    return min(found, key=lambda facts: (len(facts), facts), default=[])
+
+
+def _doubtful(origin: Origin, group: RunGroup, suite: Suite) -> list[Overlap]:
+    """Other folders' results of the same series, where only the folder tells which is which."""
+    if any(each.is_copy for each in suite.overlaps if each.path != origin.path):
+        return []
+    return [
+        each
+        for each in suite.overlaps
+        if each.path
+        and not are_alike(origin.path, each.path)
+        and ((group.is_unordered and each.is_unordered) or _other_gpu(origin, group, each.path))
+    ]
+
+
+def _rival(origin: Origin, group: RunGroup, suite: Suite) -> Path | None:
+    """A folder that keeps this one out of the suite. Once in, a folder stays."""
+    if group.device != UNKNOWN or suite.holds(origin):
+        return None
+    folders = (each.path for each in _doubtful(origin, group, suite) if each.path)
+    # One import after another may well be one night after another.
+    return next(
+        (path for path in folders if origin.is_given_with(path) or _other_gpu(origin, group, path)),
+        None,
+    )
+
+
+def _other_gpu(origin: Origin, group: RunGroup, folder: Path) -> bool:
+    return group.device == UNKNOWN and name_different_gpus(origin.path, folder)
 
 
 def _name(origin: Origin) -> str:
@@ -118,44 +134,3 @@ def _name(origin: Origin) -> str:
         return origin.host
     path = origin.path
     return path.name if origin.is_folder else f"{path.parent.name}/{path.name}"
-
-
-def _stored_suites(db: Connection, origin: Origin, group: RunGroup) -> dict[str, _Suite]:
-    suites: dict[str, _Suite] = defaultdict(_Suite)
-    given = {"project": group.project, "suite": group.suite, "device": group.device}
-    found = db.execute(statement("imported_setups"), given | {"origin": str(origin.path)})
-    for name, source, text, last in found.fetchall():
-        suite, environment = suites[name], json.loads(text)
-        suite.setups.add(setup_of(source, environment))
-        if last:
-            suite.earlier.append((origin.host == environment.get("host"), last))
-    return dict(suites)
-
-
-def _values(batch: Batch, indexes: Sequence[int]) -> pa.Table:
-    rows = batch.rows.select(["run_index", *COMPARED])
-    rows = rows.filter(pc.is_in(rows["run_index"], pa.array(indexes, pa.int32())))
-    commits = pa.array([run.commit_sha for run in batch.runs], pa.string()).dictionary_encode()
-    texts = {name: rows[name] for name in COMPARED if name != "value"}
-    texts["commit_sha"] = commits.take(rows["run_index"])
-    coded = pa.dictionary(pa.int32(), pa.string())
-    return pa.table(
-        {k: pc.dictionary_encode(v).cast(coded) for k, v in texts.items()}
-    ).append_column("value", rows["value"].cast(pa.float64()))
-
-
-def _conflicts(
-    db: Connection, origin: Origin, group: RunGroup, suites: list[str], values: pa.Table
-) -> dict[str, tuple[bool, int]]:
-    """By suite: whether its values conflict, and at how many commits they are equal."""
-    db.register("incoming_values", values)
-    given = {
-        "project": group.project,
-        "device": group.device,
-        "suites": suites,
-        "folder": str(origin.path) if origin.is_folder else None,
-        "host": origin.host if origin.shared else "",
-    }
-    found = db.execute(statement("conflicting_commits"), given).fetchall()
-    db.unregister("incoming_values")
-    return {suite: (conflict, agreed) for suite, conflict, agreed in found}

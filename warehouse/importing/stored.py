@@ -156,15 +156,28 @@ def load_stored_imports(db: Connection, home: Home) -> int:
     total = 0
     for _, path, stored in sorted(waiting):
         with attempt(db, home, path):
-            name, batch = _read_again(home, stored)
-            added = add_import(
-                db, path.stem, stored, with_options(batch, name, stored.options)
-            ).results
-            record_import(db, path.stem, stored, name, added)
-            total += added
+            total += _load_again(db, home, path.stem, stored)
     if waiting:
         db.execute(statement("kernelbench_speedups"))
     return total
+
+
+def reload_imports(db: Connection, home: Home, imports: Mapping[str, StoredImport]) -> None:
+    """Replace their results, oldest first. One that can no longer be read keeps those it has."""
+    for import_id in sorted(imports, key=lambda each: naive_utc(imports[each].imported_at)):
+        with attempt(db, home, None):
+            db.execute("SET VARIABLE import_id = ?", [import_id])
+            db.execute(statement("unload_import"))
+            _load_again(db, home, import_id, imports[import_id])
+    db.execute("DELETE FROM series WHERE series_no NOT IN (SELECT series_no FROM measurements)")
+    db.execute(statement("kernelbench_speedups"))
+
+
+def _load_again(db: Connection, home: Home, import_id: str, stored: StoredImport) -> int:
+    name, batch = _read_again(home, stored)
+    added = add_import(db, import_id, stored, with_options(batch, name, stored.options)).results
+    record_import(db, import_id, stored, name, added)
+    return added
 
 
 def _read_again(home: Home, stored: StoredImport) -> tuple[str, Batch]:

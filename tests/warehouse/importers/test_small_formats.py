@@ -33,7 +33,7 @@ BENCHER_1 = {
 }
 SERVE = {
     **{"date": "20260301-020000", "model_id": "m", "num_prompts": 10, "request_rate": "inf"},
-    **{"completed": 9, "total_input_tokens": 9000, "total_output_tokens": 1150},
+    **{"completed": 10, "total_input_tokens": 9000, "total_output_tokens": 1150},
     **{"request_goodput": None, "output_throughput": 50, "median_ttft_ms": 3, "std_ttft_ms": 1},
 }
 SERVED = "[model_id=m,num_prompts=10,request_rate=inf,input_tokens=1024,output_tokens=128]"
@@ -92,9 +92,39 @@ def test_a_file_is_recognised_and_read_however_it_was_saved(tmp_path, name, cont
 def test_what_a_file_says_of_its_run(tmp_path):
     _, [run], _ = read(tmp_path / "a.json", json.dumps(PYPERF))
     assert (run.device, run.commit_sha) == ("A CPU", "abc1234")
-    _, runs, rows = read(tmp_path / "a.json", f"{json.dumps(SERVE)}\n{json.dumps(SERVE)}")
+    _, runs, _ = read(tmp_path / "a.json", f"{json.dumps(SERVE)}\n{json.dumps(SERVE)}")
     assert [each.measured_at.hour for each in runs] == [2, 2]
-    assert (rows[0]["tainted"], rows[0]["reason"]) == (True, "1 of 10 requests failed")
+
+
+def test_a_failed_request_is_an_error_in_a_series_that_whole_runs_have(tmp_path):
+    whole = SERVE | {"request_throughput": 2}
+    rows = read(tmp_path / "a.json", json.dumps(whole | {"completed": 9}))[2]
+    assert columns(rows, "status", "tainted", "reason") == [
+        ("error", False, "crash: 1 of 10 requests failed"),
+        *[("ok", True, "1 of 10 requests failed")] * 2,
+    ]
+    series = columns(read(tmp_path / "a.json", json.dumps(whole))[2], "case_name", "unit")
+    assert sorted(columns(rows, "case_name", "unit")) == sorted(series)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"results": [{"command": "a", "mean": "n/a"}, {"command": "b", "mean": 1}]},
+        {"a": {"latency": {"value": "N/A"}}, "b": {"latency": {"value": 1}}},
+        {"benchmarks": [{"name": "a", "real_time": "-"}, {"name": "b", "real_time": 1}]},
+        {
+            "benchmarks": [
+                {"fullname": "a", "stats": {"median": "n/a"}},
+                {"fullname": "b", "stats": {"median": 1}},
+            ]
+        },
+        SERVE | {"output_throughput": "n/a"},
+    ],
+)
+def test_a_word_in_a_numbers_place_spoils_one_result(tmp_path, content):
+    rows = read(tmp_path / "a.json", json.dumps(content))[2]
+    assert [row["status"] for row in rows] == ["error", "ok"]
 
 
 def test_criterions_folder_gives_only_its_newest_samples(tmp_path):
@@ -118,6 +148,9 @@ def test_tenferros_cpu_report_and_run(tmp_path):
     ]
     with pytest.raises(BadFile, match="line 10"):
         read(tmp_path / "einsum.md", REPORT[:-6])
+
+    _, _, rows = read(tmp_path / "einsum.md", REPORT.replace("| - |", "| panic |"))
+    assert columns(rows, "backend", "status") == [("tenferro-trace", "ok"), ("jax-cpu", "error")]
 
     header = "suite,benchmark,dtype,threads,shape,backend,median_ms,iqr_ms,status\n"
     table = header + 'small,solve,f64,1,"2x2,rhs=1",jax-cpu,0.0075,0.001,ok\n'
