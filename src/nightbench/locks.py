@@ -24,7 +24,7 @@ class Held(Timeout):
     """The lock was still held when the wait ended."""
 
     def __str__(self) -> str:
-        return f"gave up waiting for {_held_by(Path(self.lock_file))}"
+        return f"gave up waiting for {self.lock_file}, held by {_holder(Path(self.lock_file))}"
 
 
 class Lock:
@@ -72,8 +72,9 @@ class Lock:
                 return
             if time.monotonic() >= deadline:
                 raise Held(str(self._path))
-            if (held := _held_by(self._path)) != logged:
-                log.info("Waiting for %s", logged := held)
+            if (holder := _holder(self._path)) != logged:
+                log.info("Waiting for %s, held by %s", self._path.stem, holder)
+                logged = holder
 
 
 def _holder_file(lock: Path) -> Path:
@@ -105,11 +106,10 @@ def _this_process() -> str:
     )
 
 
-def _held_by(lock: Path) -> str:
+def _holder(lock: Path) -> str:
     holder = ""
     # Another user may have written it.
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     with suppress(OSError), os.fdopen(os.open(_holder_file(lock), flags), "rb", 0) as file:
         holder = (file.read(MAX_HOLDER_BYTES) or b"").decode(errors="replace")
-    holder = "".join(filter(str.isprintable, holder))
-    return f"{lock.stem}, held by {holder or f'the process that has locked {lock}'}"
+    return "".join(filter(str.isprintable, holder)) or f"the process that has locked {lock}"
