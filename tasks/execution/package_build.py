@@ -76,10 +76,16 @@ def _missing(requirements: Iterable[str], environment: Installed, tools: Path) -
     def is_met(name: str, requirement: Requirement) -> bool:
         return name in versions and requirement.specifier.contains(versions[name], True)
 
-    unmet = (all_ for name, all_ in wanted.items() if not all(is_met(name, r) for r in all_))
-    return sorted(
-        {f"{r.name} @ {r.url}" if r.url else f"{r.name}{r.specifier}" for rs in unmet for r in rs}
-    )
+    unmet = [
+        requirement
+        for name, same_name in wanted.items()
+        if not all(is_met(name, each) for each in same_name)
+        for requirement in same_name
+    ]
+    # nightbench fetches these itself, outside any container, so a commit may not choose from where.
+    if by_url := [each.name for each in unmet if each.url]:
+        raise NightbenchError(f"the build requirement {by_url[0]} is a URL: install it beforehand")
+    return sorted({f"{each.name}{each.specifier}" for each in unmet})
 
 
 def _that_apply(

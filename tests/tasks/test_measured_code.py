@@ -103,7 +103,7 @@ def test_the_commit_wins_over_an_editable_install_and_gets_nothing_from_it(proje
 
 
 def test_a_fallback_does_not_stand_in_for_an_extension(project):
-    files = {"mylib/__init__.py": FALLBACK, "setup.py": SETUP}
+    files = {"mylib/__init__.py": FALLBACK, "mylib/_C/ops.pyi": "", "setup.py": SETUP}
     assert "the extension mylib._C is not built" in outcome(project, files, "import mylib")
     assert outcome(project, files, "import mylib", "installed = ['mylib._C']") == ""
     build = f"command = 'mkdir -p out/mylib && touch out/mylib/{EXTENSION}'"

@@ -95,6 +95,7 @@ def test_what_the_environment_lacks_for_the_build_is_fetched_apart_from_it(proje
     [
         ({"a": ""}, "has no pyproject.toml or setup.py"),
         ({"pyproject.toml": "[build-system]\nrequires = ['a b']"}, "requirements are not valid"),
+        ({"pyproject.toml": "[build-system]\nrequires = ['a @ file:///a.whl']"}, "a is a URL"),
         ({"pyproject.toml": PYPROJECT}, "uv could not install"),
     ],
 )
@@ -124,6 +125,7 @@ def test_a_package_that_cannot_be_built_is_a_failed_build(project, tmp_path, fil
             {"python_path": ["a/src", "."]},
         ),
         ({"setup.py": "", "examples/a/setup.py": "ext_modules = []"}, None),
+        ({"setup.py": "setup()", "more/setup.py": "ext_modules", "more/a/__init__.py": ""}, None),
     ],
 )
 def test_init_says_how_to_build_and_where_the_library_is(tmp_path, files, expected):

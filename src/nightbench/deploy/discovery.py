@@ -28,6 +28,7 @@ NEEDS_A_BUILD = (
     r"|scikit.build|py.build.cmake|hatch.build.*hooks|poetry.build|version[_-]file|write_to"
     r"|package[_-]dir *= *\{ *['\"]?[A-Za-z]"
 )
+IS_A_PROJECT = r"^\[(project|build-system|tool.poetry|metadata)\]|setup\("
 GPU_LIBRARIES = r"^\s*(import|from) (torch|triton|jax|cupy|cuda|cudf|numba\.cuda|warp)\b"
 
 
@@ -55,15 +56,21 @@ def survey(repository: Path) -> Survey:
     """Of its HEAD. Only what is committed is ever measured."""
     top = repository / git(repository, "rev-parse", "--show-cdup")
     tree = CommitFiles(partial(git, top), git(top, "rev-parse", "HEAD"))
-    built = {f.parent for f in tree.matching(NEEDS_A_BUILD, *(f"*{n}" for n in PROJECT_FILES))}
-    default = Build().python_path
-    roots = list(
-        dict.fromkeys(str(root) for root, is_package in _library(tree).values() if is_package)
+    project_files = [f"*{name}" for name in PROJECT_FILES]
+    built = {file.parent for file in tree.matching(NEEDS_A_BUILD, *project_files)}
+    declared = {file.parent for file in tree.matching(IS_A_PROJECT, *project_files)} | built
+    projects = [each for each in layout(tree).projects if each in declared]
+    # One beside the outermost is often optional, and may need tools that this machine lacks.
+    unbuilt = [each for each in projects[1:] if each in built]
+    roots = dict.fromkeys(
+        str(root)
+        for root, is_package in _library(tree).values()
+        if is_package and not any(map(root.is_relative_to, unbuilt))
     )
     return Survey(
         suites=_suites(tree),
-        python_path=() if {*roots} <= {*default} else roots,
-        package=next((str(each) for each in layout(tree).projects if each in built), None),
+        python_path=() if roots.keys() <= {*Build().python_path} else list(roots),
+        package=next((str(each) for each in projects[:1] if each in built), None),
         uses_gpu=bool(tree.matching(GPU_LIBRARIES, "*.py")),
     )
 

@@ -57,7 +57,8 @@ class Guard:
                 self._check_outside(name, other.origin, is_on_path=other is spec, path=path)
         elif is_library and not (other and other.origin):
             self._check_not_built(name)
-            if path and not (other or self._has_build) and parts[-1] in self._extensions:
+            is_declared = path and parts[-1] in self._extensions
+            if is_declared and not (self._has_build or _holds_code(other)):
                 _refuse(
                     f"the extension {name} is not built: set build.package or build.command or, to"
                     f" measure the library without it, add {name!r} to build.installed"
@@ -113,6 +114,12 @@ class Guard:
 
 def _is_extension(file: str) -> bool:
     return file.endswith(tuple(EXTENSION_SUFFIXES))
+
+
+def _holds_code(namespace: ModuleSpec | None) -> bool:
+    """A folder of an extension's type stubs is imported as an empty package in its place."""
+    folders = (namespace and namespace.submodule_search_locations) or ()
+    return any(n.endswith(".py") for f in folders for _, _, names in os.walk(f) for n in names)
 
 
 def _refuse(reason: str) -> None:
