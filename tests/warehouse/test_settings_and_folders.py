@@ -100,6 +100,7 @@ def test_other_formats_metadata():
         ("r/night-1/out", "r/night-2/out", True, False),
         ("r/4287deb22a", "r/9a87deb22b", True, False),
         ("r/triton", "r/aiter", False, False),
+        ("r/ada5000", "r/ada6000", False, True),
         ("r/3090", "r/4090", False, True),
         ("r/nvidia-a100/20260301", "r/nvidia-h100/20260301", False, True),
         ("r/a100-old", "r/A100-new", False, False),
@@ -111,8 +112,8 @@ def test_what_the_names_of_folders_say(one, other, alike, gpus):
 
 
 def test_settings_and_folders_that_nothing_orders_stay_apart(home, tmp_path):
-    serve(tmp_path / "r/serve", 1, tp="1")
-    serve(tmp_path / "r/serve", 2, tp="2")
+    serve(tmp_path / "r/stated", 1, tp="1")
+    serve(tmp_path / "r/stated", 2, tp="2")
     throughput(tmp_path / "r/big", 3)
     throughput(tmp_path / "r/small", 4)
     import_paths(home, [tmp_path / "r"], Options())

@@ -3,17 +3,19 @@
 import re
 from pathlib import Path
 
+from nightbench.warehouse.parsing.setups import HASH
+
 # What tells one run's folder from the next: a date, a hash, a version or a run's number.
 STAMP = re.compile(
     r"20\d\d[-_.]?[01]\d[-_.]?[0-3]\d([-_T ]?\d\d([-_:.]?\d\d){1,2})?|\d\d-\d\d-20\d\d"
     r"|(?<![a-z\d])((run|night|day|week|build|job|rep|repeat|trial|v)[-_=]?\d[\d.]*"
-    r"|(?=[a-f]*\d)[0-9a-f]{7,40}|\d+(\.\d+)+)(?![a-z\d])"
+    rf"|{HASH}|\d{{7,}}|\d+(\.\d+)+)(?![a-z\d])"
     r"|^(\d{1,3}|\d{5,})$",  # Four digits may be a GPU, such as 4090.
     re.IGNORECASE,
 )
 GPU = re.compile(
-    r"(?<![a-z\d])((?:rtx|gtx)[-_ ]?a?\d{3,4}|[345]0[5-9]0|g?[abhpv][1-38]00|a[134]0g?|l40?s?|t4"
-    r"|mi\d{3}x?)(?![a-z\d])",
+    r"(?<![a-z\d])((?:rtx|gtx|ada)[-_ ]?a?\d{3,4}|[345]0[5-9]0|g?[abhpv][1-38]00|a[134]0g?"
+    r"|l40?s?|t4|mi\d{3}x?)(?![a-z\d])",
     re.IGNORECASE,
 )
 

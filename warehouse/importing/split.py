@@ -71,8 +71,10 @@ def _assign(origin: Origin, group: RunGroup, suites: dict[str, Suite]) -> Assign
         suite = suites[name]
         if suite.conflicts or name in rivals or _contradicted(group, suite):
             return False
-        # A suite that is named after a third folder is not for this one.
-        return not rival or name in (group.suite, f"{group.suite} [{label}]") or suite.holds(origin)
+        if name in (group.suite, f"{group.suite} [{label}]") or suite.holds(origin):
+            return True
+        # Any other suite is named after something else, and only goes on with its own series.
+        return not rival and (not origin.is_folder or bool(suite.overlaps))
 
     def preference(name: str) -> tuple[int, list[tuple[bool, datetime]], bool, bool]:
         """The same values, then the suite last used for this path, then for one like it."""

@@ -36,10 +36,10 @@ PER_RUN_KEY = re.compile(
     r"|note|notes|comment|description|message)([\W_]name)?",
     re.IGNORECASE,
 )
+# A commit's hash, but no GPU such as ada6000.
+HASH = r"(?![a-f]+\d+(?![a-z\d]))(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{7,}"
 # A date, a hash, a version or an address, under any key.
-PER_RUN_VALUE = re.compile(
-    r"20\d\d-?[01]\d-?[0-3]\d|\b(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{7,}\b|\d+\.\d+\.\d+|^v\d+\.\d|://"
-)
+PER_RUN_VALUE = re.compile(rf"20\d\d-?[01]\d-?[0-3]\d|\b{HASH}\b|\d+\.\d+\.\d+|^v\d+\.\d|://")
 
 
 @dataclass(frozen=True)
