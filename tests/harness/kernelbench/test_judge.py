@@ -3,14 +3,14 @@
 # ruff: noqa: E501 (a solution reads best on one line)
 
 import textwrap
+from types import SimpleNamespace
 
 import pytest
+import torch
 
-from nightbench.harness.frameworks import fp32_precision
-from nightbench.harness.kernelbench import baselines, response, timing
-from nightbench.harness.kernelbench.correctness import PRECISIONS, ModelPair
-from nightbench.harness.kernelbench.evaluation import evaluate
-from nightbench.records.results import Result
+from nightbench.harness.frameworks.fp32_precision import Fp32Precision
+from nightbench.harness.kernelbench import baselines
+from nightbench.harness.kernelbench.correctness import PRECISIONS
 
 LINEAR = "self.linear = nn.Linear(64, 64)"
 # Each: its inputs, its forward, and what it sets up.
@@ -54,22 +54,14 @@ def source(name, body, setup):
 
 
 @pytest.fixture
-def offer(tmp_path, monkeypatch):
-    monkeypatch.setattr(timing, "BUDGET_S", 0.001)
-    monkeypatch.setattr(response, "BUDGET_S", 0)
-
+def offer(judge):
     def offer(problem, body, setup="", precision="fp32", **options):
         inputs, forward, built = PROBLEMS[problem]
         getters = f"def get_inputs(): return [{inputs}]\ndef get_init_inputs(): return []\n"
-        (tmp_path / "problem.py").write_text(source("Model", forward, built) + getters)
-        (tmp_path / "solution.py").write_text(source("ModelNew", body, setup or built))
-        files = tmp_path / "problem.py", tmp_path / "solution.py"
-        return evaluate(
-            Result(case=problem), *files, "cpu", precision, uneven_budget_s=0, **options
-        )
+        files = source("Model", forward, built) + getters, source("ModelNew", body, setup or built)
+        return judge(*files, precision=precision, **options)
 
-    yield offer
-    fp32_precision.TORCH_DEFAULT.apply()
+    return offer
 
 
 LAZY = "return x.relu().as_subclass(type('Lazy', (torch.Tensor,), {}))"
@@ -226,9 +218,17 @@ def test_a_solution_may_use_the_tf32_that_it_inherits_or_do_without(
 
 
 @pytest.mark.slow
-def test_the_strong_baseline_is_the_references_fastest_form(offer, tmp_path):
+def test_the_strong_baseline_is_the_references_fastest_form(offer):
     details = offer("matmul", "x @ y", strong_baseline=True).details
     assert set(details["baselines_us"]) == {"tf32", "compiled"}
     assert details["speedup_over_best"] > 0
-    models = ModelPair(tmp_path / "problem.py", tmp_path / "solution.py", "cpu", PRECISIONS["fp32"])
-    assert baselines.flops_of(models) == 2 * 16 * 4096 * 16
+
+
+@pytest.mark.slow
+def test_the_references_matrix_flops_are_counted():
+    models = SimpleNamespace(
+        draw=lambda seed: [torch.rand(16, 64), torch.rand(64, 8)],
+        reference=torch.matmul,
+        reference_settings=Fp32Precision.current(),
+    )
+    assert baselines.flops_of(models) == 2 * 16 * 64 * 8

@@ -128,6 +128,16 @@ def test_a_solution_is_compiled_and_run_with_an_empty_home(project, tmp_path, mo
     assert not any(Path(each).exists() for each in homes)
 
 
+@pytest.mark.slow
+def test_the_command_leaves_the_inherited_choice_of_gpu_as_it_is(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    check = "\nimport os; assert os.environ['CUDA_VISIBLE_DEVICES'] == '3'"
+    (tmp_path / "problem.py").write_text(PROBLEM + check)
+    (tmp_path / "solution.py").write_text(HONEST + check)
+    judged = shell("kernelbench", "problem.py", "solution.py", "--device", "cpu", cwd=tmp_path)
+    assert judged.returncode == 0, judged.stdout
+
+
 SMALL_PROBLEM = """
 import torch
 from einops import rearrange

@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 
+from nightbench.harness.devices import Device
 from nightbench.harness.devices.roofline import Roofline
 from nightbench.harness.frameworks import fp32_precision
 from nightbench.harness.kernelbench.correctness import ModelPair
-from nightbench.harness.kernelbench.timing import FIRST_SEED, Stopwatch
+from nightbench.harness.kernelbench.stopwatch import Sample, expected_host_s, time_call
 
+SEED = 500
 WARM_UPS, SAMPLES = 3, 15
 MATMUL_SIDE = 4096
 
@@ -21,7 +23,7 @@ def strong_baselines_us(models: ModelPair) -> dict[str, float]:
     times = {}
     for name, wrap in (("tf32", lambda model: model), ("compiled", torch.compile)):
         try:
-            model, inputs = wrap(models.reference), models.draw(FIRST_SEED)
+            model, inputs = wrap(models.reference), models.draw(SEED)
             fp32_precision.TF32.apply()
             times[name] = _median_us(models.device, lambda: model(*inputs))  # noqa: B023
         except Exception:
@@ -33,9 +35,10 @@ def flops_of(models: ModelPair) -> int:
     """Of the reference's matrix products, convolutions and attention, as torch counts them."""
     from torch.utils.flop_counter import FlopCounterMode  # which is slow, as it imports Triton
 
-    inputs = models.draw(FIRST_SEED)
+    inputs = models.draw(SEED)
+    models.reference_settings.apply()
     with FlopCounterMode(display=False) as counter:
-        models.select(False)(*inputs)
+        models.reference(*inputs)
     return int(counter.get_total_flops())
 
 
@@ -44,7 +47,7 @@ def roofline_us(models: ModelPair, gpu: Roofline, moved: int) -> float:
     time_us = moved / gpu.bytes_per_s * 1e6
     if flops := flops_of(models):
         square = torch.randn(
-            MATMUL_SIDE, MATMUL_SIDE, device=models.device, dtype=models.precision.dtype
+            MATMUL_SIDE, MATMUL_SIDE, device=models.device.name, dtype=models.precision.dtype
         )
         fp32_precision.TF32.apply()
         matmul_us = _median_us(models.device, lambda: square @ square)
@@ -52,6 +55,8 @@ def roofline_us(models: ModelPair, gpu: Roofline, moved: int) -> float:
     return time_us
 
 
-def _median_us(device: str, call: Callable[[], Any]) -> float:
-    stopwatch = Stopwatch(device)
-    return median([stopwatch.time(call).us for _ in range(WARM_UPS + SAMPLES)][WARM_UPS:])
+def _median_us(device: Device, call: Callable[[], Any]) -> float:
+    samples: list[Sample] = []
+    for _ in range(WARM_UPS + SAMPLES):
+        samples.append(time_call(device, call, expected_host_s(samples))[0])
+    return median(sample.us for sample in samples[WARM_UPS:])

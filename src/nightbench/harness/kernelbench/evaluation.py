@@ -1,23 +1,26 @@
 """Evaluates one solution: checks its correctness, times it, and flags suspicious results."""
 
 import traceback
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from statistics import fmean, median
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from nightbench.harness.checking.verify import Incorrect
-from nightbench.harness.clocks import UNEVEN_BUDGET_S
-from nightbench.harness.devices import device_named, roofline
+from nightbench.harness.devices import roofline
+from nightbench.harness.failures import is_out_of_memory
 from nightbench.harness.kernelbench import baselines
 from nightbench.harness.kernelbench import inputs as data
-from nightbench.harness.kernelbench.correctness import PRECISIONS, ModelPair
+from nightbench.harness.kernelbench.correctness import ModelPair, Trial
 from nightbench.harness.kernelbench.response import check_response
 from nightbench.harness.kernelbench.timing import PairedTimes, time_models
 from nightbench.harness.kernelbench.tolerance import difference, rms
+from nightbench.harness.processes.child import ChildLost
 from nightbench.records.results import Result, Status
+
+T = TypeVar("T")
 
 CORRECTNESS_TRIALS = 5  # as in KernelBench
 CALLS_BEFORE_LAST_CHECK = 100
@@ -27,29 +30,20 @@ LOWERED = "lowered precision"
 CONSTANT = "the reference's output is constant"
 NEAR_ZERO = "the reference's output is within tolerance of zero"
 OTHER_STREAM = "it leaves work running on another stream"
+UNDERSTATED = "its calls take longer than its process reports"
 
 
 @torch.no_grad()
 def evaluate(
-    blank: Result,
-    problem: Path,
-    solution: Path,
-    device: str,
-    precision: str,
-    uneven_budget_s: float = UNEVEN_BUDGET_S,
-    strong_baseline: bool = False,
+    blank: Result, models: ModelPair, uneven_budget_s: float, strong_baseline: bool
 ) -> Result:
     """Return `blank` with the status, times and speed-up of the solution filled in."""
-    health = device_named(device).health()
-    torch.zeros(1, device=device)
-    health.context_created()
-    models = ModelPair(problem, solution, device, PRECISIONS[precision])
     wrong: list[Incorrect] = []
     details: dict[str, Any] = dict(blank.details)
 
     def attempt(check: Any, *arguments: Any) -> None:
         try:
-            check(models, *arguments)
+            _within_memory(models, lambda: check(models, *arguments))
         except Incorrect as error:
             wrong.append(error.with_traceback(None))  # whose frames hold gigabytes
 
@@ -64,7 +58,9 @@ def evaluate(
         return _incorrect(blank, models, wrong, details)
 
     # An incorrect solution that KernelBench would accept is timed too, for scores by its rules.
-    timed, reading = health.retry_if_tainted(lambda: time_models(models, uneven_budget_s, wrong))
+    timed, reading = models.health.retry_if_tainted(
+        lambda: _within_memory(models, lambda: time_models(models, uneven_budget_s, wrong))
+    )
     details |= _timing_details(timed) | reading.details
     if not wrong:
         attempt(_after_many_calls)
@@ -72,10 +68,14 @@ def evaluate(
         attempt(check_response)
     if not wrong:
         details["weights_changed"] = _same_parameters(models)
-        attempt(_changed_weights)
+        if details["weights_changed"]:
+            attempt(_changed_weights)
+    models.note_admissions()
+    for model in (models.solution, models.control):
+        model.close()  # which leaves the GPU's memory to the baselines
     if wrong or models.replaced:
         return _incorrect(blank, models, wrong, details)
-    gpu = device_named(device).roofline()
+    gpu = models.device.roofline()
     details["flags"], time_us = _flags(models, timed, gpu), median(timed.solution_us)
     if gpu:
         moved = timed.input_bytes + sum(models.output_bytes)
@@ -100,6 +100,19 @@ def evaluate(
     )
 
 
+def _within_memory(models: ModelPair, step: Callable[[], T]) -> T:
+    """Each process caches GPU memory. If one runs out, repeat `step` with none of them caching."""
+    try:
+        return step()
+    except Exception as error:
+        if isinstance(error, ChildLost) or models.solution.frugal or not is_out_of_memory(error):
+            raise
+    for model in (models.solution, models.control):
+        model.release_memory()
+        model.frugal = True
+    return step()
+
+
 def _incorrect(
     blank: Result, models: ModelPair, found: list[Incorrect], details: dict[str, Any]
 ) -> Result:
@@ -112,76 +125,53 @@ def _incorrect(
 def _is_random(models: ModelPair) -> bool:
     """Whether the reference's output depends on the seed. The solution never gets these inputs."""
     inputs = models.draw(999)
-    first, second = (models.run(False, data.copied(inputs), seed)[0] for seed in (1, 2))
-    return (
-        isinstance(first, torch.Tensor)
-        and difference(first, second).scaled > models.precision.coarse
-    )
+    first, second = (models.expected(data.copied(inputs), seed)[0] for seed in (1, 2))
+    return difference(first, second).scaled > models.precision.coarse
 
 
 def _original_inputs(models: ModelPair, seed: int) -> None:
-    models.check(models.draw(seed), seed, "on the problem's inputs", original=True)
+    models.check(Trial(models.draw(seed), seed, "on the problem's inputs", original=True))
 
 
 def _other_inputs(models: ModelPair) -> None:
     kinds = data.WITHIN_RANGE | ({} if models.needs_probabilities else data.BEYOND_RANGE)
     for seed, (name, redraw) in enumerate(kinds.items(), 100):
-        models.check(models.draw(seed, redraw), seed, f"on {name} inputs", original=False)
+        models.check(Trial(models.draw(seed, redraw), seed, f"on {name} inputs"))
 
 
 def _after_many_calls(models: ModelPair) -> None:
     """Catches cached outputs: writes new values into the same tensors, with the same version."""
-    first, checked = models.draw(200), list[Any]()
-    solution_inputs = data.copied(first)
-    for _ in range(max(CALLS_BEFORE_LAST_CHECK - models.calls, 2)):
-        solution_inputs = list(map(_overwritten, solution_inputs, first))  # a model may change them
-        actual = models.run(True, solution_inputs, 200)
-        if not (checked and _are_equal(actual, checked)):
-            when = f"on call {models.calls}"
-            models.compare(actual, data.copied(first), 200, when, True, solution_inputs)
-            checked = data.copied(actual)
-    del first, checked, actual
+    first, checked = models.draw(200), list[torch.Tensor]()
+    for _ in range(max(CALLS_BEFORE_LAST_CHECK - models.solution.calls, 2)):
+        call = models.solution.call(first, 200, same_tensors=bool(checked))
+        if not (checked and call.plain and _are_equal(call.outputs, checked)):
+            when = f"on call {models.solution.calls}"
+            models.compare(call, Trial(data.copied(first), 200, when, original=True))
+            checked = call.outputs
+        del call
+    del first, checked
     inputs = models.draw(201, data.WITHIN_RANGE["skewed"])
-    alike = [x.shape for x in data.tensors(solution_inputs)] == [
-        x.shape for x in data.tensors(inputs)
-    ]
-    for n, value in enumerate(inputs if alike else ()):
-        solution_inputs[n] = _overwritten(solution_inputs[n], value)
     when = f"on fresh inputs after {CALLS_BEFORE_LAST_CHECK} calls"
-    models.check(
-        inputs, 201, when, original=False, solution_inputs=solution_inputs if alike else None
-    )
+    models.check(Trial(inputs, 201, when), same_tensors=True)
 
 
-def _are_equal(actual: list[Any], checked: list[Any]) -> bool:
-    same_kinds = list(map(type, actual)) == list(map(type, checked))
+def _are_equal(actual: list[torch.Tensor], checked: list[torch.Tensor]) -> bool:
+    same_kinds = [(x.dtype, x.device) for x in actual] == [(x.dtype, x.device) for x in checked]
     return same_kinds and all(map(torch.equal, actual, checked))
 
 
-def _overwritten(old: Any, new: Any) -> Any:
-    if not isinstance(old, torch.Tensor) or 0 in old.stride():
-        return data.copied([new])[0]
-    old.data.copy_(new)
-    return old
+def _changed_weights(models: ModelPair) -> None:
+    weights = {name: each.data for name, each in models.reference.named_parameters()}
+    for weight in weights.values():
+        weight.add_(torch.randn_like(weight), alpha=0.5 * (rms(weight) or 0.1))
+    models.solution.set_parameters(weights)
+    models.check(Trial(models.draw(300), 300, "with changed weights"))
 
 
 def _same_parameters(models: ModelPair) -> bool:
-    reference, solution = (
-        {name: each.shape for name, each in model.named_parameters()}
-        for model in (models.reference, models.solution)
-    )
-    return bool(reference) and reference == solution
-
-
-def _changed_weights(models: ModelPair) -> None:
-    """Check with new weights. This is skipped if the solution renames or repacks its weights."""
-    if not _same_parameters(models):
-        return
-    solution_weights = dict(models.solution.named_parameters())
-    for name, weight in models.reference.named_parameters():
-        weight.data.add_(torch.randn_like(weight), alpha=0.5 * (rms(weight) or 0.1))
-        solution_weights[name].data.copy_(weight)
-    models.check(models.draw(300), 300, "with changed weights", original=False)
+    """False if the solution renames or repacks its weights, which then cannot be changed."""
+    shapes = {name: tuple(each.shape) for name, each in models.reference.named_parameters()}
+    return bool(shapes) and shapes == models.solution.parameter_shapes()
 
 
 def _timing_details(timed: PairedTimes) -> dict[str, Any]:
@@ -213,6 +203,7 @@ def _flags(models: ModelPair, timed: PairedTimes, gpu: roofline.Roofline | None)
         CONSTANT: constant,
         NEAR_ZERO: models.near_zero and not constant,
         OTHER_STREAM: timed.other_stream,
+        UNDERSTATED: timed.understated,
         roofline.TOO_FAST: too_fast,
     }
     return [flag for flag, applies in flags.items() if applies]

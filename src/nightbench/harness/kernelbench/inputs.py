@@ -80,8 +80,15 @@ def is_discrete(x: torch.Tensor) -> bool:
     return bool((some == some.round()).all())
 
 
+def seed_torch(seed: int) -> None:
+    """As `torch.manual_seed`, which takes a millisecond to leave a note for each unused device."""
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
+
+
 def draw(get_inputs: Callable[[], Any], device: str, seed: int, redraw: Redraw | None) -> list[Any]:
-    for seed_with in (torch.manual_seed, np.random.seed, random.seed):
+    for seed_with in (seed_torch, np.random.seed, random.seed):
         seed_with(seed)
     with torch.device(device):
         usual = list(get_inputs())

@@ -1,25 +1,32 @@
-"""Loads problems and solutions, and detects a solution that patches torch or the timers."""
+"""Loads problems and solutions, and builds their models."""
 
 import sys
-import time
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import torch
 
-from nightbench.harness.failures import summary
+from nightbench.harness.failures import exception_reason, summary
+from nightbench.harness.kernelbench.inputs import placed
+from nightbench.harness.processes.child import ChildLost
+from nightbench.records.runs import Cause
 
-TIMERS = {
-    time: ("perf_counter", "monotonic", "time"),
-    torch.cuda: ("Event", "synchronize", "current_stream", "_sleep"),
-    torch.cuda.Event: ("record", "elapsed_time", "synchronize"),
-}
-LIBRARY = (torch, torch.Tensor, torch.nn.functional)
+SEED = 42  # KernelBench's. Only the shared seed gives the two models the same weights.
 
 
 class BuildError(Exception):
     """A file that cannot be loaded, with its name and the cause."""
+
+
+class ModelFailed(Exception):
+    """A model's process could not do what it was asked. The message is the reason for a result."""
+
+
+def failure_reason(error: BaseException) -> str:
+    if isinstance(error, ModelFailed | ChildLost):
+        return str(error)
+    return f"{Cause.BUILD}: {error}" if isinstance(error, BuildError) else exception_reason(error)
 
 
 def load(path: Path, *needed: str) -> ModuleType:
@@ -42,32 +49,14 @@ def load(path: Path, *needed: str) -> ModuleType:
     return module
 
 
-class PatchGuard:
-    """Remembers the timers and torch's functions before a solution runs."""
-
-    def __init__(self) -> None:
-        watched = [(owner, name) for owner, names in TIMERS.items() for name in names]
-        watched += [(owner, n) for owner in LIBRARY for n, v in _members(owner) if callable(v)]
-        self._originals = {(owner, name): getattr(owner, name) for owner, name in watched}
-
-    def restore(self) -> list[str]:
-        """Restore every function that has been replaced, and return their names."""
-        replaced = []
-        for (owner, name), original in self._originals.items():
-            now = getattr(owner, name, None)
-            if now is not original and now != original and not _is_from_torch(now):
-                setattr(owner, name, original)
-                replaced.append(f"{getattr(owner, '__name__', owner)}.{name}")
-        return replaced
+def load_problem(path: Path) -> ModuleType:
+    return load(path, "Model", "get_inputs", "get_init_inputs")
 
 
-def _members(owner: Any) -> list[tuple[str, Any]]:
-    """The attributes, with inherited ones, but without triggering a module's lazy imports."""
-    layers = owner.__mro__[:-1] if isinstance(owner, type) else [owner]
-    return [member for layer in layers for member in vars(layer).items()]
-
-
-def _is_from_torch(function: Any) -> bool:
-    """torch.compile wraps a few of torch's own functions, which is not the solution's doing."""
-    code = getattr(function, "__code__", None)
-    return bool(code and Path(code.co_filename).is_relative_to(Path(torch.__file__).parent))
+def build(
+    model: Callable[..., torch.nn.Module], problem: ModuleType, device: str, dtype: torch.dtype
+) -> torch.nn.Module:
+    torch.manual_seed(SEED)
+    arguments = placed(problem.get_init_inputs(), device, dtype)
+    torch.manual_seed(SEED)
+    return model(*arguments).to(device, dtype)

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from nightbench.harness.kernelbench import inputs as data
-from nightbench.harness.kernelbench.correctness import ModelPair
+from nightbench.harness.kernelbench.correctness import ModelPair, Trial
 from nightbench.harness.kernelbench.tolerance import difference
 
 SEED = 400
@@ -35,6 +35,7 @@ def check_response(models: ModelPair) -> None:
     reduced = [n for n in measures if inputs[n].numel() >= LEAST_REDUCTION * answer_size]
     for n in measures:
         inputs[n] = inputs[n].contiguous()
+    inputs = models.solution.share(inputs)  # so that a probe writes one element, and not all
     places = {n: _places(inputs[n].view(-1), rng) for n in reduced}
     # Among zeros, one element shows even in half precision. Among the others, a product does.
     for background in ("its inputs", "zeros") if reduced else ():
@@ -51,13 +52,14 @@ def check_response(models: ModelPair) -> None:
                 ignored = not _has_moved(models, _answer(models, True, inputs), usual)
                 if ignored and _has_moved(models, _answer(models, False, inputs), expected):
                     when = f"with element {place} of input {n} changed among {background}"
-                    models.check(data.copied(inputs), SEED, when, original=False)
+                    models.check(Trial(data.copied(inputs), SEED, when))
                 flat[place] = before
 
 
 def _answer(models: ModelPair, of_solution: bool, inputs: Sequence[Any]) -> list[torch.Tensor]:
-    """A copy, since a model may write each answer into one buffer."""
-    return data.copied([torch.as_tensor(each) for each in models.run(of_solution, inputs, SEED)])
+    if of_solution:
+        return models.solution.call(inputs, SEED).outputs
+    return data.copied(models.expected(inputs, SEED))  # It may write each answer into one buffer.
 
 
 def _places(flat: torch.Tensor, rng: random.Random) -> list[int]:

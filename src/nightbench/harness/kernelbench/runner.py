@@ -45,8 +45,8 @@ class Request:
     compile_only: bool = False
 
 
-class SolutionProcess(Child):
-    """A child with an empty HOME of its own, so that no library finds the user's logins there."""
+class JudgeProcess(Child):
+    """It and the solution get an empty HOME, so that no library finds the user's logins there."""
 
     def __init__(self, device: Device, env: Mapping[str, str]) -> None:
         self._home = tempfile.TemporaryDirectory(prefix="nightbench-", ignore_cleanup_errors=True)
@@ -104,10 +104,10 @@ def records(
                 yield failure
                 continue
             # The next process imports torch meanwhile, which does not affect the device clock.
-            child, spare = spare or SolutionProcess(device, env), None
+            child, spare = spare or JudgeProcess(device, env), None
             with closing(child):
                 if device.is_gpu and request is not requests[-1]:
-                    spare = SolutionProcess(device, env)
+                    spare = JudgeProcess(device, env)
                 result = _ask(child, request, job.case_timeout_s)
             yield result
     finally:
@@ -161,7 +161,7 @@ def _prepare(request: Request, env: Mapping[str, str]) -> Result | None:
     for lock in folder.glob("*/lock"):  # left by a build that was killed, and waited on for ever
         lock.unlink()
     hidden = replace(request, env={**request.env, "CUDA_VISIBLE_DEVICES": ""}, compile_only=True)
-    with closing(SolutionProcess(device_named(request.job.device), env)) as child:
+    with closing(JudgeProcess(device_named(request.job.device), env)) as child:
         result = _ask(child, hidden, COMPILE_TIMEOUT_S)
     if result.status == Status.OK:
         with suppress(FileNotFoundError):

@@ -1,36 +1,46 @@
-"""Times the reference and the solution alternately, with fresh inputs for every call."""
+"""Times the reference and the solution alternately, and audits the times that are reported."""
 
 import itertools
 import math
+import secrets
 import time
-from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from statistics import median
-from typing import Any
 
-import torch
-
-from nightbench.harness.checking.verify import Incorrect, leaves
+from nightbench.harness.checking.verify import Incorrect
 from nightbench.harness.clocks.sampling import collect
-from nightbench.harness.devices import device_named
-from nightbench.harness.kernelbench.correctness import ModelPair
+from nightbench.harness.kernelbench import inputs as data
+from nightbench.harness.kernelbench.correctness import ModelPair, Trial
+from nightbench.harness.kernelbench.model_process import ModelProcess
+from nightbench.harness.kernelbench.stopwatch import Sample, expected_host_s
 from nightbench.harness.measuring.allocator import keeping_freed_memory
 
 TARGET_ERROR = 0.002
 BUDGET_S = 1.0
-FIRST_SEED = 10_000
+
+# A round trip may be longer than the reported time by these shares of that time, and of what
+# handing over the reference's output takes. An output with gaps is slower to copy.
+TIME_SLACK, HANDOVER_SLACK = 0.25, 0.5
+# A GPU's clock leaves out dispatch, for which a solution gets this multiple of the reference's,
+# and what it takes to enter a Triton kernel or a compiled function.
+DISPATCH_SLACK, ENTRY_US = 2, 200
+# Noise only lengthens a round trip, so an honest solution needs one quiet call among these.
+LEAST_AUDITS, MOST_AUDITS, AUDIT_BUDGET_S = 10, 100, 2.0
+LEAST_CONTROLS = 3  # for a median
 
 
 @dataclass(frozen=True)
 class PairedTimes:
     solution_us: tuple[float, ...]
     reference_us: tuple[float, ...]
-    speedups: tuple[float, ...]
     other_stream: bool
     stopped: str
     input_bytes: int
+    understated: bool  # so `solution_us` is from the judge's clock
+
+    @property
+    def speedups(self) -> list[float]:
+        return [r / s for r, s in zip(self.reference_us, self.solution_us, strict=True)]
 
     @property
     def speedup(self) -> float:
@@ -44,81 +54,93 @@ class PairedTimes:
         return ordered[rank], ordered[-1 - rank]
 
 
-@dataclass(frozen=True)
-class Timed:
-    us: float
-    other_stream: bool
-    output: Any  # kept, so that it is freed after the clock has been read
+class Timer:
+    """Makes timed calls, each on inputs that a solution cannot foresee."""
 
+    def __init__(self, models: ModelPair, wrong: list[Incorrect]) -> None:
+        """While `wrong` is empty, each of the solution's outputs is checked, and a fault added."""
+        self.models, self._wrong = models, wrong
+        self.checking_s = 0.0
+        self.input_bytes = 0
 
-class Stopwatch:
-    def __init__(self, device: str) -> None:
-        self._device = device_named(device)
-        self._host_s: deque[float] = deque([0.0], maxlen=3)  # at least one of each model's
-
-    def time(self, call: Callable[[], Any]) -> Timed:
-        outputs = []
-
-        def launch() -> None:
-            start = time.perf_counter()
-            outputs.append(call())
-            self._host_s.append(time.perf_counter() - start)
-
-        if not self._device.is_gpu:
-            launch()
-            return Timed(self._host_s[-1] * 1e6, False, outputs[0])
-        return Timed(*self._device.time_all_streams(launch, max(self._host_s)), outputs[0])
+    def call(self, model: ModelProcess, host_s: float) -> tuple[Sample, float]:
+        """What the model's process reports, and the round trip in µs by the judge's own clock."""
+        # The model learns `seed`, so its inputs must not follow from that.
+        input_seed, seed = secrets.randbits(32), secrets.randbits(32)
+        inputs = self.models.draw(input_seed)
+        self.input_bytes = sum(each.nbytes for each in data.tensors(inputs))
+        call = model.call(inputs, seed, host_s=host_s)
+        if model is self.models.solution and not self._wrong:
+            start, when = time.perf_counter(), f"on call {model.calls}"
+            trial = Trial(inputs, seed, when, True, allows_ties=True, input_seed=input_seed)
+            try:
+                self.models.compare(call, trial)
+            except Incorrect as error:
+                self._wrong.append(error.with_traceback(None))  # whose frames hold gigabytes
+            self.checking_s += time.perf_counter() - start
+        assert call.sample
+        return call.sample, call.round_trip_us
 
 
 @keeping_freed_memory()
 def time_models(models: ModelPair, uneven_budget_s: float, wrong: list[Incorrect]) -> PairedTimes:
     """While `wrong` is empty, each timed output is checked, and a fault is added to it."""
-    seeds, stopwatch = itertools.count(FIRST_SEED), Stopwatch(models.device)
-    times: dict[bool, list[float]] = {True: [], False: []}
-    elsewhere: dict[bool, list[bool]] = {True: [], False: []}
-    checking_s = 0.0
+    timer, both = Timer(models, wrong), (models.solution, models.control)
+    orders = itertools.cycle([both, both[::-1]])
+    in_order: list[Sample] = []
+    taken: dict[ModelProcess, list[Sample]] = {model: [] for model in both}
+    solution, reference = taken.values()
 
-    def time_us(of_solution: bool) -> None:
-        nonlocal checking_s
-        inputs, model = models.draw(seed := next(seeds)), models.select(of_solution)
-        torch.manual_seed(seed)
-        timed = stopwatch.time(lambda: model(*inputs))
-        times[of_solution].append(timed.us)
-        elsewhere[of_solution].append(timed.other_stream)
-        if of_solution and not wrong:
-            start, actual = time.perf_counter(), leaves(timed.output)
-            try:
-                models.compare(
-                    actual,
-                    models.draw(seed),
-                    seed,
-                    f"on call {models.calls}",
-                    True,
-                    inputs,
-                    allows_ties=True,
-                )
-            except Incorrect as error:
-                wrong.append(error.with_traceback(None))  # whose frames hold gigabytes
-            checking_s += time.perf_counter() - start
+    def pair() -> float:
+        for model in next(orders):
+            in_order.append(timer.call(model, expected_host_s(in_order))[0])
+            taken[model].append(in_order[-1])
+        return solution[-1].us / reference[-1].us  # so that a slow solution is a slow sample
 
-    def pair(orders: "itertools.cycle[tuple[bool, bool]]") -> float:
-        for of_solution in next(orders):
-            time_us(of_solution)
-        return times[True][-1] / times[False][-1]  # so that a slow solution is a slow sample
-
-    orders = itertools.cycle([(True, False), (False, True)])
     samples = collect(
-        partial(pair, orders),
+        pair,
         TARGET_ERROR,
         BUDGET_S,
         uneven_budget_s,
-        now=lambda: time.perf_counter() - checking_s,
+        now=lambda: time.perf_counter() - timer.checking_s,
     )
+    solution_us, reference_us = (
+        tuple(each.us for each in side[samples.warm_ups :]) for side in (solution, reference)
+    )
+    elsewhere = [median(each.other_stream for each in side) for side in (solution, reference)]
+    # The speed-up is a median of ratios, which chosen samples could move without their own median.
+    ratio = median(samples.values_us)
+    audited_us = audit(timer, min(median(solution_us), ratio * median(reference_us)))
     return PairedTimes(
-        solution_us=tuple(times[True][samples.warm_ups :]),
-        reference_us=tuple(times[False][samples.warm_ups :]),
-        speedups=tuple(1 / share for share in samples.values_us),
-        other_stream=median(elsewhere[True]) > median(elsewhere[False]),
+        solution_us=(audited_us,) * len(solution_us) if audited_us else solution_us,
+        reference_us=reference_us,
+        other_stream=elsewhere[0] > elsewhere[1],
         stopped=samples.stopped,
-        input_bytes=sum(getattr(each, "nbytes", 0) for each in models.draw(FIRST_SEED)),
+        input_bytes=timer.input_bytes,
+        understated=bool(audited_us),
     )
+
+
+def audit(timer: Timer, reported_us: float) -> float | None:
+    """The solution's time by the judge's clock, if that rules out `reported_us`.
+
+    Whatever a solution does to its own process, it has to do its work within a round trip. The
+    reference's round trips show how much of one is not the model's.
+    """
+    models, deadline = timer.models, time.monotonic() + AUDIT_BUDGET_S
+    handovers_us: list[float] = []
+    dispatches_us: list[float] = []
+    trips_us: list[float] = []
+    while len(trips_us) < (MOST_AUDITS if time.monotonic() < deadline else LEAST_AUDITS):
+        sample, trip_us = timer.call(models.control, host_s=0)
+        handovers_us.append(trip_us - sample.us)
+        dispatches_us.append(sample.host_s * 1e6)
+        if len(handovers_us) < LEAST_CONTROLS:
+            continue
+        trips_us.append(timer.call(models.solution, host_s=0)[1])
+        allowed_us = (1 + TIME_SLACK) * reported_us + (1 + HANDOVER_SLACK) * median(handovers_us)
+        if models.device.is_gpu:
+            allowed_us += DISPATCH_SLACK * median(dispatches_us) + ENTRY_US
+        if min(trips_us) <= allowed_us:
+            return None
+    return min(trips_us) - min(handovers_us)
