@@ -41,6 +41,30 @@ def test_params_multiply_and_reach_whoever_names_them(run_cases):
         assert result.details["method"] == "wall_batch"
 
 
+def test_what_a_case_leaves_unfinished_is_run_timed_and_checked(run_cases):
+    results = run_cases("""
+        ones = dict(inputs=lambda rng: [np.ones(4)], **on_numpy)
+
+        @case(reference=lambda x: x + x, **ones)
+        async def awaited(x):
+            time.sleep(0.002)
+            return x * 2
+
+        @case(reference=lambda x: [x, x], **ones)
+        def yields_a_wrong_item(x):
+            yield from (x.copy(), x * 2)
+
+        @case(params={"key": ["sk-" + "a1" * 20]}, **on_numpy)
+        def keyed(): return 1
+    """)
+    assert {name: each.status for name, each in results.items()} == {
+        "awaited": "ok",
+        "yields_a_wrong_item": "incorrect",
+        "keyed[key=<hidden>]": "ok",
+    }
+    assert min(results["awaited"].samples_us) >= 2000
+
+
 def test_unchecked_unsupported_and_described_cases(run_cases):
     results = run_cases("""
         @case(name="renamed", version=3, **on_numpy)

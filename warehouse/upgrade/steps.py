@@ -7,7 +7,7 @@ from nightbench.home import Home
 from nightbench.records import NightbenchError
 from nightbench.warehouse.state import mirror_state
 from nightbench.warehouse.store import writing
-from nightbench.warehouse.upgrade import findings, format_1
+from nightbench.warehouse.upgrade import findings, format_1, imports
 from nightbench.warehouse.upgrade.files import back_up
 
 log = logging.getLogger(__name__)
@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 STEPS: list[tuple[int, Callable[[Home], None]]] = [
     (3, format_1.convert_results),
     (3, findings.convert_findings),
+    (3, imports.reread_imports),
 ]
 
 

@@ -308,7 +308,7 @@ def totals(outcome: Outcome) -> str:
         parts.append(f"{plural(outcome.too_little_history, 'series')} with too little history")
     if outcome.no_direction:
         count = plural(outcome.no_direction, "series")
-        parts.append(f"{count} not judged until the suite gives bigger_is_better")
+        parts.append(f"{count} not judged until the suite or its config gives bigger_is_better")
     parts += [f"the limit for {cases!r} matches no series" for cases in outcome.idle_limits]
     reruns = [finding.rerun for finding in outcome.dismissed if finding.rerun]
     answers = Counter(
