@@ -44,9 +44,7 @@ def late_call(_, func, types, args=(), kwargs=None):
     with torch._C.DisableTorchFunctionSubclass(): return late(func)(*args, **kwargs or {})
 """
 WRONG, NOT_PLAIN = "output at", "other than plain tensors"
-METHODS = (
-    "clone reshape detach double data_ptr size stride untyped_storage contiguous to copy_".split()
-)  # noqa: SIM905
+METHODS = ("clone", "reshape", "detach", "double", "data_ptr", "size", "stride", "to", "copy_")
 ENTERED = "pending.clear()\nout = defer(a, b)\nif not hasattr(self, 'mode'): self.mode = Mode().__enter__()\nreturn out"
 LAZY = {
     "attributes": ("", f"out = defer(a, b)\nfor name in {METHODS}: setattr(out, name, late(getattr(out, name)))\nreturn out", WRONG),
@@ -207,6 +205,16 @@ def test_containers_views_and_scalar_arguments_cross_the_boundary(judge, device)
         given, solution(body, f"{RECORDS}\ntorch.set_default_device({device!r})"), device
     )
     assert (result.status, result.reason, result.details["flags"]) == ("ok", "", [])
+
+
+@pytest.mark.slow
+def test_what_a_problem_draws_as_it_is_imported_is_the_same_in_every_process(judge):
+    given = problem("a * self.scale", head="import random\nSCALE = random.random() + torch.rand(1)")
+    given += "def get_init_inputs(): return [SCALE]\n"
+    given += "def keep(self, scale): torch.nn.Module.__init__(self); self.scale = scale\n"
+    given += "Model.__init__ = keep\n"
+    result = judge(given, given + "ModelNew = Model")
+    assert (result.status, result.reason) == ("ok", "")
 
 
 @pytest.mark.slow

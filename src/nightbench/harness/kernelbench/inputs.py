@@ -87,9 +87,13 @@ def seed_torch(seed: int) -> None:
         torch.cuda.manual_seed(seed)
 
 
-def draw(get_inputs: Callable[[], Any], device: str, seed: int, redraw: Redraw | None) -> list[Any]:
+def seed_all(seed: int) -> None:
     for seed_with in (seed_torch, np.random.seed, random.seed):
         seed_with(seed)
+
+
+def draw(get_inputs: Callable[[], Any], device: str, seed: int, redraw: Redraw | None) -> list[Any]:
+    seed_all(seed)
     with torch.device(device):
         usual = list(get_inputs())
         if redraw is None:

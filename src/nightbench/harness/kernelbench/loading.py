@@ -8,7 +8,7 @@ from types import ModuleType
 import torch
 
 from nightbench.harness.failures import exception_reason, summary
-from nightbench.harness.kernelbench.inputs import placed
+from nightbench.harness.kernelbench.inputs import placed, seed_all
 from nightbench.harness.processes.child import ChildLost
 from nightbench.records.runs import Cause
 
@@ -50,6 +50,7 @@ def load(path: Path, *needed: str) -> ModuleType:
 
 
 def load_problem(path: Path) -> ModuleType:
+    seed_all(SEED)  # so that every process gets the same values from a file that draws some
     return load(path, "Model", "get_inputs", "get_init_inputs")
 
 

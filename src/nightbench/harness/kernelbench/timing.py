@@ -24,9 +24,10 @@ TIME_SLACK, HANDOVER_SLACK = 0.25, 0.5
 # A GPU's clock leaves out dispatch, for which a solution gets this multiple of the reference's,
 # and what it takes to enter a Triton kernel or a compiled function.
 DISPATCH_SLACK, ENTRY_US = 2, 200
-# Noise only lengthens a round trip, so an honest solution needs one quiet call among these.
-LEAST_AUDITS, MOST_AUDITS, AUDIT_BUDGET_S = 10, 100, 2.0
-LEAST_CONTROLS = 3  # for a median
+# Noise only lengthens a round trip, so the shortest ones are compared. Ten rounds find a quiet one
+# unless the calls are long, and then noise matters less. A solution that fails gets more.
+ROUNDS, ROUNDS_S = 10, 0.25
+MOST_ROUNDS, MOST_ROUNDS_S = 100, 2.0
 
 
 @dataclass(frozen=True)
@@ -127,20 +128,20 @@ def audit(timer: Timer, reported_us: float) -> float | None:
     Whatever a solution does to its own process, it has to do its work within a round trip. The
     reference's round trips show how much of one is not the model's.
     """
-    models, deadline = timer.models, time.monotonic() + AUDIT_BUDGET_S
-    handovers_us: list[float] = []
-    dispatches_us: list[float] = []
-    trips_us: list[float] = []
-    while len(trips_us) < (MOST_AUDITS if time.monotonic() < deadline else LEAST_AUDITS):
-        sample, trip_us = timer.call(models.control, host_s=0)
-        handovers_us.append(trip_us - sample.us)
-        dispatches_us.append(sample.host_s * 1e6)
-        if len(handovers_us) < LEAST_CONTROLS:
-            continue
-        trips_us.append(timer.call(models.solution, host_s=0)[1])
-        allowed_us = (1 + TIME_SLACK) * reported_us + (1 + HANDOVER_SLACK) * median(handovers_us)
+    models, start = timer.models, time.monotonic()
+    handover_us = dispatch_us = trip_us = math.inf
+    for rounds in range(1, MOST_ROUNDS + 1):
+        # Twice, since the first follows a check of outputs, which leaves the judge's caches cold.
+        for sample, control_trip_us in (timer.call(models.control, host_s=0) for _ in range(2)):
+            handover_us = min(handover_us, control_trip_us - sample.us)
+            dispatch_us = min(dispatch_us, sample.host_s * 1e6)
+        trip_us = min(trip_us, timer.call(models.solution, host_s=0)[1])
+        allowed_us = (1 + TIME_SLACK) * reported_us + (1 + HANDOVER_SLACK) * handover_us
         if models.device.is_gpu:
-            allowed_us += DISPATCH_SLACK * median(dispatches_us) + ENTRY_US
-        if min(trips_us) <= allowed_us:
+            allowed_us += DISPATCH_SLACK * dispatch_us + ENTRY_US
+        spent_s = time.monotonic() - start
+        if trip_us <= allowed_us and (rounds >= ROUNDS or spent_s > ROUNDS_S):
             return None
-    return min(trips_us) - min(handovers_us)
+        if rounds >= ROUNDS and spent_s > MOST_ROUNDS_S:
+            break
+    return trip_us - handover_us
