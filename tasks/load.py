@@ -138,6 +138,11 @@ def place_commits(db: Connection, config: Config, home: Home, tip: str) -> None:
     """Store each measured commit's position on the tracked ref, which a force-push may change."""
     mirror = Mirror.of(config, home)
     mirror.require(tip)
-    ours = mirror.place(config.project, queries.commit_shas(db, config.project), tip)
+    # Not from SQL, which runs out of memory on an incident with many thousands of findings.
+    incidents = (each for each in state.read_incidents(home) if each.project == config.project)
+    culprits = {each.culprit.sha for each in incidents if each.culprit}
+    ours = mirror.place(
+        config.project, sorted({*queries.commit_shas(db, config.project), *culprits}), tip
+    )
     others = [p for p in state.read_placements(home) if p.project != config.project]
     state.write_placements(db, home, [*others, *ours])

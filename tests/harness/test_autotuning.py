@@ -46,6 +46,8 @@ double.fn.fn.run = lambda *arguments, **options: None
 @case(inputs=lambda rng: [rng.random(1024, "float32")], **on_numpy)
 def op(x):
     return launch(x, x.copy())
+
+op_at_import = launch(np.ones(1024, "float32"), np.ones(1024, "float32"))
 """
 ON_A_GPU = """
 import torch

@@ -23,10 +23,9 @@ def run_ids(db: Connection) -> set[str]:
 
 
 def commit_shas(db: Connection, project: str) -> list[str]:
-    """Those that were measured, and those that a bisection named."""
-    query = """SELECT sha FROM (
+    """Those that were measured, and those at which a measured branch left the tracked one."""
+    query = """SELECT DISTINCT sha FROM (
                    SELECT project, unnest([commit_sha, forked_from]) AS sha FROM runs
-                   UNION SELECT project, culprit_commit FROM incidents
                ) WHERE project = ? AND sha IS NOT NULL"""
     return [sha for (sha,) in db.execute(query, [project]).fetchall()]
 

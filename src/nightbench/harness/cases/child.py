@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nightbench.harness.cases import loading
 from nightbench.harness.cases.messages import Listing, Measured, SetUp, Siblings
-from nightbench.harness.cases.meter import CaseMeter
+from nightbench.harness.cases.meter import CaseMeter, guard_autotuning
 from nightbench.harness.clocks import uneven_budget_s
 from nightbench.harness.devices import device_named
 from nightbench.harness.environment.imports import OutsideImports
@@ -25,6 +25,7 @@ def serve(supervisor: Connection) -> None:
     try:
         # Before the cases are imported, which may already create a CUDA context.
         health = device_named(job.device).health()
+        guard_autotuning(job)
         cases = loading.load(job)
         supervisor.send([Listing(c.name, c.version, c.backends) for c in cases.values()])
         backend = open_backend(supervisor.recv(), job.device)

@@ -47,7 +47,6 @@ class CaseMeter:
         self._has_early_choices = autotuning.is_before_turn(job)
         # The cases whose first calls were made before the turn.
         self._started_early: set[str] = set()
-        guard_autotuning(job)
 
     def set_up(self, case: Case) -> bool:
         """Do now what need not have the device to itself. False once there is no room for more."""

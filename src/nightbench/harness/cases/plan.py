@@ -1,6 +1,7 @@
 """Which cells a job measures, and in which order."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from nightbench.harness.cases.messages import Listing
 from nightbench.harness.frameworks import FRAMEWORKS, backend_name, check_backends, selects
@@ -14,7 +15,9 @@ def plan(job: Job, listings: Sequence[Listing]) -> dict[str, list[Cell]]:
     """The cells to measure, by framework. Raises NightbenchError if the job selects none."""
     for listing in listings:
         check_backends(listing.backends, f"case {listing.name!r}")
-    chosen = [listing for listing in listings if matches(listing.name, job.cases)]
+    named = {*job.cases}
+    is_chosen = named.__contains__ if job.exact else partial(matches, patterns=job.cases)
+    chosen = [listing for listing in listings if is_chosen(listing.name)]
     if not chosen:
         raise NightbenchError(
             f"no case of suite {job.suite!r} matches {', '.join(job.cases)}"

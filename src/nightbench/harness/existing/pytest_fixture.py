@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import pytest
@@ -16,6 +17,8 @@ from nightbench.records.params import as_params
 from nightbench.records.results import Result
 
 Function = Callable[..., Any]
+# After its rounds, pytest-codspeed always makes one more call for the result.
+ONLY_CODSPEED = bool(find_spec("pytest_codspeed")) and not find_spec("pytest_benchmark")
 
 
 class FixtureAlreadyUsed(RuntimeError):
@@ -37,6 +40,7 @@ class BenchmarkFixture:
         self.stats: Metadata | None = None
         self._results: list[Result] = []
         self._woven = ExitStack()
+        self._follows_codspeed = item.config.getoption("codspeed") or ONLY_CODSPEED
 
     def __class_getitem__(cls, item: object) -> type:
         return cls
@@ -61,7 +65,7 @@ class BenchmarkFixture:
         warmup_rounds: int = 0,
         iterations: int = 1,
     ) -> Any:
-        """It makes the calls that pytest-benchmark makes, and no others."""
+        """It makes the calls that the replaced plugin makes, and no others."""
         self._use()
         _check_counts(
             rounds=(rounds, 1), iterations=(iterations, 1), warmup_rounds=(warmup_rounds, 0)
@@ -87,7 +91,7 @@ class BenchmarkFixture:
         try:
             output, results = recorder().measure_fixed(self._benchmark, ready, schedule)
             self._keep(results)
-            return ready()() if iterations > 1 else output
+            return ready()() if iterations > 1 or self._follows_codspeed else output
         finally:
             tear_down()
 

@@ -20,8 +20,9 @@ from nightbench.harness.environment.imports import OutsideImports, imports_commi
 from nightbench.harness.existing import events, frameworks
 from nightbench.harness.existing.events import Finished, Started
 from nightbench.harness.failures import exception_reason
+from nightbench.harness.frameworks import triton_kernels
 from nightbench.harness.frameworks.base import CONTROL_INPUT, Backend
-from nightbench.harness.measuring import pending
+from nightbench.harness.measuring import autotuning, pending
 from nightbench.harness.measuring.meter import Meter
 from nightbench.harness.measuring.modes import modes
 from nightbench.harness.measuring.prepared_call import PreparedCall
@@ -68,6 +69,7 @@ class Recorder:
         self.orders = events.read_orders()
         self.job = self.orders.job
         self.device = device_named(self.job.device)
+        autotuning.guard(self.job, self.wait_for_turn)
         self.source = Path(self.job.source)
         self._imports = OutsideImports(self.source, os.environ[events.FOLDER_VARIABLE])
         self._described: Backend | None = None
@@ -99,8 +101,9 @@ class Recorder:
 
     def wait_for_turn(self) -> None:
         """Call this once the program has done what may be done beside other programs."""
-        if self.job.turn:
+        if self.job.turn and autotuning.is_before_turn(self.job):
             turns.wait_for_turn(Path(self.job.turn))
+            triton_kernels.forget_choices()
 
     def blanks(self, benchmark: Benchmark) -> list[Result]:
         """Its results, without a measurement. There is one for each clock and cache mode."""

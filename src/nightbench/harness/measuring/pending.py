@@ -53,6 +53,7 @@ class Finishing:
     def __init__(self) -> None:
         self._first: type | None = None  # the type of the first output
         self._is_needed = True
+        is_pending([None])  # The first check is slow, and the next is made within the timer.
 
     def wrapped(self, call: Call) -> Call:
         """The call itself, once a first output has shown that there is nothing to complete."""
