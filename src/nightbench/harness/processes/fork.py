@@ -12,7 +12,7 @@ from pathlib import Path
 
 from nightbench.harness.failures import exit_reason
 from nightbench.harness.processes.child import ChildLost
-from nightbench.harness.processes.group import _kill_group_on_close
+from nightbench.harness.processes.group import kill_group_on_close
 
 POLL_S = 0.2
 MAX_ANSWER_BYTES = 2**24
@@ -41,7 +41,7 @@ class Fork:
             finally:
                 os._exit(1)
         os.setpgid(self.pid, self.pid)
-        _kill_group_on_close(lifeline, self.pid)
+        kill_group_on_close(lifeline, self.pid)
         os.close(lifeline)
         theirs.close()
 

@@ -28,7 +28,7 @@ def process_group(
             subprocess.Popen(command, pass_fds=inherited, start_new_session=True, **options)
         )
         stack.callback(_end_group, process, grace_s)
-        _kill_group_on_close(lifeline, process.pid)
+        kill_group_on_close(lifeline, process.pid)
         yield process
 
 
@@ -40,7 +40,7 @@ def _end_group(process: subprocess.Popen[bytes], grace_s: float) -> None:
             process.wait(grace_s or None)
 
 
-def _kill_group_on_close(read_end: int, group: int) -> None:
+def kill_group_on_close(read_end: int, group: int) -> None:
     """Have Linux kill a process group when the pipe's write end closes, as it does when we die.
 
     This holds when we get SIGKILL, when the child is stuck in C code, and for its children too.

@@ -1,0 +1,51 @@
+"""A test module may call a kernel as it is imported, beside the other processes of a rerun."""
+
+from nightbench.tasks.execution.suite_runner import SuiteRunner, draft_folder
+from nightbench.tasks.execution.waiting_run import WaitingRun
+from nightbench.tasks.pin import temporary_night
+from nightbench.warehouse.result_file import read_results
+
+TESTS = """
+import pathlib, types
+import mylib, triton
+from triton.backends.compiler import GPUTarget
+
+driver = types.SimpleNamespace(get_current_target=lambda: GPUTarget("cuda", 90, 32))
+triton.runtime.driver.set_active(driver)
+best, launched = 256, []
+
+def timer(call, quantiles):
+    call()
+    return [1 if launched[-1] == best else 2] * 3
+
+configs = [triton.Config(dict(BLOCK=n)) for n in (128, 256)]
+
+@triton.autotune(configs, key=["n"], do_bench=timer, cache_results=True)
+@triton.jit
+def kernel(n, BLOCK):
+    pass
+
+kernel.fn.run = lambda *arguments, BLOCK, **options: launched.append(BLOCK)
+kernel[1,](8)
+best = 128
+
+def test_kernel(benchmark):
+    benchmark(lambda: kernel[1,](8))
+    assert launched[-1] == 128
+"""
+
+
+def test_a_choice_made_during_collection_is_neither_stored_nor_timed(suite, project):
+    suite.set_up('kind = "pytest"\npath = "benchmarks"', {"benchmarks/test_speed.py": TESTS})
+    config, home = project.config, project.home
+    with temporary_night(config, home) as night, draft_folder(home) as folder:
+        runner = SuiteRunner(config, home, night, "local", fresh=True)
+        waiting = WaitingRun(runner.whole_run("ops", runner.build(night.pins), folder))
+        try:
+            waiting.wait_until_ready()
+            stored = list(home.cache.rglob("*.autotune.json"))
+            failure = waiting.finish()
+        finally:
+            waiting.close()
+        statuses = [each.status for each in read_results(waiting.run.results).results]
+    assert (stored, failure, statuses) == ([], "", ["ok"])
