@@ -28,8 +28,9 @@ HANDLES = (
 
 def is_pending(output: Any) -> bool:
     """Whether it, or an item of it if it is a list or a tuple, is yet to be computed."""
-    items = output if type(output) in (list, tuple) else [output]
-    return any(map(_is_pending, {type(each): each for each in items}.values()))
+    if type(output) not in (list, tuple):
+        return _is_pending(output)
+    return any(map(_is_pending, {type(each): each for each in output}.values()))
 
 
 def completed(output: Any, keep: bool = True) -> Any:
@@ -53,7 +54,7 @@ class Finishing:
     def __init__(self) -> None:
         self._first: type | None = None  # the type of the first output
         self._is_needed = True
-        is_pending([None])  # The first check is slow, and the next is made within the timer.
+        is_pending(self)  # The first check is slow, and the next is made within the timer.
 
     def wrapped(self, call: Call) -> Call:
         """The call itself, once a first output has shown that there is nothing to complete."""
@@ -78,8 +79,11 @@ class Finishing:
 
 
 def _is_pending(value: Any) -> bool:
-    is_lazy = isinstance(value, (*ITERATORS, AsyncGeneratorType)) or inspect.isawaitable(value)
-    return is_lazy or _waiter(value) is not None
+    """It has to be quick, since a first call that cannot be repeated is timed with it."""
+    kind = type(value)
+    if kind.__module__ == "builtins":
+        return kind in (*ITERATORS, AsyncGeneratorType, CoroutineType)
+    return hasattr(kind, "__await__") or _waiter(value) is not None
 
 
 def _waiter(value: Any) -> Call | None:
