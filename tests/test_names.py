@@ -62,7 +62,7 @@ def test_a_renamed_variable_or_a_new_constant_keeps_the_names(edit):
 @pytest.mark.parametrize("edit", [{"hidden_size": 8192}, {"sizes": (16, 32)}])
 def test_another_value_is_another_case(edit):
     before, after = names_after(sweep(), sweep(**edit))
-    assert len({*before, *after}) == 16
+    assert (len({*before, *after}), max(map(len, after)) < 50) == (16, True)
 
 
 def test_a_new_neighbour_renames_nobody():

@@ -22,5 +22,5 @@ def with_loaded_cases(
             if last < night:
                 gone[last].append(case)
         present = [case for case, first, last in lives if first <= night <= last]
-        names = with_new_cases(names, present, (gone[n] for n in sorted(gone, reverse=True)))
+        names = with_new_cases(names, present, [gone[n] for n in sorted(gone, reverse=True)])
     return names

@@ -40,7 +40,7 @@ class Recorded:
 
 
 def with_new_cases(
-    known: Mapping[str, str], present: Sequence[Recorded], gone: Iterable[Sequence[Recorded]] = ()
+    known: Mapping[str, str], present: Sequence[Recorded], gone: Sequence[Sequence[Recorded]] = ()
 ) -> dict[str, str]:
     """The `known` names, by recorded name, with one for each of the cases that are `present`.
 
@@ -65,11 +65,22 @@ def with_new_cases(
     moved = {old: name for old, name in moved.items() if name not in taken}
     names = {recorded: moved.get(name, name) for recorded, name in names.items()}
     taken |= {*moved.values()}
+    others = {names.get(each.name): each for group in (*gone, present) for each in group}
     for each in (each for each in new if each.name not in names):
-        name = short[each.name] if short[each.name] not in taken else without_secrets(each.name)
-        taken.add(name := name if name not in taken else each.name)
-        names[each.name] = name
+        options = _longer_and_longer(short[each.name], each, others.get(short[each.name]))
+        names[each.name] = next((name for name in options if name not in taken), each.name)
+        taken.add(names[each.name])
     return names
+
+
+def _longer_and_longer(short: str, case: Recorded, owner: Recorded | None) -> Iterator[str]:
+    """If another case owns its short name, it adds a parameter, first one in which they differ."""
+    yield short
+    name = short.removesuffix(f" #{case.parts.number}")
+    start = f"{name[:-1]}," if name.endswith("]") else f"{name}["
+    theirs = {*owner.parts.params.values()} if owner else set()
+    for key, value in sorted(case.parts.params.items(), key=lambda pair: pair[1] in theirs):
+        yield numbered(f"{start}{key}={value}]", case.parts.number)
 
 
 def _short_names(cases: Sequence[Recorded]) -> dict[str, str]:
