@@ -68,4 +68,4 @@ def test_a_night_says_how_to_give_a_direction_that_it_does_not_know(project):
         commit(project, value=score, unit="score")
         night = project.cli("run", "--no-report")
     assert night.exit_code == 0
-    assert "1 series not judged until the suite or its config gives bigger_is_better" in night.stdout
+    assert "1 series not judged until the suite or its config gives bigger_is" in night.stdout

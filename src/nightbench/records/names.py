@@ -52,6 +52,7 @@ def selects(patterns: Sequence[str], recorded: str) -> bool:
     title, text, params, number = parts_of(recorded)
     if not (text or params):
         return False
+    title = short_title(title)
     known = {text, *WORD.findall(text), *re.findall(r"[\w.]+", text), *params.values()}
     known |= {f"{key}={value}" for key, value in params.items()}
 
@@ -59,10 +60,11 @@ def selects(patterns: Sequence[str], recorded: str) -> bool:
         key, is_keyed, value = item.partition("=")
         # The script may call the parameter something else by now.
         item = value if is_keyed and key.isidentifier() and key not in params else item
-        return item in known or any(fnmatchcase(each, item) for each in known)
+        is_pattern = "*" in item or "?" in item
+        return item in known or (is_pattern and any(fnmatchcase(each, item) for each in known))
 
     return any(
-        fnmatchcase(short_title(title), its_title)
+        fnmatchcase(title, its_title)
         and its_number in ("", str(number))
         and all(map(has, items))
         for its_title, items, its_number in map(_short_parts, patterns)

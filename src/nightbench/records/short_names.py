@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from nightbench.records.names import VARIABLES, WORD, Parts, parts_of, short_title
@@ -32,7 +33,7 @@ class Recorded:
         params = {k: v for k, v in given.items() if not is_secret(k, v) and without_secrets(v) == v}
         return cls(name, parts._replace(params=params), frozenset(details.get(VARIABLES, ())))
 
-    @property
+    @cached_property
     def words(self) -> list[str]:
         """What it calls and with which values, in order, without the names of variables."""
         texts = self.parts.text, *self.parts.params.values()

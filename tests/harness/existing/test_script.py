@@ -250,6 +250,7 @@ import triton.testing as t
                            "doubling", {"dtype": np.float32}, ylabel="Rate (GB/s)"))
 def bench(M, N, provider, dtype):
     x = np.ones((M, N), dtype)
+    print("in a cell")
     return x.nbytes / do_bench(lambda: mylib.double(x)) if provider == "ours" else M * 1.5
 print(bench.run(show_plots=True, return_df=True).shape)
 """
@@ -260,6 +261,7 @@ print(bench.run(show_plots=True, return_df=True).shape)
     own = found["doubling[M=8,N=4,provider=own,dtype=float32]"]
     assert (own.value, own.unit, own.bigger_is_better) == (12, "Rate (GB/s)", True)
     assert list(suite.run(cases=(own.case,))) == [own.case]
+    assert suite.log.count("in a cell") == 1
 
 
 @pytest.mark.slow
