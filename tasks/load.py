@@ -57,11 +57,22 @@ def load_night(config: Config, home: Home, night: Night) -> None:
                     loaded += _load(db, [home.runs / absence.run_id])
         log.info("Loaded %s", plural(loaded, "result"))
         log_failures(db, home)
-        scripts = (name for name, suite in config.suites.items() if isinstance(suite, ScriptSuite))
-        state.name_cases(db, home, night.project, scripts)
+        state.name_cases(db, home, night.project, _passed_over(config, home, night))
         state.write_aliases(db, home, state.with_config_aliases(config, home))
         if night.branch_tip:
             place_commits(db, config, home, night.branch_tip)
+
+
+def _passed_over(config: Config, home: Home, night: Night) -> dict[str, list[str]]:
+    """For each script suite, the cases that the night was not asked for."""
+    found: dict[str, list[str]] = {}
+    for worker, suite in night.assignments:
+        if isinstance(config.suites.get(suite), ScriptSuite):
+            names = found.setdefault(suite, [])
+            with suppress(OSError):  # A run that did not come back has no file.
+                file = home.runs / night.run_id(worker, suite) / RESULTS_NAME
+                names += read_results(file).header.passed_over
+    return found
 
 
 def log_failures(db: Connection, home: Home) -> None:

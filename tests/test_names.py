@@ -5,7 +5,7 @@ import tempfile
 import pytest
 
 from nightbench.records.names import selects
-from nightbench.records.params import with_params
+from nightbench.records.params import with_params, without_addresses
 from nightbench.records.private import public
 from nightbench.records.short_names import Recorded, with_new_cases
 from nightbench.warehouse.parsing.units import parse_unit
@@ -71,6 +71,24 @@ def test_a_new_neighbour_renames_nobody():
     assert after[0] == "attn_res[forward,torch,x=1024]"
 
 
+@pytest.mark.parametrize("was_narrow", [False, True])
+def test_neighbours_count_even_if_they_are_not_measured(was_narrow):
+    old, (new, *others) = sweep(), sweep("inputs")
+    passed_over = [each.name for each in others]
+    assert with_new_cases({}, [new], (), passed_over) == {
+        new.name: "attn_res[forward,torch,x=1024]"
+    }
+    ran = old[:1] if was_narrow else old
+    known = with_new_cases({}, ran, (), [each.name for each in old])
+    assert with_new_cases(known, [new], [ran], passed_over)[new.name] == known[old[0].name]
+
+
+def test_names_that_differ_only_in_a_secret_are_numbered():
+    secrets = "swordfish", "marlinspike"
+    names = without_addresses([f"t[{s}]" for s in secrets], [{"password": s} for s in secrets])
+    assert names == ["t[<hidden>]", "t[<hidden>] #2"]
+
+
 def test_a_plain_name_follows_the_script_and_another_function_is_another_case():
     old, renamed, other = ([recorded(f"s: {f}({v})", {}, v)] for f, v in ("fx", "fy", "gx"))
     assert names_after(old, renamed) == (["s: f(y)"], ["s: f(y)"])
@@ -112,7 +130,7 @@ def test_what_is_hidden(text, shown):
         *[(each, True) for each in ("Bandwidth (GB/s)", "Compute in TFLOPS", "Rate (it/s)")],
         ("Speedup (x)", True),
         ("Score (lower is better)", False),
-        *[(each, None) for each in ("Score", "Time saved (%)", "Free memory")],
+        *[(each, None) for each in ("Score", "Time saved (ms)", "Free memory")],
     ],
 )
 def test_an_axis_label_gives_a_direction_and_stays_the_unit(label, bigger_is_better):

@@ -37,7 +37,7 @@ class ResultFile:
 
 
 def read_results(path: Path) -> ResultFile:
-    header, results, unreadable = Header(), [], []
+    header, results, unreadable, passed_over = Header(), [], [], list[str]()
     for number, line in enumerate(_lines(path), 1):
         if not line.strip():
             continue
@@ -53,11 +53,12 @@ def read_results(path: Path) -> ResultFile:
             record = _error_result(content, f"invalid value: {reason}")
         if isinstance(record, Header):
             header = _merged(header, record)
+            passed_over += record.passed_over
         else:
             results.append(record)
     if cause := header.disturbance:
         results = [replace(r, tainted=True, reason=r.reason or cause) for r in results]
-    return ResultFile(header, results, unreadable)
+    return ResultFile(replace(header, passed_over=tuple(passed_over)), results, unreadable)
 
 
 def _lines(path: Path) -> Iterator[str]:

@@ -4,7 +4,7 @@ Each is a JSON file in the home folder, and its table only mirrors it for SQL. S
 holds nothing that a rebuild could lose.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nightbench.artifacts import StageTimes, stages_path
@@ -85,11 +85,19 @@ def read_short_names(home: Home) -> ShortNames:
     return load(path, _Names).short_names if path.exists() else {}
 
 
-def name_cases(db: Connection, home: Home, project: str, script_suites: Iterable[str]) -> None:
-    """Give a short name to each case that has none yet. `write_aliases` then applies them."""
+def name_cases(
+    db: Connection, home: Home, project: str, passed_over: Mapping[str, Collection[str]]
+) -> None:
+    """Give a short name to each case that has none yet. `write_aliases` then applies them.
+
+    `passed_over` has, for each script suite, the cases that its latest night did not measure.
+    """
     stored = read_short_names(home)
     known = stored.get(project, {})
-    ours = {s: with_loaded_cases(db, project, s, known.get(s, {})) for s in script_suites}
+    ours = {
+        suite: with_loaded_cases(db, project, suite, known.get(suite, {}), others)
+        for suite, others in passed_over.items()
+    }
     if ours:
         save(home.state / "names.json", _Names({**stored, project: {**known, **ours}}))
 

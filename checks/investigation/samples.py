@@ -63,6 +63,12 @@ class Sample:
     def shows(self, finding: Finding, detection: Detection) -> bool | None:
         """Whether it fails as in the finding. None if another failure may hide that."""
         series, loss = finding.series, finding.failure.loss
+        if (
+            self.has_other_packages
+            and not self.built
+            and Cause.of(finding.failure.detail) != Cause.BUILD
+        ):
+            return None  # The build needs a package that was taken away, which shows nothing.
         if series.whole_suite:
             return self._is_alike(Failure(detail=self.failure), finding) if self.failure else False
         if (result := self.results.get(series)) is None:

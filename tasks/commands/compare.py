@@ -212,8 +212,7 @@ class _Suite:
 
     def wants(self, *names: str) -> bool:
         """A case, by the name that people see and any that it is recorded under."""
-        cases = self.sampler.runner.config.suites[self.name].cases
-        return self.judged.isdisjoint(names) and any(selects(cases, name) for name in names)
+        return self.judged.isdisjoint(names) and self.sampler.names.is_selected(*names)
 
     def uses_its_turn(self, steps: Iterator[Pairs]) -> bool:
         """Measures the pairs that were set up together, and says whether it needs more."""

@@ -13,7 +13,6 @@ from nightbench.records.explanations import Explanation
 from nightbench.records.findings import Series
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
-from nightbench.records.names import selects
 from nightbench.records.results import Status
 from nightbench.records.runs import Pins
 from nightbench.tasks.commands.compare import Ends, pinned
@@ -39,8 +38,8 @@ def explain(config: Config, home: Home, ends: Ends, budget_s: float) -> list[Exp
                 sample = _sample(sampler, b)
             failures += filter(None, [sample.failure])
             for series, result in sample.results.items():
-                if result.status == Status.UNSUPPORTED or not any(
-                    selects(config.suites[suite].cases, name) for name in series.names
+                if result.status == Status.UNSUPPORTED or not sampler.names.is_selected(
+                    *series.names
                 ):
                     continue
                 kind = Kind.INCORRECT if result.status == Status.INCORRECT else Kind.SLOWER

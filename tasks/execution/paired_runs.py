@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,21 +11,18 @@ from pathlib import Path
 from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.checks.investigation.paired import ANALYSES
 from nightbench.checks.investigation.samples import Sample, lacks_the_code
-from nightbench.config.suites import ScriptSuite
-from nightbench.records.aliases import all_names, shown_name
 from nightbench.records.findings import Series
 from nightbench.records.job import Checks
 from nightbench.records.packages import PACKAGES_PIN
 from nightbench.records.results import FIXED_CONTROL, PASSES, UNKNOWN, Cell, Result, Status
 from nightbench.records.runs import Pins, why_nothing
-from nightbench.records.short_names import Recorded, with_new_cases
+from nightbench.tasks.execution.case_names import CaseNames
 from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.suite_runner import SuiteRunner, draft_folder
 from nightbench.tasks.execution.suites import kind_of
 from nightbench.tasks.execution.suites.context import SuiteRun
 from nightbench.tasks.execution.waiting_run import WaitingRun, at_once
 from nightbench.warehouse.result_file import read_results
-from nightbench.warehouse.state import read_short_names
 
 Key = tuple[str, ...]
 
@@ -66,8 +63,7 @@ class Sampler:
         self._held = ExitStack()
         # The errors that each commit has shown with the machine to itself.
         self._own_errors: dict[Key, set[object]] = {}
-        stored = read_short_names(runner.home).get(runner.night.project, {})
-        self._short_names = dict(stored.get(suite, {}))
+        self.names = CaseNames(runner, suite)
 
     @property
     def has_waiting_runs(self) -> bool:
@@ -241,12 +237,9 @@ class Sampler:
 
     def _run(self, pins: Pins, folder: Path, narrow: Collection[Series], trusted: bool) -> SuiteRun:
         run = self.runner.whole_run(self.suite, self.runner.build(pins), folder)
-        wanted = [name for series in narrow for name in series.names] or run.cases
-        aliases = self.runner.night.aliases
-        cases = tuple(sorted({name for case in wanted for name in all_names(case, aliases)}))
         return replace(
             run,
-            cases=cases,
+            cases=self.names.to_ask_for(narrow),
             exact=bool(narrow),
             backends=tuple(sorted({series.backend for series in narrow})) or run.backends,
             clocks=tuple(sorted({series.clock for series in narrow})) or run.clocks,
@@ -264,7 +257,7 @@ class Sampler:
         # A series may have an imported run's device, or the version that an alias gave it.
         named = {(series.cell, series.unit): series for series in wanted}
         checked, results = self._checked.setdefault(_key(pins), {}), {}
-        shown = self._shown_names(found.results, wanted)
+        shown = self.names.shown(found, wanted)
         for recorded in found.results:
             result = replace(recorded, case=shown[recorded.case])
             if run.checks == Checks.ALL or (run.checks and result.status not in PASSES):
@@ -287,15 +280,6 @@ class Sampler:
             has_other_packages=bool(pins.get(PACKAGES_PIN)),
             has_fixed_control=FIXED_CONTROL in found.header.environment.items(),
         )
-
-    def _shown_names(self, results: Sequence[Result], wanted: Collection[Series]) -> dict[str, str]:
-        """By recorded name. A script's cases are named as the history has them, or would."""
-        self._short_names |= {name: series.case for series in wanted for name in series.recorded}
-        if not wanted and isinstance(self.runner.config.suites[self.suite], ScriptSuite):
-            cases = {each.case: Recorded.of(each.case, each.details) for each in results}
-            self._short_names = with_new_cases(self._short_names, list(cases.values()))
-        aliases = self.runner.night.aliases
-        return {each.case: shown_name(each.case, aliases, self._short_names) for each in results}
 
     def _time_left(self) -> float:
         if (left := self._deadline - time.monotonic()) <= 0:

@@ -36,7 +36,7 @@ def test_a_short_history_is_measured_whole_and_again_once_a_typo_is_mended(check
         (checkout.path / "nightbench_cases.py").write_text(CASES.format(function))
         return call_main("backfill", "HEAD~10..HEAD", cwd=checkout.path)
 
-    assert "size failing from its first run" in backfill("sise").stdout
+    assert "size failing from the first run" in backfill("sise").stdout
     assert backfill("size").returncode == 0
     assert rows(checkout.home, STATUSES) == [("error", 2), ("ok", 2)]
     assert "1 of the commits are measured already" in backfill("size").stderr

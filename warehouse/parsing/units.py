@@ -26,6 +26,8 @@ MICROSECONDS = {
 ONE_CALL = {"iter", "iteration", "it", "op", "operation", "call", "run"}
 # An axis's label, which names a quantity and then its unit: "Time (ms)", or "Bandwidth in GB/s".
 LABEL = re.compile(r".*[(\[](?P<enclosed>[^()\[\]]+)[)\]]|.+(?: in|,|:) (?P<last>[^ ,:]+)")
+# With such a word, the unit does not say which way is better.
+OPPOSITE = re.compile(r"\b(saved|savings?|free|available|remaining|reduction)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,9 @@ def parse_unit(text: str, bigger_is_better: bool | None = None) -> Unit:
     if bigger_is_better is None:
         per = [_singular(part) for part in parts[1:]]
         bigger_is_better = direction(top, per, MICROSECONDS)
-    if label := LABEL.fullmatch(text.strip()):  # Its unit says more than its slashes do.
+    if (label := LABEL.fullmatch(text.strip())) and not OPPOSITE.search(
+        text
+    ):  # Its unit says more than its slashes do.
         inner = parse_unit(label["enclosed"] or label["last"])
         is_bigger = inner.inverse or inner.bigger_is_better
         bigger_is_better = next((b for b in (stated, is_bigger) if b is not None), bigger_is_better)

@@ -42,6 +42,13 @@ def short_title(title: str) -> str:
     return _BENCHMARK.sub("", title) or title
 
 
+def ways_to_say(text: str) -> tuple[str, str, str]:
+    """For a callable's text, the shortest first: `gelu`, `mylib.gelu` and `mylib.gelu(x)`."""
+    if not (found := re.match(r"([\w.]+)(\[[^\]]*\])?\(", text)):
+        return text, text, text
+    return found[1].rpartition(".")[2], found[1], text
+
+
 def selects(patterns: Sequence[str], recorded: str) -> bool:
     """Whether a case filter selects it by either of its names.
 
@@ -53,7 +60,7 @@ def selects(patterns: Sequence[str], recorded: str) -> bool:
     if not (text or params):
         return False
     title = short_title(title)
-    known = {text, *WORD.findall(text), *re.findall(r"[\w.]+", text), *params.values()}
+    known = {*ways_to_say(text), *params.values()}
     known |= {f"{key}={value}" for key, value in params.items()}
 
     def has(item: str) -> bool:
@@ -64,9 +71,7 @@ def selects(patterns: Sequence[str], recorded: str) -> bool:
         return item in known or (is_pattern and any(fnmatchcase(each, item) for each in known))
 
     return any(
-        fnmatchcase(title, its_title)
-        and its_number in ("", str(number))
-        and all(map(has, items))
+        fnmatchcase(title, its_title) and its_number in ("", str(number)) and all(map(has, items))
         for its_title, items, its_number in map(_short_parts, patterns)
     )
 

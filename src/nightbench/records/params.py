@@ -7,8 +7,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import zip_longest
 
-from nightbench.records.private import HIDDEN, is_secret, public
+from nightbench.records.private import HIDDEN, is_secret, public, without_secrets
 
 # Their key in a result's `details`.
 PARAMS = "params"
@@ -51,13 +52,18 @@ def parsed_param(text: str) -> Param:
     return as_param(text)
 
 
-def without_addresses(names: Iterable[str]) -> list[str]:
-    """Remove memory addresses, secrets and temporary paths. Names that collide are numbered."""
+def without_addresses(
+    names: Iterable[str], params: Iterable[Mapping[str, object]] = ()
+) -> list[str]:
+    """Remove memory addresses, secrets and temporary paths. Names that collide are numbered.
+
+    `params` are those that each name was made from.
+    """
     seen: Counter[str] = Counter()
     stable: dict[str, str] = {}
     given = list(names)
-    for name in dict.fromkeys(given):
-        bare = public(ADDRESS.sub("", name))
+    for name, its_params in dict(zip_longest(given, params)).items():
+        bare = public(without_secrets(ADDRESS.sub("", name), its_params))
         seen[bare] += 1
         stable[name] = numbered(bare, seen[bare])
     return [stable[name] for name in given]

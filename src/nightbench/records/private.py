@@ -22,6 +22,7 @@ _SECRET = re.compile(
     r"(?<![A-Za-z0-9])(?:hf_[A-Za-z0-9]{30,}|sk-[\w-]{32,}|gh[opsur]_[A-Za-z0-9]{30,}"
     r"|github_pat_\w{30,}|glpat-[\w-]{20,}|xox[a-z]-[\w-]{20,}|A[KS]IA[A-Z0-9]{16}|AIza[\w-]{35}"
     r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+)|(?<=://)[^\s/@:]*:[^\s/@]+(?=@)"
+    r"|(?<=Bearer )[\w.~+/-]{16,}"
 )
 # A shorter text, as in token=next, is more likely a setting.
 LEAST_SECRET = 8
@@ -35,12 +36,13 @@ _ASSIGNED = re.compile(
 def is_secret(key: str, value: object) -> bool:
     """Whether its name says that it is one."""
     is_named_so = _SECRET_KEY.fullmatch(key) and not _PLAIN_KEY.fullmatch(key)
-    return bool(is_named_so) and isinstance(value, str) and len(value) >= LEAST_SECRET
+    return bool(is_named_so) and isinstance(value, str | bytes) and len(value) >= LEAST_SECRET
 
 
 def without_secrets(text: str, named: Mapping[str, object] | None = None) -> str:
     """`named` are values that the text may have been made from."""
-    given = (str(value) for key, value in (named or {}).items() if is_secret(key, value))
+    values = (value for key, value in (named or {}).items() if is_secret(key, value))
+    given = (repr(each)[2:-1] if isinstance(each, bytes) else str(each) for each in values)
     for secret in (*given, *_secrets_of_the_environment()):
         text = text.replace(secret, HIDDEN)
     text = _ASSIGNED.sub(lambda m: m[1] + m[2] + HIDDEN if is_secret(m[1], m[0]) else m[0], text)

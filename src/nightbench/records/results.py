@@ -143,6 +143,8 @@ class Header:
     measured_at: str | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
     planned: tuple[Cell, ...] = ()
+    # The cases that a script has, and that this run was not asked for.
+    passed_over: tuple[str, ...] = ()
     # Something that interfered with the whole run, whose results are then all tainted.
     disturbance: str | None = None
 

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any, Self
 
-from nightbench.records.names import VARIABLES, WORD, Parts, parts_of, short_title
+from nightbench.records.names import VARIABLES, WORD, Parts, parts_of, short_title, ways_to_say
 from nightbench.records.params import PARAMS, numbered, param_text
 from nightbench.records.private import is_secret, without_secrets
 
@@ -15,7 +16,7 @@ from nightbench.records.private import is_secret, without_secrets
 MAX_PLAIN = 60
 # A value of this form says what it is without its key.
 _SPEAKS = re.compile(r"(?!(True|False|None)$)[A-Za-z][\w .+-]*")
-_CALLEE = re.compile(r"([\w.]+)(\[[^\]]*\])?\(")
+LABELS = ("sub_label", "description")
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,15 @@ class Recorded:
 
 
 def with_new_cases(
-    known: Mapping[str, str], present: Sequence[Recorded], gone: Sequence[Sequence[Recorded]] = ()
+    known: Mapping[str, str],
+    present: Sequence[Recorded],
+    gone: Sequence[Sequence[Recorded]] = (),
+    passed_over: Collection[str] = (),
 ) -> dict[str, str]:
     """The `known` names, by recorded name, with one for each of the cases that are `present`.
 
     `gone` are those that ran before and no longer do, by the night of their last run, latest first.
+    `passed_over` are the recorded names of neighbours that were not measured.
     """
     names = dict(known)
     owners = {each.name: each.name for each in present if known.get(each.name) == each.name}
@@ -54,10 +59,14 @@ def with_new_cases(
             del names[each.name]  # It was taken for the other's new form, and now runs beside it.
     if not (new := [each for each in present if each.name not in names]):
         return names
-    short, moved = _short_names(present), {}
-    for earlier in gone:
-        free = [each for each in earlier if names[each.name] not in owners]
-        for old, now in _renamed(free, [each for each in new if each.name not in names]):
+    measured = {each.name for each in present}
+    beside = [Recorded.of(name, {}) for name in dict.fromkeys(passed_over) if name not in measured]
+    short, moved, unmeasured = _short_names([*present, *beside]), {}, {e.name for e in beside}
+    # The earlier night may have passed over the same neighbours, or not.
+    for earlier, company in product(gone, [[], beside] if beside else [[]]):
+        free = [e for e in earlier if names[e.name] not in owners and e.name not in unmeasured]
+        pairs = _renamed(free, [each for each in (*new, *company) if each.name not in names])
+        for old, now in (pair for pair in pairs if pair[1].name in measured):
             names[now.name] = name = names[old.name]
             owners[name] = now.name
             if name in known:  # A recorded name shows the script as it is now.
@@ -94,7 +103,10 @@ def _short_names(cases: Sequence[Recorded]) -> dict[str, str]:
         keys = _telling_keys(group, calls)
         for each, call in zip(group, calls, strict=True):
             given = ((k, each.parts.params[k]) for k in keys if k in each.parts.params)
-            items = [call, *(v if _SPEAKS.fullmatch(v) else f"{k}={v}" for k, v in given)]
+            items = [
+                call,
+                *(v if k in LABELS or _SPEAKS.fullmatch(v) else f"{k}={v}" for k, v in given),
+            ]
             listed = ",".join(filter(None, items))
             name = short_title(title) + (f"[{listed}]" if listed else "")
             names[each.name] = numbered(name, each.parts.number)
@@ -108,9 +120,8 @@ def _call_labels(group: Sequence[Recorded]) -> list[str]:
     words = [column for column in columns if all(map(_SPEAKS.fullmatch, column))]
     if any(_determines([column], texts) for column in [[""] * len(group), *words]):
         return [""] * len(group)
-    callees = [found[1] if (found := _CALLEE.match(text)) else text for text in texts]
-    shortest = [each.rpartition(".")[2] for each in callees]
-    return next(each for each in (shortest, callees, texts) if _determines([each], texts))
+    forms = zip(*map(ways_to_say, texts), strict=True)
+    return next(list(each) for each in forms if _determines([each], texts))
 
 
 def _telling_keys(group: Sequence[Recorded], calls: Sequence[str]) -> list[str]:

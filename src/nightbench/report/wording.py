@@ -32,7 +32,7 @@ PREDICATES = {
     Kind.INCORRECT: "incorrect",
     Kind.ERROR: "failing",
     Kind.MISSING: "missing",
-    Kind.LIMIT: "beyond its limit",
+    Kind.LIMIT: "beyond the limit",
     Kind.FLAKY: "flaky",
     Kind.UNSUPPORTED: "no longer supported",
     Kind.FASTER: "faster",
@@ -263,7 +263,7 @@ def _summary(incident: Incident) -> str:
     if worst.bisection and len(suspects := worst.bisection.suspects) > 1:
         return f"{text} after one of {len(suspects)} commits"
     if not worst.last_good and incident.kind in (Kind.ERROR, Kind.INCORRECT):
-        return f"{text} from its first run"
+        return f"{text} from the first run"
     if commits := suspected_range(incident):
         return f"{text} {commits}"
     if worst.context.suite_changed and incident.kind != Kind.ENVIRONMENT:

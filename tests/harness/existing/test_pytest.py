@@ -120,6 +120,7 @@ GIVEN = [(__file__, "swordfish"), (tempfile.mkdtemp(), "")]
 def test_names(benchmark, data, password):
     pytest.skip()
 """
+STRICT = "filterwarnings = error::pytest.PytestAssertRewriteWarning"
 FALLBACK = """
 import pytest
 @pytest.fixture(scope="session")
@@ -130,7 +131,7 @@ def benchmark():
 
 def test_each_test_is_timed_as_its_author_meant(suite):
     files = {
-        "pytest.ini": "[pytest]\nrequired_plugins = pytest-codspeed>=99",
+        "pytest.ini": "[pytest]\nrequired_plugins = pytest-codspeed>=99\n" + STRICT,
         "bench/conftest.py": FALLBACK,
         "bench/test_speed.py": "import tempfile" + AS_ITS_AUTHOR_MEANT,
     }

@@ -1,6 +1,7 @@
 """Scripts that use Triton's and torch's timers, unchanged."""
 
 import json
+import shutil
 
 import pytest
 
@@ -169,6 +170,7 @@ def test_people_see_and_type_short_names_which_outlast_an_edit(project, suite):
     assert ("speed[full,ours]" in body(email), "hidden_size" in body(email)) == (True, False)
     project.cli("rebuild")
     assert project.sql(query) == [(name, 2, 1) for name in names]
+    shutil.rmtree(project.home.root)  # as for a pull request, which has no history
     options = "--case", names[1], "--format", "json"
     [row] = json.loads(project.cli("compare", "main~1", "main", *options).stdout)
     assert (row["case_name"], row["verdict"]) == (names[1], "error")
@@ -251,7 +253,7 @@ import triton.testing as t
 def bench(M, N, provider, dtype):
     x = np.ones((M, N), dtype)
     print("in a cell")
-    return x.nbytes / do_bench(lambda: mylib.double(x)) if provider == "ours" else M * 1.5
+    return x.nbytes / do_bench(lambda: mylib.double(x)) if provider == "ours" else M - 3
 print(bench.run(show_plots=True, return_df=True).shape)
 """
     script(suite, source)
@@ -259,7 +261,8 @@ print(bench.run(show_plots=True, return_df=True).shape)
     assert (suite.failure, len(found), "(2, 4)" in suite.log) == ("", 4, True)
     assert found["doubling[M=8,N=4,provider=ours,dtype=float32]"].samples_us
     own = found["doubling[M=8,N=4,provider=own,dtype=float32]"]
-    assert (own.value, own.unit, own.bigger_is_better) == (12, "Rate (GB/s)", True)
+    assert (own.value, own.unit, own.bigger_is_better) == (5, "Rate (GB/s)", True)
+    assert found["doubling[M=2,N=4,provider=own,dtype=float32]"].reason == "skipped: it gave -1"
     assert list(suite.run(cases=(own.case,))) == [own.case]
     assert suite.log.count("in a cell") == 1
 

@@ -33,7 +33,6 @@ from nightbench.harness.existing import events, frameworks
 from nightbench.harness.existing.recorder import Benchmark, recorder
 from nightbench.harness.failures import summary
 from nightbench.records.params import parsed_param, without_addresses
-from nightbench.records.private import without_secrets
 from nightbench.records.results import Result, Status
 
 # asv_runner's own way to run one benchmark, in a process that holds nothing of nightbench's.
@@ -85,10 +84,8 @@ def _cases(root: Path) -> Iterator[_Case]:
         every = [
             dict(zip(theirs.param_names, map(parsed_param, c), strict=True)) for c in combinations
         ]
-        names = without_addresses(
-            without_secrets(f"{name}({', '.join(c)})" if c else name, params)
-            for c, params in zip(combinations, every, strict=True)
-        )
+        given = (f"{name}({', '.join(c)})" if c else name for c in combinations)
+        names = without_addresses(given, every)
         for index, (name, params) in enumerate(zip(names, every, strict=True)):
             benchmark = Benchmark(
                 name=name,

@@ -18,7 +18,6 @@ from nightbench.harness.existing.pytest_stand_in import run_pytest
 from nightbench.harness.existing.recorder import Benchmark, recorder
 from nightbench.harness.failures import summary
 from nightbench.records.params import without_addresses
-from nightbench.records.private import without_secrets
 from nightbench.records.results import TIMED_NOTHING, Result, Status
 
 FIXTURES = {"benchmark", "codspeed_benchmark"}
@@ -62,7 +61,7 @@ class Plugin:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         ours = list(filter(_is_ours, items))
-        names = without_addresses(without_secrets(item.nodeid, _params(item)) for item in ours)
+        names = without_addresses((item.nodeid for item in ours), map(_params, ours))
         for item, name in zip(ours, names, strict=True):
             if recorder().wants(name):
                 self._benchmarks[item] = Benchmark(name=name, params=_params(item))

@@ -75,6 +75,8 @@ def run_pytest(benchmarks: Path, arguments: list[str], plugin: object) -> int:
         _provide(package, modules)
     _keep_settings_within(Path.cwd(), benchmarks)
     options = ["-pno:randomly", "-o", "required_plugins=", "--continue-on-collection-errors"]
+    # pytest warns that it cannot rewrite the installed plugins, which are imported by now.
+    options += ["-Wignore::pytest.PytestAssertRewriteWarning"]
     options += ["--tb=short", "--no-header", str(benchmarks)]
     return pytest.main([*options, *arguments], [plugin, StandIn(), *map(ModuleType, PLUGINS)])
 

@@ -99,6 +99,11 @@ class Recorder:
         planned = tuple(each.cell for benchmark in benchmarks for each in self.blanks(benchmark))
         events.report(Header(planned=planned))
 
+    def pass_over(self, name: str) -> None:
+        """A case's short name must tell it from those that are not measured, too."""
+        if not (self.job.exact or name in self.orders.done):
+            events.report(Header(passed_over=(name,)))
+
     def wait_for_turn(self) -> None:
         """Call this once the program has done what may be done beside other programs."""
         if self.job.turn and autotuning.is_before_turn(self.job):

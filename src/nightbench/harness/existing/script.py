@@ -1,10 +1,11 @@
 """What happens when a script calls a timer: the callable is named, and measured if it is wanted."""
 
-import numbers
+import math
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import FrameType
@@ -15,11 +16,13 @@ from nightbench.harness.existing import events, frameworks, names
 from nightbench.harness.existing.recorder import Benchmark, recorder
 from nightbench.harness.existing.values import Array, plain_values
 from nightbench.records.names import VARIABLES
-from nightbench.records.params import Param, numbered
-from nightbench.records.results import Clock, Result
+from nightbench.records.params import Param, as_param, numbered
+from nightbench.records.results import Clock, Result, Status
 
 # What a script is told of a callable that was not timed. It has too many digits to enter a name.
 MADE_UP_US = [1234.56789] * 5
+# Scripts give these for what they skip, if not NaN or infinity.
+SKIPPED = (0, -1)
 # Frames of these modules mean that a compiler is choosing among kernels. A script may call the
 # others of Inductor itself.
 COMPILERS = ("torch._dynamo", "torch._inductor")
@@ -105,15 +108,22 @@ def report_cell(
             answer = function(**arguments)
     finally:
         _state.cell = None
-    value = answer[0] if isinstance(answer, tuple | list) else answer
-    # Scripts give NaN, infinity or 0 for what they skip.
-    has_value = isinstance(value, numbers.Real) and 0 < abs(float(value)) < float("inf")
     if not cell.timers:  # It takes its name in any case, so that the next keeps its number.
         benchmark = replace(_named(title, "", params), unit=unit or "value")
-        if has_value and ours.wants(benchmark.name):
-            blanks = ours.blanks(benchmark)
-            ours.finish(benchmark, [replace(each, value=float(value)) for each in blanks])
+        if ours.wants(benchmark.name):
+            value = answer[0] if isinstance(answer, tuple | list) else answer
+            ours.finish(benchmark, _of_value(benchmark, value))
+        else:
+            ours.pass_over(benchmark.name)
     return answer
+
+
+def _of_value(benchmark: Benchmark, value: Any) -> list[Result]:
+    ours = recorder()
+    with suppress(TypeError, ValueError, RuntimeError):  # It may be a tensor, or no number at all.
+        if math.isfinite(number := float(value)) and number not in SKIPPED:
+            return [replace(each, value=number) for each in ours.blanks(benchmark)]
+    return ours.without_value(benchmark, Status.UNSUPPORTED, f"skipped: it gave {as_param(value)}")
 
 
 def _benchmark(timed: Timed, frame: FrameType) -> Benchmark:
@@ -150,6 +160,7 @@ def _results(benchmark: Benchmark, timed: Timed) -> list[Result]:
     """A callable that fails is a result, and the script goes on to its other ones."""
     ours = recorder()
     if not ours.wants(benchmark.name):
+        ours.pass_over(benchmark.name)
         if ours.orders.calls_all and benchmark.name not in ours.orders.done:
             (timed.ready or timed.make_call)()()
         else:
