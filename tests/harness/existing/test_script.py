@@ -140,12 +140,12 @@ def test_two_processes_of_one_command_number_their_cases_in_turn(suite):
 
 LONG_NAMES = """
 def run(kernel_name, hidden_size, operation_mode, kernel_provider, x):
-    setup_out = np.ones((x, 3))
+    setup_out = (np.ones((x, 3)),)
     forward_fn = lambda given: mylib.double(given) if kernel_provider == "ours" else given
     if operation_mode == "forward":
-        do_bench(lambda: forward_fn(setup_out))
+        do_bench(lambda: forward_fn(*setup_out))
     else:
-        do_bench(lambda: forward_fn(setup_out).sum())
+        do_bench(lambda: forward_fn(*setup_out).sum())
 for operation_mode in ("forward", "full"):
     for kernel_provider in ("ours", "numpy"):
         run("residual", 4096, operation_mode, kernel_provider, 8)

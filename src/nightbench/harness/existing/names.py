@@ -100,7 +100,9 @@ def variables_of(read: Iterable[tuple[str, Any]]) -> list[str]:
         is_named_so = getattr(value, "__name__", None) == name and not is_local_function(value)
         return isinstance(value, ModuleType) or (callable(value) and is_named_so)
 
-    return sorted({name for name, value in read if not is_a_librarys(name, value)})
+    own = [name for name, value in read if not is_a_librarys(name, value)]
+    # A tuple of arrays appears only as its items, which are `inputs0` and `inputs1`.
+    return sorted({*own, *(name.rstrip("0123456789") for name in own)})
 
 
 def _add(params: dict[str, Param], key: str, value: Param) -> None:
