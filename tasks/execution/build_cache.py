@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from nightbench.config import Config
 from nightbench.home import Home, write_whole
 from nightbench.records import NightbenchError
+from nightbench.records.job import TREE_VARIABLE
 from nightbench.records.packages import PACKAGES_PIN
 from nightbench.records.runs import MAIN, Pins
 from nightbench.tasks.execution.built_files import put_over, source_root
@@ -55,7 +56,7 @@ class Built:
 
     def env(self, config: Config) -> dict[str, str]:
         places = {
-            f"NIGHTBENCH_TREE_{name.upper().replace('-', '_')}": str(self.tree(name))
+            f"{TREE_VARIABLE}{name.upper().replace('-', '_')}": str(self.tree(name))
             for name in config.all_repositories
         }
         return places | config.build.env

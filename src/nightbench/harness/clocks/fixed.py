@@ -7,6 +7,9 @@ from math import inf
 
 from nightbench.harness.clocks import Samples
 
+# Why such sampling stopped.
+FIXED = "fixed"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
@@ -29,4 +32,4 @@ class Schedule:
         end, values = time.perf_counter() + self.limit_s, list[float]()
         while len(values) < (self.rounds if time.perf_counter() < end else self.least_rounds):
             values.append(take_us())
-        return Samples(tuple(values), warm_ups, "fixed")
+        return Samples(tuple(values), warm_ups, FIXED)

@@ -8,10 +8,9 @@ import sysconfig
 from pathlib import Path
 
 import nightbench
-from nightbench.records.job import COMPILE_CACHES
+from nightbench.records.job import COMPILE_CACHES, TREE_VARIABLE
 from nightbench.records.runs import SUITE_FILE
 
-TREE_VARIABLE = "NIGHTBENCH_TREE_"
 # Modules that nightbench and the frameworks generate, in caches and temporary folders.
 GENERATED = (
     "sitecustomize", "torch.", "_remote_module", "__triton_launcher", "cuda_utils", "async_compile",

@@ -10,7 +10,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from nightbench.harness.environment.imports import TREE_VARIABLE
+from nightbench.records.job import TREE_VARIABLE
 from nightbench.records.packages import canonical
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from nightbench.harness.checking.output_summary import summarise
 from nightbench.harness.clocks import Call, Workload, uneven_budget_s
-from nightbench.harness.clocks.fixed import Schedule
+from nightbench.harness.clocks.fixed import FIXED, Schedule
 from nightbench.harness.devices import device_named
 from nightbench.harness.devices.health import Health
 from nightbench.harness.environment.imports import OutsideImports, imports_commit
@@ -73,7 +73,6 @@ class Recorder:
         self.source = Path(self.job.source)
         self._imports = OutsideImports(self.source, os.environ[events.FOLDER_VARIABLE])
         self._described: Backend | None = None
-        self._fixed: str | None = None  # the latest case whose number of calls was fixed
         self._imports_commit = False
 
     def wants(self, name: str) -> bool:
@@ -199,13 +198,10 @@ class Recorder:
             return finishing.wrapped(call)
 
         finishing = pending.Finishing()
-        workload, meter = (
-            Workload(watched, keeps_outputs=False),
-            Meter(backend, self._health, self.job),
-        )
+        workload = Workload(watched, keeps_outputs=False)
+        meter = Meter(backend, self._health, self.job)
         with _no_collection():
             output, result = meter.time_fixed(self.blanks(benchmark)[0], workload, schedule)
-        self._fixed = benchmark.name
         return finishing.handed_back(output), [result]
 
     def without_value(self, benchmark: Benchmark, status: Status, reason: str) -> list[Result]:
@@ -223,7 +219,7 @@ class Recorder:
         if files := self._imports.new_files():
             events.report(Header(environment=files))
         self._imports_commit = self._imports_commit or imports_commit(self.source)
-        is_fixed = self._fixed == benchmark.name and "stopped" in results[0].details
+        is_fixed = results[0].details.get("stopped") == FIXED
         events.report(
             Finished(
                 case=benchmark.name,

@@ -109,7 +109,7 @@ def report_cell(
     finally:
         _state.cell = None
     if not cell.timers:  # It takes its name in any case, so that the next keeps its number.
-        benchmark = replace(_named(title, "", params), unit=unit or "value")
+        benchmark = replace(_named(title, params), unit=unit or "value")
         if ours.wants(benchmark.name):
             value = answer[0] if isinstance(answer, tuple | list) else answer
             ours.finish(benchmark, _of_value(benchmark, value))
@@ -129,7 +129,7 @@ def _of_value(benchmark: Benchmark, value: Any) -> list[Result]:
 def _benchmark(timed: Timed, frame: FrameType) -> Benchmark:
     frames, cell = names.stack(frame), _state.cell
     is_own = names.own_test(recorder().source)
-    title, text = names.title_of(timed.label or timed.text), ""
+    title = names.title_of(timed.label or timed.text)
     if cell:
         # The function's arguments say what it times. Its own loops and helpers may add to that.
         inner = names.params_of(list(filter(is_own, frames[cell.depth :])), ())
@@ -139,19 +139,17 @@ def _benchmark(timed: Timed, frame: FrameType) -> Benchmark:
     elif timed.is_labelled:
         params = {}
     else:
-        title, text = (title, "") if timed.label else (names.script_path().stem, title)
+        title = title if timed.label else f"{names.script_path().stem}: {title}"
         params = names.params_of(list(filter(is_own, frames)), timed.read)
     caller = next(filter(is_own, reversed(frames)), frame)
     place = f"{Path(caller.f_code.co_filename).name}:{caller.f_lineno}"
     variables = names.variables_of(timed.read)
-    return replace(_named(title, text, params | dict(timed.extra), variables), place=place)
+    return replace(_named(title, params | dict(timed.extra), variables), place=place)
 
 
-def _named(
-    title: str, text: str, params: Mapping[str, Param], variables: Sequence[str] = ()
-) -> Benchmark:
+def _named(title: str, params: Mapping[str, Param], variables: Sequence[str] = ()) -> Benchmark:
     """Each call of a timer is a case, since what a callable does may have changed in between."""
-    name = names.case_name(f"{title}: {text}" if text else title, params)
+    name = names.case_name(title, params)
     details = {VARIABLES: variables} if variables else {}
     return Benchmark(name=numbered(name, events.count_name(name)), params=params, details=details)
 

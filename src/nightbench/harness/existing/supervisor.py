@@ -13,7 +13,8 @@ from functools import partial
 from pathlib import Path
 
 from nightbench.harness.devices import device_named
-from nightbench.harness.existing import events
+from nightbench.harness.environment import import_hook
+from nightbench.harness.existing import events, startup
 from nightbench.harness.existing.events import Failed, Finished, Idle, Orders, Skipped, Started
 from nightbench.harness.existing.pooling import Pool
 from nightbench.harness.failures import exit_reason, timeout_reason
@@ -80,7 +81,8 @@ class _Supervisor:
             events.FOLDER_VARIABLE: str(folder),
         }
         if job.program.replaces_timers:
-            shutil.copy(Path(__file__).with_name("startup.py"), folder / "sitecustomize.py")
+            shutil.copy(startup.__file__, folder / "sitecustomize.py")
+            shutil.copy(import_hook.__file__, folder / f"{startup.HOOK_MODULE}.py")
             paths = filter(None, [str(folder), env.get("PYTHONPATH")])
             self._env["PYTHONPATH"] = os.pathsep.join(paths)
         self._places: dict[str, str] = {}  # of each finished case

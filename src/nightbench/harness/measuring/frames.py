@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 from types import CodeType
 
-from nightbench.harness.environment.imports import TREE_VARIABLE
 from nightbench.records.explanations import Frame
+from nightbench.records.job import TREE_VARIABLE
 
 _HARNESS = str(Path(__file__).parents[1])
 
