@@ -1,5 +1,8 @@
 """The names of cases: short, lasting, and free of secrets."""
 
+import os
+import subprocess
+import sys
 import tempfile
 
 import pytest
@@ -136,3 +139,15 @@ def test_what_is_hidden(text, shown):
 def test_an_axis_label_gives_a_direction_and_stays_the_unit(label, bigger_is_better):
     unit = parse_unit(label)
     assert (unit.name, unit.bigger_is_better) == (label, bigger_is_better)
+
+
+def test_the_working_directory_is_no_secret_but_a_password_variable_is():
+    script = "import sys; from nightbench.records.private import public; print(public(sys.argv[1]))"
+    done = subprocess.run(
+        [sys.executable, "-c", script, "load[/srv/project/data.bin,correct-horse]"],
+        env=os.environ | {"PWD": "/srv/project", "MYSQL_PWD": "correct-horse"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert done.stdout == "load[/srv/project/data.bin,<hidden>]\n"

@@ -58,7 +58,8 @@ def public(text: str) -> str:
 
 @cache
 def _secrets_of_the_environment() -> list[str]:
-    return [value for key, value in os.environ.items() if is_secret(key, value)]
+    # PWD is the shell's working directory, not a password.
+    return [value for key, value in os.environ.items() if key != "PWD" and is_secret(key, value)]
 
 
 @cache
