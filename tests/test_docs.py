@@ -48,7 +48,7 @@ def test_every_command_and_option_is_listed_and_no_other():
 def test_every_setting_is_described_under_its_table():
     sections = dict(re.findall(r"## `\[(\w+)(.*?)(?=\n## |\Z)", page("config"), re.DOTALL))
     assert set(Config.model_fields) - set(sections) == {"project", "repositories"}
-    names = {"Worker": "workers", "Override": "detection"}
+    names = {"Worker": "workers", "Environment": "environments", "Override": "detection"}
     models = [
         each
         for each in (vars(tables) | vars(detection)).values()

@@ -21,7 +21,10 @@ from nightbench.tasks.execution.suites.context import SuiteContext, SuiteRun
 from nightbench.warehouse.result_file import RESULTS_NAME
 
 # These keys do not change what a suite measures, so its fingerprint leaves them out.
-SCHEDULING_KEYS = {"timeout_s", "case_timeout_s", "workers", "shard", "parallel_setup"}
+SCHEDULING_KEYS = {
+    *("timeout_s", "case_timeout_s", "parallel_setup"),
+    *("workers", "shard", "environments"),
+}
 
 
 def open_runtime(config: Config, home: Home) -> Runtime:

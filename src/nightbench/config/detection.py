@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from nightbench.config.values import AnyCase, Budget, Change, OneOrMany, Section, Strings
+from nightbench.records.environments import names_of
 from nightbench.records.findings import Series
 from nightbench.records.job import matches
 from nightbench.records.metrics import Metric
@@ -54,7 +55,7 @@ class Override(Section):
     def covers(self, series: Series) -> bool:
         return (
             any(matches(name, self.cases) for name in series.names)
-            and matches(series.suite, self.suites)
+            and any(matches(name, self.suites) for name in names_of(series.suite))
             and matches(series.backend, self.backends)
             and series.clock in self.clocks
         )

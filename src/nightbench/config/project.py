@@ -12,15 +12,18 @@ from pydantic import (
     Field,
     PrivateAttr,
     ValidationError,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
 from nightbench import __version__
 from nightbench.config.detection import Detection
-from nightbench.config.suites import AnySuite
+from nightbench.config.suites import AnySuite, Suite
 from nightbench.config.tables import (
     Alerts,
     Build,
+    Environment,
     Report,
     Repository,
     Retention,
@@ -33,6 +36,7 @@ from nightbench.config.tables import (
 from nightbench.config.toml_file import read_toml
 from nightbench.config.values import Name, Section, describe
 from nightbench.records import NightbenchError
+from nightbench.records.environments import DEFAULT, suite_in
 from nightbench.records.job import Shard
 from nightbench.records.runs import MAIN
 
@@ -46,6 +50,8 @@ class Config(Section):
     repositories: dict[Name, Repository] = Field(default_factory=dict)
     build: Build = Build()
     runtime: Runtime = Runtime()
+    environments: dict[Name, Environment] = Field(default_factory=dict)
+    # Once for each environment that it runs in, under its name there.
     suites: dict[Name, AnySuite] = Field(min_length=1)
     workers: Annotated[dict[Name, Worker], BeforeValidator(one_for_each_gpu), Field(min_length=1)]
     storage: Storage | None = None
@@ -58,8 +64,27 @@ class Config(Section):
 
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
 
+    @field_validator("suites")
+    @classmethod
+    def _in_each_environment(
+        cls, suites: dict[str, Suite], info: ValidationInfo
+    ) -> dict[str, Suite]:
+        if "environments" not in info.data:  # which has an error of its own
+            return suites
+        known = dict.fromkeys([DEFAULT, *info.data["environments"]])
+        for name, suite in suites.items():
+            if unknown := set(suite.environments) - known.keys():
+                raise ValueError(f"{name}.environments: there is no environment {min(unknown)!r}")
+        return {
+            suite_in(name, environment): suite
+            for name, suite in suites.items()
+            for environment in suite.environments or known
+        }
+
     @model_validator(mode="after")
     def _names_exist(self) -> Self:
+        if further := [name for name, each in self.repositories.items() if each.branches]:
+            raise ValueError(f"repositories.{further[0]}: only [repository] takes 'branches'")
         if MAIN in self.repositories:
             raise ValueError(f"repositories.{MAIN}: that name belongs to [repository]")
         if self.repositories and not self.repository:
@@ -97,7 +122,8 @@ class Config(Section):
     @property
     def digest(self) -> str:
         """A digest of the settings that affect builds and measurements. All hosts must agree."""
-        parts = self.model_dump_json(include={"build", "runtime", "suites", "workers", "detection"})
+        tables = {"build", "runtime", "environments", "suites", "workers", "detection"}
+        parts = self.model_dump_json(include=tables)
         trees = [(each.lfs, each.skip_submodules) for each in self.all_repositories.values()]
         return hashlib.sha256(f"{__version__} {parts} {trees}".encode()).hexdigest()[:16]
 

@@ -30,6 +30,7 @@ class Suite(Section):
     kind: Annotated[str, AnyCase]
     cases: Strings = ()
     workers: Strings = ()
+    environments: Strings = ()
     shard: bool = False
     timeout_s: Seconds = 3600
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from croniter import croniter
+from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import (
     Field,
     field_validator,
@@ -28,6 +29,7 @@ from nightbench.records.job import DeviceName
 class Repository(Section):
     url: str = Field(min_length=1)
     ref: str = "HEAD"
+    branches: Strings = ()
     commit_url: Web | None = None
     skip_submodules: Strings = ()
     lfs: bool = True
@@ -57,6 +59,7 @@ class Build(Section):
 class Runtime(Section):
     kind: Annotated[Literal["host", "container"], AnyCase] = "host"
     python: str | None = None
+    engine: Annotated[Literal["docker", "podman"] | None, AnyCase] = None
     base_image: str = "nvidia/cuda:13.0.1-devel-ubuntu24.04"
     apt: Strings = ("build-essential", "git")
     cuda: str = Field(default="13.0.2", pattern=r"^[\d.]*$")
@@ -67,6 +70,25 @@ class Runtime(Section):
     )
     build_network: str | None = None
     package_sources: Strings = ()
+
+
+class Environment(Section):
+    python: str | None = None
+    pip: Strings = ()
+    index: Strings = ()
+    env: dict[str, str] = Field(default_factory=dict)
+
+    @field_validator("pip")
+    @classmethod
+    def _names_packages(cls, requirements: tuple[str, ...]) -> tuple[str, ...]:
+        for text in requirements:
+            try:
+                is_named = not Requirement(text).url
+            except InvalidRequirement:
+                is_named = False
+            if not is_named:
+                raise ValueError('give requirements such as "torch>=2.6", and URLs in `index`')
+        return requirements
 
 
 class Worker(Section):
