@@ -1,5 +1,6 @@
 """The runtime that builds and measures in the harness image."""
 
+import json
 import logging
 import os
 import shutil
@@ -22,6 +23,7 @@ from nightbench.tasks.execution.runtime import Command, digest, stage_harness
 log = logging.getLogger(__name__)
 
 IMAGE = "nightbench-harness"
+PYTHON = "/opt/nightbench/venv/bin/python"
 IMAGE_BUILD_TIMEOUT_S = 3600
 # Who a container runs as when nightbench itself is root.
 NOBODY = "65534:65534"
@@ -39,10 +41,11 @@ def engine_problem() -> str | None:
 
 
 class Container:
-    python = "/opt/nightbench/venv/bin/python"
     harness_path = Path("/opt/nightbench/harness")
+    variables: Mapping[str, str] = {"HOME": "/tmp", "USER": "nightbench"}
 
-    def __init__(self, config: Config, home: Home) -> None:
+    def __init__(self, config: Config, home: Home, python: str | None = None) -> None:
+        """`python` is a program in the image, to use in place of the image's own."""
         if problem := engine_problem():
             raise NightbenchError(
                 f'runtime.kind is "container", but there is no Docker engine: {problem}\n'
@@ -53,6 +56,16 @@ class Container:
         with home.lock("image"):
             self.image = self._image(config, home)
         self.environment: Mapping[str, str] = {"runtime": "container", "image": self.image}
+        self.python = python or PYTHON
+        if python and "/" in python:
+            # `python` in a command means the one that measures.
+            path = f"{Path(python).parent}:{self._image_path()}"
+            self.variables = {**self.variables, "PATH": path}
+
+    def _image_path(self) -> str:
+        listed = docker("image", "inspect", "--format", "{{json .Config.Env}}", self.image).stdout
+        variables: dict[str, str] = dict(each.split("=", 1) for each in json.loads(listed))
+        return variables["PATH"]
 
     def _image(self, config: Config, home: Home) -> str:
         """The id of the harness image, built unless one with the same content exists."""
@@ -109,7 +122,7 @@ class Container:
         options += [f"--user={os.getuid()}:{os.getgid()}" if os.getuid() else f"--user={NOBODY}"]
         options += ["--cap-drop=ALL", "--security-opt=no-new-privileges"]
         options += ["--log-driver=none"]  # or the engine keeps a copy of the output, with no limit
-        env = {"HOME": "/tmp", "USER": "nightbench", **command.env}
+        env = {**self.variables, **command.env}
         if command.worker and command.worker.device == "cuda":
             # The engine counts all of the host's GPUs, and we may see only some.
             options += [f"--gpus=device={gpu_uuid(allowed_gpu(command.worker.gpu))}"]
