@@ -89,6 +89,13 @@ class Repository:
         path.mkdir(parents=True)
         self.git("init", "--quiet", "--initial-branch=main")
 
+    @classmethod
+    def at(cls, path):
+        """One that exists already."""
+        repository = cls.__new__(cls)
+        repository.path = path
+        return repository
+
     def git(self, *arguments):
         identity = ["-c", "user.name=Test Author", "-c", "user.email=author@example.com"]
         settings = ["-c", "protocol.file.allow=always", "-c", "maintenance.auto=false"]
@@ -192,6 +199,12 @@ class PreparedProject:
             self.original.nights(1)
             state = self.path.with_name(str(number))
             self.states.append(shutil.copytree(self.path, state, symlinks=True))
+
+
+def files_of(folder):
+    """All that would show that something wrote there."""
+    paths = [folder, *folder.rglob("*")]
+    return {p: (p.lstat().st_mtime_ns, p.is_file() and p.read_bytes()) for p in paths}
 
 
 def sha(night):

@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from string import Template
@@ -14,8 +14,13 @@ from nightbench.tasks.execution.process import supervised
 
 GIT_TIMEOUT_S = 3600
 ERROR_LINES = 4
+# Git takes a whole first paragraph for the subject, however long.
+MAX_TEXT = 1000
 # Set inside a git hook, these would point our commands at the user's own repository.
-INHERITED_LOCATION = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
+INHERITED_LOCATION = (
+    *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE"),
+    *("GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY"),
+)
 # An ssh URL's user is part of its address, and no secret.
 SCHEME = r"(?!(?:git\+)?ssh:|file:)[a-z][a-z0-9+.-]*://"
 HOST = r"(?:localhost|[\w-]+(?:\.[\w-]+)+|\[[0-9a-f:]+\])(?::\d+)?"
@@ -89,9 +94,10 @@ def git(
     stdin: str = "",
     settings: Iterable[str] = (),
     login: Login | None = None,
+    env: Mapping[str, str] | None = None,
 ) -> str:
     """The output, as text that can be stored. `settings` are key, value, key, value."""
-    output = git_bytes(folder, *arguments, stdin=stdin, settings=settings, login=login)
+    output = git_bytes(folder, *arguments, stdin=stdin, settings=settings, login=login, env=env)
     return output.strip().decode(errors="replace")
 
 
@@ -101,9 +107,12 @@ def git_bytes(
     stdin: str = "",
     settings: Iterable[str] = (),
     login: Login | None = None,
+    env: Mapping[str, str] | None = None,
 ) -> bytes:
-    env = {key: value for key, value in os.environ.items() if key not in INHERITED_LOCATION}
-    env |= {"GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
+    inherited = {key: value for key, value in os.environ.items() if key not in INHERITED_LOCATION}
+    # With optional locks, even `git status` writes the index.
+    fixed = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
+    env = {**inherited, **fixed, **(env or {})}
     if login:
         env |= {"LOGIN_USER": login.user, "LOGIN_PASSWORD": login.password}
     pairs = iter([*settings, *(login.settings if login else ())])
@@ -115,7 +124,7 @@ def git_bytes(
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     try:
         with supervised(["git", "-C", folder, *arguments], env=env, **pipes) as process:
-            output, errors = process.communicate(stdin.encode(), GIT_TIMEOUT_S)
+            output, errors = process.communicate(os.fsencode(stdin), GIT_TIMEOUT_S)
     except FileNotFoundError:
         raise NightbenchError("git is not installed") from None
     except subprocess.TimeoutExpired:
@@ -123,6 +132,21 @@ def git_bytes(
     if process.returncode:
         raise GitError(_cause(errors.decode(errors="replace")) or f"{name} failed")
     return output
+
+
+def entries(output: bytes) -> list[str]:
+    """Of a listing that git wrote with -z. Paths need not be UTF-8."""
+    return os.fsdecode(output).split("\0")[:-1]
+
+
+def one_line(text: str) -> str:
+    """Git allows line breaks and terminal escapes in a name or a subject."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", text[:MAX_TEXT]).strip()
+
+
+def shown(name: str) -> str:
+    """A path, URL or ref need not be UTF-8, and a message must be."""
+    return one_line(os.fsencode(name).decode(errors="replace"))
 
 
 def _cause(errors: str) -> str:

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nightbench.tasks.execution.git import GitError, Login, git, git_bytes
+from nightbench.tasks.execution.git import GitError, Login, entries, git, git_bytes
 
 NO_HOOKS = ("core.hooksPath", os.devnull)
 # Whether or not the user has run `git lfs install`, a checkout writes pointers and `pull` files.
@@ -16,7 +16,7 @@ LFS_ON = (
     *("filter.lfs.clean", "git-lfs clean -- %f"),
     *("filter.lfs.smudge", "git-lfs smudge -- %f"),
 )
-SUBMODULE_MODE = b"160000 "
+SUBMODULE_MODE = "160000"
 
 
 @dataclass(frozen=True)
@@ -41,17 +41,21 @@ def submodules(tree: Path) -> Iterator[Submodule]:
     if not (tree / ".gitmodules").exists():
         return
     listed = git_bytes(tree, "config", "--file", ".gitmodules", "--null", "--list")
-    settings = dict(os.fsdecode(entry).partition("\n")[::2] for entry in listed.split(b"\0"))
+    settings = dict(entry.partition("\n")[::2] for entry in entries(listed))
     names = {
         path: key.removeprefix("submodule.").removesuffix(".path")
         for key, path in settings.items()
         if key.startswith("submodule.") and key.endswith(".path")
     }
-    for entry in git_bytes(tree, "ls-files", "--stage", "-z").split(b"\0"):
-        if entry.startswith(SUBMODULE_MODE):
-            details, _, path = os.fsdecode(entry).partition("\t")
-            if path in names and settings.get(f"submodule.{names[path]}.update") != "none":
-                yield Submodule(names[path], path, details.split()[1])
+    for path, sha in gitlinks(git_bytes(tree, "ls-files", "--stage", "-z")).items():
+        if path in names and settings.get(f"submodule.{names[path]}.update") != "none":
+            yield Submodule(names[path], path, sha)
+
+
+def gitlinks(index: bytes) -> dict[str, str]:
+    """The commit of each submodule by its path, from the output of `ls-files --stage -z`."""
+    rows = (entry.split("\t", 1) for entry in entries(index) if entry.startswith(SUBMODULE_MODE))
+    return {path: details.split()[1] for details, path in rows}
 
 
 def submodule_url(tree: Path, submodule: Submodule, parent_url: str) -> str:
