@@ -11,8 +11,9 @@ from scenes import wait_until
 
 # Triton's own autotuner, with a timer that prefers another configuration while the GPU is busy.
 TUNED = """
-import pathlib, triton, triton.language as tl
+import os, pathlib, triton, triton.language as tl
 
+os.environ["TRITON_CACHE_AUTOTUNING"] = "1"
 TURN = pathlib.Path({turn!r})
 
 def timer(call, quantiles):
@@ -21,7 +22,7 @@ def timer(call, quantiles):
 
 configs = [triton.Config(dict(BLOCK=n)) for n in (128, 256)]
 
-@triton.autotune(configs, key=["n"], do_bench=timer, cache_results=True)
+@triton.autotune(configs, key=["n"], do_bench=timer)
 @triton.heuristics(dict(SEEN=lambda given: launched.append(given["BLOCK"]) or 1))
 @triton.jit
 def double(x, out, n, BLOCK: tl.constexpr, SEEN: tl.constexpr):

@@ -41,8 +41,10 @@ LIBRARIES = {"numpy": np, "torch": torch, "jax": jnp, "jit": jnp}
 @pytest.fixture(autouse=True)
 def as_in_a_worker_but_brief(monkeypatch):
     monkeypatch.setattr(Cpu, "wall_budget_s", 0.001)
-    with jax.enable_x64():
-        yield
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", before)
 
 
 JOB = Job(suite="ops", source="", device="cpu", seed=7)

@@ -6,10 +6,11 @@ from nightbench.tasks.pin import temporary_night
 from nightbench.warehouse.result_file import read_results
 
 TESTS = """
-import pathlib, types
+import os, types
 import mylib, triton
 from triton.backends.compiler import GPUTarget
 
+os.environ["TRITON_CACHE_AUTOTUNING"] = "1"
 driver = types.SimpleNamespace(get_current_target=lambda: GPUTarget("cuda", 90, 32))
 triton.runtime.driver.set_active(driver)
 best, launched = 256, []
@@ -20,7 +21,7 @@ def timer(call, quantiles):
 
 configs = [triton.Config(dict(BLOCK=n)) for n in (128, 256)]
 
-@triton.autotune(configs, key=["n"], do_bench=timer, cache_results=True)
+@triton.autotune(configs, key=["n"], do_bench=timer)
 @triton.jit
 def kernel(n, BLOCK):
     pass

@@ -169,6 +169,7 @@ def test_a_loss_that_reads_a_part_of_its_input_is_incorrect(offer, problem, prec
     assert (whole.status, whole.details["flags"]) == ("ok", [])
 
 
+FROM_TORCH_2_9 = pytest.mark.skipif(torch.__version__ < "2.9", reason="it lacks this switch")
 SETTINGS = "torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision()"
 
 
@@ -177,8 +178,8 @@ SETTINGS = "torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf
     [
         "torch.backends.cuda.matmul.allow_tf32 = True",
         "torch.set_float32_matmul_precision('high')",
-        "torch.backends.cuda.matmul.fp32_precision = 'tf32'",
-        "torch.backends.fp32_precision = 'tf32'",
+        pytest.param("torch.backends.cuda.matmul.fp32_precision = 'tf32'", marks=FROM_TORCH_2_9),
+        pytest.param("torch.backends.fp32_precision = 'tf32'", marks=FROM_TORCH_2_9),
     ],
 )
 def test_the_reference_runs_under_torchs_defaults_whichever_switch_a_solution_sets(

@@ -3,6 +3,7 @@
 The cases and their names follow the `gpu/nn` suite of tensor4all/tenferro-benchmark.
 """
 
+import inspect
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -100,7 +101,7 @@ def _jax_calls() -> dict[str, Function]:
     from jax import nn
 
     standardize: Function = nn.standardize  # Its type stub lacks `algorithm`.
-    return {
+    calls: dict[str, Function] = {
         "sigmoid": nn.sigmoid,
         "silu": nn.silu,
         "softplus": nn.softplus,
@@ -110,9 +111,12 @@ def _jax_calls() -> dict[str, Function]:
         "log_softmax": nn.log_softmax,
         "masked_softmax": lambda x, mask: nn.softmax(x, where=mask),
         "masked_log_softmax": lambda x, mask: nn.log_softmax(x, where=mask),
-        # The default algorithm takes the variance in one pass, which cancels at a large mean.
-        "layer_norm": lambda x: standardize(x, epsilon=EPS, algorithm="stable"),
     }
+    # The default algorithm takes the variance in one pass, which cancels at a large mean. An older
+    # JAX has no other.
+    if "algorithm" in inspect.signature(standardize).parameters:
+        calls["layer_norm"] = lambda x: standardize(x, epsilon=EPS, algorithm="stable")
+    return calls
 
 
 def _implementation(operation: str, side: int, framework: str) -> Function:

@@ -1,4 +1,8 @@
-"""How precisely torch computes in fp32. It has two sets of switches, and refuses a mixture."""
+"""How precisely torch computes in fp32.
+
+Every version has one switch for matrix products and one for cuDNN. From 2.9 each operation has its
+own too, and torch refuses to read the older switches while the two sets disagree.
+"""
 
 from dataclasses import astuple, dataclass
 from typing import Any, Self
@@ -7,6 +11,7 @@ import torch
 
 # Also what an operation gets if it has no setting, and neither has its backend.
 EXACT = "ieee"
+BY_OPERATION = hasattr(torch.backends.cudnn, "conv")
 
 
 def _switches() -> list[Any]:
@@ -26,19 +31,26 @@ class Fp32Precision:
 
     @classmethod
     def current(cls) -> Self:
-        return cls(*(each.fp32_precision.replace("none", EXACT) for each in _switches()))
+        if BY_OPERATION:
+            return cls(*(each.fp32_precision.replace("none", EXACT) for each in _switches()))
+        matmul = "tf32" if torch.backends.cuda.matmul.allow_tf32 else EXACT
+        cudnn = "tf32" if torch.backends.cudnn.allow_tf32 else EXACT
+        on_cpu = "bf16" if torch.get_float32_matmul_precision() == "medium" else EXACT
+        return cls(matmul=matmul, conv=cudnn, rnn=cudnn, cpu_matmul=on_cpu)
 
     def apply(self) -> None:
         backends: Any = torch.backends
-        for whole in (backends, backends.cudnn, backends.mkldnn):
-            whole.fp32_precision = "none"
+        if BY_OPERATION:
+            for whole in (backends, backends.cudnn, backends.mkldnn):
+                whole.fp32_precision = "none"
         # The older switches first, since they overwrite the newer ones, and must agree with them.
         lowered = "medium" if self.cpu_matmul == "bf16" else "high"
         is_exact = self.matmul == self.cpu_matmul == EXACT
         torch.set_float32_matmul_precision("highest" if is_exact else lowered)
         backends.cudnn.allow_tf32 = self.conv == "tf32"
-        for switch, value in zip(_switches(), astuple(self), strict=True):
-            switch.fp32_precision = value.replace(EXACT, "none")
+        if BY_OPERATION:
+            for switch, value in zip(_switches(), astuple(self), strict=True):
+                switch.fp32_precision = value.replace(EXACT, "none")
 
 
 FULL = Fp32Precision()

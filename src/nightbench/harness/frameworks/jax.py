@@ -23,6 +23,9 @@ from nightbench.records import NightbenchError
 from nightbench.records.job import DeviceName
 from nightbench.records.results import Kernel
 
+# The profiler records operators from this level of detail, which is not every version's default.
+OPERATORS_LEVEL = 2
+
 
 class Jax(Backend):
     def __init__(self, framework: str, device: DeviceName) -> None:
@@ -66,11 +69,14 @@ class Jax(Backend):
     def autotunes(self) -> bool:
         return self.device.is_gpu
 
-    def operators(self, work: Workload, calls: int) -> list[Launch]:
-        """Of one call, since the profiler is slow to start."""
+    def operators(self, work: Workload, calls: int) -> list[Launch] | None:
+        """Of one call, since the profiler is slow to start. An old JAX cannot read its traces."""
+        if not hasattr(jax.profiler, "ProfileData"):
+            return None
         call = work.ready()
         options = jax.profiler.ProfileOptions()
         options.python_tracer_level, options.enable_hlo_proto = 0, False
+        options.host_tracer_level = OPERATORS_LEVEL
         with tempfile.TemporaryDirectory() as folder:
             with jax.profiler.trace(folder, profiler_options=options):
                 jax.block_until_ready(call())  # since `wait` runs an operator of its own

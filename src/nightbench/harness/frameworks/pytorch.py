@@ -55,9 +55,11 @@ class PyTorch(Backend):
         if not self.compiles:
             return function
         # Cases share their code, and past the limit torch would quietly stop compiling it.
-        limits: Any = torch._dynamo.config
-        limits.recompile_limit = limits.accumulated_recompile_limit = MAX_COMPILATIONS
-        return torch.compile(function, dynamic=False)
+        limits = torch._dynamo.config
+        limit = "recompile_limit" if hasattr(limits, "recompile_limit") else "cache_size_limit"
+        for name in (limit, f"accumulated_{limit}"):
+            setattr(limits, name, MAX_COMPILATIONS)
+        return torch.compile(_compilable(function), dynamic=False)
 
     def require_gradients(self, arguments: Sequence[Any]) -> None:
         """All floating-point tensors get a gradient, unless the case has chosen some itself."""
@@ -124,6 +126,13 @@ class PyTorch(Backend):
         before = torch.cuda.memory_stats()["requested_bytes.all.current"]
         self.wait(call())
         return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)
+
+
+def _compilable(function: Function) -> Function:
+    """Before 2.7, torch compiles some of its own functions, such as silu, only within another."""
+    if torch.__version__ < "2.7" and str(getattr(function, "__module__", "")).startswith("torch."):
+        return lambda *arguments: function(*arguments)
+    return function
 
 
 def _profile(call: Call, memory: bool) -> Any:
