@@ -11,6 +11,7 @@ from nightbench.config import Config
 from nightbench.dags.stages import on_gpu
 from nightbench.dags.wiring import CAUSE_KEY, NO_CAUSE, defaults, github_token, stage_task
 from nightbench.home import Home
+from nightbench.records.environments import DEFAULT
 from nightbench.report.comparison import Summary, failed, summary
 from nightbench.tasks.delivery.pull_request import PullRequest
 from nightbench.tasks.execution.mirror import Mirror
@@ -42,11 +43,13 @@ def compare_dag(config: Config, home: Home) -> DAG:
 
     @stage_task(home, multiple_outputs=False)
     def compare(worker: str) -> dict[str, Any]:
-        from nightbench.tasks.commands.compare import Ends, compare, narrowed
+        from nightbench.tasks.commands.compare import compare
+        from nightbench.tasks.commands.ends import Ends, narrowed, setups
 
         params, pinned = get_current_context()["params"], plan()
-        ends = Ends(refs=(pinned["base"], pinned["head"]), from_fork=True)
-        policy = narrowed(config, worker, params["suites"], params["cases"])
+        places = setups([params["base_environment"], params["head_environment"]])
+        ends = Ends(refs=(pinned["base"], pinned["head"]), from_fork=True, setups=places)
+        policy = narrowed(config, worker, params["suites"], params["cases"], ends.environments)
         budget_s = config.detection.confirm_budget_s
         return asdict(summary(compare(policy, home, ends, budget_s, params["touched_first"])))
 
@@ -67,6 +70,11 @@ def compare_dag(config: Config, home: Home) -> DAG:
 
     workers = config.busy_workers
     names: dict[str, Any] = {"type": "array", "items": {"type": "string"}}
+    environment: dict[str, Any] = {
+        "type": ["null", "string"],
+        "enum": [None, *dict.fromkeys([DEFAULT, *config.environments])],
+        "description": "Default: each suite in each of its own",
+    }
     with DAG(
         dag_id=f"nightbench_{config.project}_compare",
         description=f"Measure two refs of {config.project} in turn, on one GPU",
@@ -79,6 +87,8 @@ def compare_dag(config: Config, home: Home) -> DAG:
             "suites": Param([], **names, description="Default: all of the worker's"),
             "cases": Param([], **names, description="Default: all"),
             "touched_first": Param(False, type="boolean"),
+            "base_environment": Param(None, **environment),
+            "head_environment": Param(None, **environment),
         },
         default_args=defaults(config.schedule),
         tags={"nightbench"},

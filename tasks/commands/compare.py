@@ -3,8 +3,8 @@
 import logging
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
-from contextlib import closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from contextlib import closing, nullcontext, suppress
+from dataclasses import replace
 
 from nightbench.checks.investigation.comparison import SuiteComparison
 from nightbench.checks.investigation.lab import OutOfTime
@@ -12,21 +12,19 @@ from nightbench.checks.investigation.paired import sequential
 from nightbench.checks.investigation.samples import Pairs
 from nightbench.config import Config
 from nightbench.home import Home
-from nightbench.records import NightbenchError, PermanentError
-from nightbench.records.comparison import WORSE, Comparison, Row, Touched
+from nightbench.records import NightbenchError
+from nightbench.records.comparison import WORSE, Comparison, Row, SuiteFailure, Touched
 from nightbench.records.findings import Series
 from nightbench.records.kinds import Kind
 from nightbench.records.names import selects
-from nightbench.records.packages import PACKAGES_PIN
 from nightbench.records.reruns import Obstacle
-from nightbench.records.runs import MAIN, Pins
+from nightbench.records.runs import Pins
 from nightbench.report.wording import label
+from nightbench.tasks.commands.ends import Ends, only, pinned
 from nightbench.tasks.commands.touched import files_by_case
-from nightbench.tasks.execution.mirror import GitError, Mirror
 from nightbench.tasks.execution.paired_runs import Sampler
 from nightbench.tasks.execution.suite_runner import SuiteRunner
 from nightbench.tasks.explain import Explainer
-from nightbench.tasks.pin import temporary_night
 
 log = logging.getLogger(__name__)
 
@@ -34,66 +32,14 @@ log = logging.getLogger(__name__)
 MAX_EXPLAINED = 3
 
 
-@dataclass(frozen=True, kw_only=True)
-class Ends:
-    """The two things to compare, as the user named them."""
-
-    refs: tuple[str, str]
-    repository: str = MAIN
-    # A is where the second ref left the first.
-    from_fork: bool = False
-    # For each end, the versions of packages to use in place of the installed ones.
-    packages: tuple[str, str] = ("", "")
-
-
-def resolved(config: Config, home: Home, ends: Ends) -> Ends:
-    """With the full SHAs of its refs."""
-    mirror = Mirror.of(config, home, ends.repository)
-    mirror.update()
-    with suppress(NightbenchError):
-        mirror.resolve("HEAD")  # which fetches a detached checkout's commits
-    return replace(ends, refs=(mirror.resolve(ends.refs[0]), mirror.resolve(ends.refs[1])))
-
-
-@contextmanager
-def pinned(config: Config, home: Home, ends: Ends) -> Iterator[tuple[SuiteRunner, Pins, Pins]]:
-    """A runner on the config's first worker, and the pins of both ends."""
-    mirror = Mirror.of(config, home, ends.repository)
-    base, b = resolved(config, home, ends).refs
-    a = _fork(mirror, base, b) if ends.from_fork else base
-    with temporary_night(config, home, fallbacks={ends.repository: base}) as night:
-        old, new = (
-            {**night.pins, ends.repository: sha, PACKAGES_PIN: packages}
-            for sha, packages in zip((a, b), ends.packages, strict=True)
-        )
-        yield SuiteRunner(config, home, night, next(iter(config.workers)), fresh=True), old, new
-
-
-def narrowed(
-    config: Config, worker: str | None, suites: Sequence[str] | None, cases: Sequence[str] | None
-) -> Config:
-    """The config with one worker, by default its first, and with only these suites and cases."""
-    worker = worker or next(iter(config.workers))
-    if worker not in config.workers:
-        raise PermanentError(f"there is no worker {worker!r}")
-    if unknown := set(suites or ()) - set(config.suites_of(worker)):
-        raise PermanentError(f"worker {worker} has no suite {min(unknown)!r}")
-    only = {"shard": False} | ({"cases": tuple(cases)} if cases else {})
-    chosen = {
-        n: config.suites[n].model_copy(update=only) for n in suites or config.suites_of(worker)
-    }
-    return config.model_copy(update={"suites": chosen, "workers": {worker: config.workers[worker]}})
-
-
 def compare(
     config: Config, home: Home, named: Ends, budget_s: float, touched_first: bool = False
 ) -> Comparison:
-    mirror = Mirror.of(config, home, named.repository)
-    with pinned(config, home, named) as (runner, old, new):
-        a, b = old[named.repository], new[named.repository]
+    with pinned(config, home, named) as ends:
+        runner, old, new = ends.runner, ends.a, ends.b
         deadline, names = time.monotonic() + budget_s, config.suites_of(runner.worker)
         known = {n: files_by_case(runner, n, old, deadline) for n in names if touched_first}
-        changed = {file.path for file in mirror.changed_files(a, b)} if known else set()
+        changed = ends.changed_files() if known else set()
         first = list(_touched_suites(runner, known, changed, deadline))
         _measure(first, old, new)
         # The history may name a case that is gone. Then the whole suite is measured as usual.
@@ -126,23 +72,21 @@ def compare(
             ),
             other_files=tuple(sorted(changed - ran)),
         )
-    commits = mirror.commits([a, b])
     failures = [
-        (f"{suite.name}: {suite.verdicts.failure}", suite.verdicts.has_broken)
+        (SuiteFailure(suite.name, suite.verdicts.failure), suite.verdicts.has_broken)
         for suite in suites
         if suite.verdicts.failure
     ]
     return Comparison(
-        a=commits[a],
-        b=commits[b],
+        sides=ends.sides,
         rows=tuple(rows),
-        failures=tuple(text for text, is_new in failures if is_new),
-        shared_failures=tuple(text for text, is_new in failures if not is_new),
+        failures=tuple(each for each, is_new in failures if is_new),
+        shared_failures=tuple(each for each, is_new in failures if not is_new),
         out_of_time=tuple(dict.fromkeys(suite.name for suite in suites if suite.is_cut_short)),
         unmeasured=tuple(
             dict.fromkeys(s.name for s in suites if s.is_unmeasured and s not in optional)
         ),
-        only_in_a=len(mirror.between(b, a)),
+        only_in_a=ends.only_in_a(),
         touched=touched,
     )
 
@@ -157,7 +101,7 @@ def _touched_suites(
     for name, files in known.items():
         wanted = runner.config.suites[name].cases
         if cases := [c for c, ran in files.items() if changed & {*ran} and selects(wanted, c)]:
-            config = narrowed(runner.config, runner.worker, [name], cases)
+            config = only(runner.config, runner.worker, {name: runner.config.suites[name]}, cases)
             yield _Suite(replace(runner, config=config), name, deadline)
 
 
@@ -184,15 +128,6 @@ def _with_explanations(runner: SuiteRunner, a: Pins, b: Pins, rows: list[Row]) -
         for row in worst
     }
     return [replace(row, explanation=found.get(id(row))) for row in rows]
-
-
-def _fork(mirror: Mirror, a: str, b: str) -> str:
-    try:
-        return mirror.git("merge-base", a, b)
-    except GitError:
-        raise NightbenchError(
-            "the two commits have no common ancestor here: in a shallow clone, fetch more history"
-        ) from None
 
 
 class _Suite:

@@ -2,36 +2,31 @@
 
 import time
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.checks.investigation.samples import Sample
 from nightbench.config import Config
 from nightbench.home import Home
 from nightbench.records import NightbenchError
-from nightbench.records.explanations import Explanation
-from nightbench.records.findings import Series
+from nightbench.records.comparison import Explained, Sides
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
 from nightbench.records.results import Status
 from nightbench.records.runs import Pins
-from nightbench.tasks.commands.compare import Ends, pinned
+from nightbench.tasks.commands.ends import Ends, pinned
 from nightbench.tasks.execution.paired_runs import Sampler
 from nightbench.tasks.explain import Explainer
 
 
-@dataclass(frozen=True, kw_only=True)
-class Explained:
-    series: Series
-    metric: Metric
-    explanation: Explanation
-
-
-def explain(config: Config, home: Home, ends: Ends, budget_s: float) -> list[Explained]:
+def explain(
+    config: Config, home: Home, named: Ends, budget_s: float
+) -> tuple[Sides, list[Explained]]:
     """For each series of the config's cases: its wrong result, or its time and any more memory."""
     found = []
     failures: list[str] = []
-    with pinned(config, home, ends) as (runner, a, b):
+    with pinned(config, home, named) as ends:
+        runner, a, b = ends.runner, ends.a, ends.b
         explainer = Explainer(runner, budget_s)
         for suite in config.suites:
             with closing(Sampler(runner, suite, time.monotonic() + budget_s)) as sampler:
@@ -52,7 +47,7 @@ def explain(config: Config, home: Home, ends: Ends, budget_s: float) -> list[Exp
                         found.append(Explained(series=series, metric=metric, explanation=why))
     if not found:
         raise NightbenchError(f"there is no such case to explain. {' '.join(failures[:1])}".strip())
-    return found
+    return ends.sides, found
 
 
 def _sample(sampler: Sampler, pins: Pins) -> Sample:

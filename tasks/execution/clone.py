@@ -70,6 +70,11 @@ class Clone:
         """The one that is checked out, or "" with a detached HEAD."""
         return git(self.folder, "branch", "--show-current")
 
+    @property
+    def merge_heads(self) -> list[str]:
+        """The commits of a merge that is under way."""
+        return [sha for path in self.git_dir.glob("MERGE_HEAD") for sha in path.read_text().split()]
+
     @cached_property
     def _config(self) -> list[tuple[str, str, str]]:
         """The scope, key and value of each setting. A key with no value is true."""

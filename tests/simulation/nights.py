@@ -14,11 +14,11 @@ from nightbench.checks.investigation.paired import sequential
 from nightbench.checks.investigation.planner import Planner, afresh, has_work
 from nightbench.checks.judging.night import Place, judge
 from nightbench.config import Detection
-from nightbench.records.comparison import Comparison
+from nightbench.records.comparison import Comparison, SuiteFailure
 from nightbench.records.history import ABSENT, CODE, History
 from nightbench.records.incidents import Backlog
 from nightbench.records.metrics import Metric
-from nightbench.records.runs import ABSENT_ENDING, MAIN, Commit, Night, Run
+from nightbench.records.runs import ABSENT_ENDING, MAIN, Night, Run
 from nightbench.report import wording as say
 from simulation.machine import Lab, Machine
 
@@ -88,10 +88,8 @@ class Nights:
             )
             is_cut_short = False
         return Comparison(
-            a=Commit(sha=a),
-            b=Commit(sha=b),
             rows=tuple(suite.final_rows(is_cut_short)),
-            failures=(suite.failure,) if suite.has_broken else (),
+            failures=(SuiteFailure("ops", suite.failure),) if suite.has_broken else (),
             unmeasured=("ops",) if suite.is_unmeasured(is_cut_short) else (),
         )
 

@@ -128,8 +128,8 @@ def test_three_dots_leave_out_what_the_base_gained_since_the_fork(project):
     result = project.cli("compare", "main...feature")
     assert (result.exit_code, "ancestor" in result.stdout) == (0, False)
     assert f"from `{project.first[:10]}`" in result.stdout
-    with pytest.raises(NightbenchError, match="name two commits"):
-        project.cli("compare", "main")
+    with pytest.raises(NightbenchError, match="name a base"):
+        project.cli("compare")
 
 
 def test_a_detached_checkout_needs_no_tracked_branch(project):

@@ -7,9 +7,8 @@ import pytest
 from github_stand_in import REPOSITORY, TOKEN, run_action
 from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.records import NightbenchError
-from nightbench.records.comparison import Comparison, Row, Touched
+from nightbench.records.comparison import Comparison, Row, SuiteFailure, Touched
 from nightbench.records.findings import Series
-from nightbench.records.runs import Commit
 from nightbench.report.comparison import summary
 from nightbench.tasks.commands import compare as comparing
 from nightbench.tasks.execution.paired_runs import Sampler
@@ -116,10 +115,9 @@ def test_the_comment_fits_and_its_totals_are_true():
         Row(series=Series(case=name, suite="s", device="d"), verdict="error", reason="|" * 900)
         for name in names
     ]
-    commit = Commit(sha="a" * 40)
     touched = Touched(cases=(), left_out=tuple(names), other_files=tuple(names))
-    failures = tuple(f"{name}: {'_' * 2000}" for name in names[:100])
-    found = Comparison(a=commit, b=commit, rows=tuple(rows), failures=failures, touched=touched)
+    failures = tuple(SuiteFailure(name, "_" * 2000) for name in names[:100])
+    found = Comparison(rows=tuple(rows), failures=failures, touched=touched)
     markdown = summary(found).markdown
     assert len(markdown) < 65_400
     assert "3000 error" in markdown

@@ -26,6 +26,11 @@ class Format(StrEnum):
     JSON = "json"
 
 
+class Style(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
 class DeviceChoice(StrEnum):
     CPU = "cpu"
     CUDA = "cuda"
@@ -89,4 +94,7 @@ ConfigOption = Annotated[
 ]
 FormatOption = Annotated[
     Format, typer.Option("--format", case_sensitive=False, help="How to print the rows.")
+]
+StyleOption = Annotated[
+    Style, typer.Option("--format", case_sensitive=False, help="For people, or for scripts.")
 ]

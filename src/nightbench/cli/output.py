@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from datetime import date
 from decimal import Decimal
 
@@ -29,13 +30,25 @@ def print_rows(columns: Sequence[str], rows: Iterable[Sequence[object]], style: 
         # A name that occurs twice gets a number, as in a DuckDB subquery.
         counts = (columns[:n].count(name) for n, name in enumerate(columns))
         keys = [f"{name}_{n}" if n else name for name, n in zip(columns, counts, strict=True)]
-        objects = [dict(zip(keys, map(_plain, row), strict=True)) for row in rows]
-        print(json.dumps(objects, indent=1, ensure_ascii=False))
+        print_json([dict(zip(keys, row, strict=True)) for row in rows])
     elif style == Format.CSV:
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerows(map(_csv_cell, row) for row in [columns, *rows])
     else:
         _print_table(columns, list(rows))
+
+
+def print_records(columns: Sequence[str], records: Sequence[object], style: Format) -> None:
+    """JSON has all their fields, and the other formats have these."""
+    if style == Format.JSON:
+        print_json(records)
+    else:
+        print_rows(columns, ([getattr(each, name) for name in columns] for each in records), style)
+
+
+def print_json(value: object) -> None:
+    text = json.dumps(_plain(value), indent=1, ensure_ascii=False)
+    print(text.encode(errors="backslashreplace").decode(), flush=True)  # a path need not be UTF-8
 
 
 def _plain(value: object) -> object:
@@ -48,6 +61,8 @@ def _plain(value: object) -> object:
         return [_plain(item) for item in value]
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
+    if is_dataclass(value):
+        return _plain(vars(value))
     if isinstance(value, date):
         return value.isoformat()
     return value if value is None or isinstance(value, int | str) else str(value)

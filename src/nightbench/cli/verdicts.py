@@ -2,7 +2,9 @@
 
 import logging
 import re
+from dataclasses import replace
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,14 +18,16 @@ from nightbench.cli.options import (
     Format,
     FormatOption,
     HomeOption,
+    Style,
+    StyleOption,
     open_home,
 )
-from nightbench.cli.output import print_rows, printable
+from nightbench.cli.output import print_json, print_records, printable
 from nightbench.records import NightbenchError
 
 if TYPE_CHECKING:
-    from nightbench.records.comparison import Comparison, Row
-    from nightbench.tasks.commands.compare import Ends
+    from nightbench.records.comparison import Comparison
+    from nightbench.tasks.commands.ends import Ends
 
 log = logging.getLogger(__name__)
 
@@ -40,16 +44,21 @@ class Summary(StrEnum):
     JSON = "json"
 
 
-class Style(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
 Base = Annotated[
-    str, typer.Argument(help="The base: a branch, tag or SHA. A...B starts where B left A.")
+    str | None,
+    typer.Argument(
+        help="The base: a branch, tag or SHA. A...B starts where B left A. "
+        "Alone, it is compared with the working tree, from where that left it."
+    ),
 ]
 Changed = Annotated[str | None, typer.Argument(help="The change.")]
-SuiteOption = Annotated[list[str] | None, typer.Option(help="Only this suite.")]
+EnvironmentOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Measure that end in this environment.")
+]
+SuiteOption = Annotated[
+    list[str] | None,
+    typer.Option(help="Only this suite. SUITE@ENV is the suite in one environment."),
+]
 WorkerOption = Annotated[str | None, typer.Option(help="Default: the config's first.")]
 RepositoryOption = Annotated[str, typer.Option(help="The repository that A and B are in.")]
 PackagesOption = Annotated[
@@ -59,7 +68,7 @@ PackagesOption = Annotated[
 
 
 def compare(
-    a: Base,
+    a: Base = None,
     b: Changed = None,
     suite: SuiteOption = None,
     case: Annotated[list[str] | None, typer.Option(help="Only cases that match this.")] = None,
@@ -67,6 +76,8 @@ def compare(
     repository: RepositoryOption = "main",
     a_with: PackagesOption = None,
     b_with: PackagesOption = None,
+    a_env: EnvironmentOption = None,
+    b_env: EnvironmentOption = None,
     budget: BudgetOption = None,
     touched_first: Annotated[
         bool, typer.Option("--touched-first", help="Start with cases whose code the diff touches.")
@@ -88,24 +99,30 @@ def compare(
     from nightbench.records.comparison import Answer
     from nightbench.report import comparison
     from nightbench.tasks.commands import compare as comparing
+    from nightbench.tasks.commands.ends import narrowed, resolved
     from nightbench.tasks.delivery.outbox import Channels
     from nightbench.tasks.delivery.pull_request import PullRequest, if_permitted
     from nightbench.tasks.execution.gpu_lock import require_gpus
 
-    ends = _ends(a, b, repository, a_with, b_with)
+    ends = _ends(a, b, repository, (a_env, b_env), (a_with, b_with), config)
     if pr and not comment:
         raise NightbenchError("--pr names the pull request for --comment: give both")
-    policy = comparing.narrowed(load_config(config), worker, suite, case)
+    if comment and ends.working_tree:
+        raise NightbenchError(
+            f"--comment is for a pushed commit, and one ref names the working tree: give {a}...HEAD"
+        )
+    policy = narrowed(load_config(config), worker, suite, case, ends.environments)
     require_gpus(policy)
     seconds = policy.detection.confirm_budget_s if budget is None else budget
-    request = None
+    request, head = None, ""
     if comment:
         github = PullRequest.of(policy, Channels.of(policy.alerts).github_token)
-        ends = comparing.resolved(policy, open_home(home), ends)
+        base, head = resolved(policy, open_home(home), ends)
+        ends = replace(ends, refs=(base, head))
         with if_permitted():
-            request = github.find(pr, ends.refs[1])
-            request.set_status(ends.refs[1], "pending", "Measuring")
-    summary = comparison.failed(ends.refs[1])
+            request = github.find(pr, head)
+            request.set_status(head, "pending", "Measuring")
+    summary = comparison.failed(head)
     try:
         found = comparing.compare(policy, open_home(home), ends, seconds, touched_first)
         summary = comparison.summary(found)
@@ -120,43 +137,45 @@ def compare(
     finally:
         if request:
             with if_permitted():
-                request.publish(ends.refs[1], summary.state, summary.line, summary.markdown)
+                request.publish(head, summary.state, summary.line, summary.markdown)
     statuses = {Answer.PASSED: 0, Answer.INCONCLUSIVE: INCONCLUSIVE}
     raise typer.Exit(statuses.get(found.answer, FINDINGS))
 
 
 def explain(
-    a: Base,
     case: Annotated[list[str], typer.Option(help="The cases that match this.")],
+    a: Base = None,
     b: Changed = None,
     suite: SuiteOption = None,
     worker: WorkerOption = None,
     repository: RepositoryOption = "main",
     a_with: PackagesOption = None,
     b_with: PackagesOption = None,
+    a_env: EnvironmentOption = None,
+    b_env: EnvironmentOption = None,
     budget: BudgetOption = None,
-    style: Annotated[
-        Style, typer.Option("--format", case_sensitive=False, help="JSON has every kernel.")
-    ] = Style.TEXT,
+    style: StyleOption = Style.TEXT,
     config: ConfigOption = DEFAULT_CONFIG,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
     """Profile a case at two commits on one GPU, and say what differs."""
     from nightbench.artifacts import trace_path
     from nightbench.config import load_config
-    from nightbench.home import adapter
-    from nightbench.report import explanation
+    from nightbench.report import comparison, explanation
+    from nightbench.report.json_output.comparisons import explained_rows
     from nightbench.tasks.commands import explain as explaining
-    from nightbench.tasks.commands.compare import narrowed
+    from nightbench.tasks.commands.ends import narrowed
     from nightbench.tasks.execution.gpu_lock import require_gpus
 
-    ends = _ends(a, b, repository, a_with, b_with)
-    policy = narrowed(load_config(config), worker, suite, case)
+    ends = _ends(a, b, repository, (a_env, b_env), (a_with, b_with), config)
+    policy = narrowed(load_config(config), worker, suite, case, ends.environments)
     require_gpus(policy)
     seconds = policy.detection.explain_budget_s if budget is None else budget
-    found = explaining.explain(policy, open_home(home), ends, seconds)
+    sides, found = explaining.explain(policy, open_home(home), ends, seconds)
+    for line in (f"Profiled {comparison.span(sides)}.", *comparison.caveats(sides)):
+        typer.echo(printable(line), err=True)
     if style == Style.JSON:
-        print(adapter(list[explaining.Explained]).dump_json(found, indent=1).decode())
+        print_json(explained_rows(sides, found))
         return
     for each in found:
         lines = explanation.lines(each.explanation)
@@ -170,67 +189,59 @@ def explain(
 
 
 def _ends(
-    a: str, b: str | None, repository: str, a_with: list[str] | None, b_with: list[str] | None
+    a: str | None,
+    b: str | None,
+    repository: str,
+    environments: tuple[str | None, str | None],
+    packages: tuple[list[str] | None, list[str] | None],
+    config: Path,
 ) -> "Ends":
-    from nightbench.tasks.commands.compare import Ends
+    from nightbench.tasks.commands.ends import Ends, setups
 
-    for each in (*(a_with or ()), *(b_with or ())):
+    versions = [each or [] for each in packages]
+    for each in (*versions[0], *versions[1]):
         if not re.fullmatch(r"\w[\w.-]*==[\w.+!-]+", each):
             raise NightbenchError(f"{each!r} names no version: write it as triton==3.5.1")
-    refs, from_fork = ((a, b), False) if b else _split(a)
-    packages = " ".join(sorted(a_with or ())), " ".join(sorted(b_with or ()))
-    return Ends(refs=refs, repository=repository, from_fork=from_fork, packages=packages)
-
-
-def _split(span: str) -> tuple[tuple[str, str], bool]:
-    """The ends of A..B or A...B, and whether it had three dots. An empty end is HEAD."""
-    from_fork = "..." in span
-    a, dots, b = span.partition("..." if from_fork else "..")
-    if not dots:
-        raise NightbenchError(f"name two commits, as `{span} my-branch` or `{span}...my-branch`")
-    return (a or "HEAD", b or "HEAD"), from_fork
+    if "" in (a, b, *environments):  # as a script's unset variable is
+        raise NightbenchError("a ref or the name of an environment is empty")
+    ends = Ends(repository=repository, setups=setups(environments, versions), config_file=config)
+    if not a:
+        if not any((*environments, *versions)):
+            raise NightbenchError(
+                "name a base for the working tree, as `main`, two commits, as `main...my-branch`, "
+                "or two environments, with --a-env and --b-env"
+            )
+        return ends
+    if b:
+        return replace(ends, refs=(a, b))
+    start, dots, end = a.partition("..." if "..." in a else "..")
+    refs = start or "HEAD", end or "HEAD"
+    return replace(ends, refs=refs, from_fork=dots != "..", working_tree=not dots)
 
 
 def _print_rows(found: "Comparison", style: Format) -> None:
     from nightbench.report import comparison
+    from nightbench.report.json_output.comparisons import compared_rows, suite_rows
 
     columns = ["suite", "case_name", "backend", "clock", "cache", "verdict"]
     columns += ["ratio", "low", "high", "pairs", "reason", "metric", "why"]
-    print_rows(columns, map(_cells, comparison.ordered(found)), style)
+    whole_suites = suite_rows(found) if style == Format.JSON else []
+    print_records(columns, [*whole_suites, *compared_rows(found)], style)
     for line in (
-        *found.failures,
+        *map(str, found.failures),
         *(f"At both commits: {each}" for each in found.shared_failures),
         *comparison.notes(found),
-        comparison.heading(found),
+        f"{comparison.heading(found)} {comparison.span(found.sides)}",
     ):
         typer.echo(printable(line), err=True)
     for case in found.touched.left_out if found.touched else ():
         typer.echo(printable(f"Left out: {case}"), err=True)
 
 
-def _cells(row: "Row") -> list[object]:
-    from nightbench.report.explanation import why
-
-    series, rerun = row.series, row.rerun
-    ratio, interval = None, None
-    if rerun and rerun.good:
-        before, after = rerun.before_and_after
-        ratio, interval = after / before if before > 0 else None, rerun.interval
-    values = [ratio, *(interval or (None, None)), len(rerun.good) if rerun else None]
-    named = [
-        series.suite,
-        series.case,
-        series.backend,
-        series.clock,
-        series.cache,
-        str(row.verdict),
-    ]
-    return [*named, *values, row.reason, str(row.metric), why(row.explanation)]
-
-
 def bisect(
     incident: Annotated[str, typer.Argument(help="Its id, as `incidents` lists it.")],
     budget: BudgetOption = None,
+    style: StyleOption = Style.TEXT,
     config: ConfigOption = DEFAULT_CONFIG,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
@@ -238,6 +249,7 @@ def bisect(
     from nightbench.config import load_config
     from nightbench.records.reruns import Verdict
     from nightbench.report.email import as_text
+    from nightbench.report.json_output.incidents import Bisected
     from nightbench.report.wording import progress
     from nightbench.tasks.commands.triage import investigate
     from nightbench.tasks.execution.gpu_lock import require_one_machine
@@ -246,11 +258,14 @@ def bisect(
     require_one_machine(policy)
     seconds = policy.detection.bisect_budget_s if budget is None else budget
     found, attempt = investigate(policy, open_home(home), incident, seconds)
-    print(printable(as_text(policy, found)))
-    kept = {each.id: each.rerun for each in found.findings}
-    for each in (f for f in attempt if f.id in kept and f.rerun != kept[f.id]):
-        print(printable(f"This attempt added nothing: {progress(each)}"))
     cleared = all(each.verdict == Verdict.NOT_REPRODUCED for each in attempt)
+    if style == Style.JSON:
+        print_json(Bisected.of(found, attempt, cleared))
+    else:
+        print(printable(as_text(policy, found)))
+        kept = {each.id: each.rerun for each in found.findings}
+        for each in (f for f in attempt if f.id in kept and f.rerun != kept[f.id]):
+            print(printable(f"This attempt added nothing: {progress(each)}"))
     raise typer.Exit(0 if cleared else FINDINGS)
 
 
@@ -261,16 +276,10 @@ def replay(
 ) -> None:
     """List the alerts that the stored history would have caused, without reruns. Sends nothing."""
     from nightbench.config import optional_config
+    from nightbench.report.json_output.incidents import Replayed
     from nightbench.tasks.commands import replay as replaying
 
     columns = ["kind", "case_name", "backend", "clock", "first_bad_commit", "alerted_commit"]
     columns += ["change", "project", "suite", "device", "cache", "also_changed"]
-    rows = []
-    policy = optional_config(config, DEFAULT_CONFIG)
-    for project, found in replaying.replay(policy, open_home(home)):
-        series, commits = found.series, [found.first_bad, found.detected or found.first_bad]
-        row = [str(found.kind), series.case, series.backend, series.clock]
-        also = "; ".join(found.context.environment + found.context.controls)
-        rest = [found.change.relative, project, series.suite, series.device, series.cache, also]
-        rows.append([*row, *(point.commit_sha for point in commits), *rest])
-    print_rows(columns, rows, style)
+    found = replaying.replay(optional_config(config, DEFAULT_CONFIG), open_home(home))
+    print_records(columns, [Replayed.of(*each) for each in found], style)

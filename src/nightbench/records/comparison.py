@@ -20,6 +20,8 @@ VERDICTS = (*WORSE, "inconclusive", "fixed", "faster", "new", "unchanged", NOT_C
 GATE = 0.1
 # No case runs a file with one of these endings.
 PROSE = (".md", ".rst", ".png", ".svg", ".jpg")
+# A larger untracked file is data or a build's output, and is left out of the working tree.
+MAX_NEW_FILE_MB = 50
 
 
 class Answer(StrEnum):
@@ -47,6 +49,15 @@ class Row:
         return VERDICTS.index(self.verdict), -abs(self.rerun.size if self.rerun else 0)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Explained:
+    """What `explain` found in one series."""
+
+    series: Series
+    metric: Metric
+    explanation: Explanation
+
+
 def is_unsettled(rows: Sequence[Row]) -> bool:
     """Whether one inconclusive series looks much worse, or most series may be."""
     timed = [r for r in rows if r.metric == Metric.VALUE and (r.rerun or r.may_be_worse)]
@@ -71,12 +82,58 @@ class Touched:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What an end is measured with."""
+
+    # If it has none, each suite runs in its own.
+    environment: str | None = None
+    # Versions to use in place of the installed ones, each as NAME==VERSION.
+    packages: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkingTree:
+    """A checkout with all that is not committed in it."""
+
+    sha: str  # of a commit that only the mirror has, unless nothing has changed
+    head: Commit
+    # Untracked files that are too large, and other repositories.
+    left_out: tuple[str, ...] = ()
+
+    @property
+    def is_clean(self) -> bool:
+        return self.sha == self.head.sha
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sides:
+    """What was measured as A and as B. A config with no repository has no commits."""
+
+    a: Commit | None = None
+    b: Commit | None = None
+    setups: tuple[Setup, Setup] = (Setup(), Setup())
+    working_tree: WorkingTree | None = None  # if that is B
+    # The suites whose benchmarks came from the working tree, and not from the tracked branch.
+    own_benchmarks: tuple[str, ...] = ()
+    # An end is what the user has checked out, and they have changes that are not committed.
+    omits_changes: bool = False
+
+
+@dataclass(frozen=True)
+class SuiteFailure:
+    suite: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.suite}: {self.reason}"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Comparison:
-    a: Commit
-    b: Commit
+    sides: Sides = Sides()
     rows: tuple[Row, ...]
-    failures: tuple[str, ...]  # suites that broke at B
-    shared_failures: tuple[str, ...] = ()  # and those that fail alike at A
+    failures: tuple[SuiteFailure, ...]  # suites that broke at B
+    shared_failures: tuple[SuiteFailure, ...] = ()  # and those that fail alike at A
     # Suites that the time budget cut short, and those of them that it left with no rows.
     out_of_time: tuple[str, ...] = ()
     unmeasured: tuple[str, ...] = ()

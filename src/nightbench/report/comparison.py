@@ -4,7 +4,16 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from nightbench.records.comparison import GATE, Answer, Comparison, Row
+from nightbench.records.comparison import (
+    GATE,
+    MAX_NEW_FILE_MB,
+    Answer,
+    Comparison,
+    Row,
+    Setup,
+    Sides,
+)
+from nightbench.records.environments import DEFAULT, split_suite
 from nightbench.records.reruns import Verdict
 from nightbench.report import wording as say
 from nightbench.report.templating import templates
@@ -32,14 +41,52 @@ def ordered(comparison: Comparison) -> list[Row]:
     return sorted(rows, key=lambda row: (row.urgency, say.label(row.series)))
 
 
+def span(sides: Sides) -> str:
+    """Such as "from `1a2b3c4d5e` to the working tree", as Markdown."""
+    a, b = (f"`{say.short(each.sha)}`" if each else "" for each in (sides.a, sides.b))
+    ends = zip((a, "the working tree" if sides.working_tree else b), sides.setups, strict=True)
+    return "from {} to {}".format(*(_end(code, setup) for code, setup in ends))
+
+
+def _end(code: str, setup: Setup) -> str:
+    place = f"`{setup.environment}`" if setup.environment else ""
+    return " in ".join(filter(None, [code, place])) or "the installed packages"
+
+
+def caveats(sides: Sides) -> list[str]:
+    """Where what was measured may not be what the user has in mind."""
+    lines, tree = [], sides.working_tree
+    if sides.omits_changes:
+        lines.append(
+            "The checkout has uncommitted changes, which are left out. "
+            "To measure them, name only the base."
+        )
+    if tree and tree.is_clean:
+        lines.append(f"The working tree has no changes since {say.short(tree.head.sha)}.")
+    if tree and tree.left_out:
+        lines.append(
+            f"Untracked files of over {MAX_NEW_FILE_MB} MB, and untracked repositories, are left "
+            f"out of the working tree: {say.some(tree.left_out)}."
+        )
+    if sides.own_benchmarks:
+        suites = say.some(sides.own_benchmarks)
+        lines.append(
+            f"Both ends run the benchmarks as they are in the working tree, for: {suites}."
+        )
+    return lines
+
+
 def notes(comparison: Comparison) -> list[str]:
     """What a reader must know beside the rows."""
-    lines = []
-    if comparison.only_in_a:
+    lines, a, b = caveats(comparison.sides), comparison.sides.a, comparison.sides.b
+    places = dict.fromkeys(split_suite(row.series.suite)[1] for row in comparison.rows)
+    if places.keys() - {DEFAULT}:
+        lines.append(f"Compared in these environments: {', '.join(places)}.")
+    if a and b and comparison.only_in_a:
         lines.append(
             f"A is no ancestor of B: it has {say.plural(comparison.only_in_a, 'commit')} that B "
             "lacks, and their effects count as differences too. To judge only B's own commits, "
-            f"compare {say.short(comparison.a.sha)}...{say.short(comparison.b.sha)}."
+            f"compare {say.short(a.sha)}...{say.short(b.sha)}."
         )
     unsure = [row for row in comparison.rows if row.verdict == Verdict.INCONCLUSIVE]
     for reason, count in Counter(row.reason for row in unsure).items():
@@ -80,6 +127,7 @@ def summary(comparison: Comparison) -> Summary:
         markdown = templates.get_template("comparison.md").render(
             comparison=comparison,
             heading=heading(comparison),
+            span=span(comparison.sides),
             notes=notes(comparison),
             rows=rows,
             totals=totals,
