@@ -1,8 +1,11 @@
 """Where things are in the report. Emails link here, so an address never changes."""
 
 import hashlib
+from urllib.parse import urlencode
 
+from nightbench.records.environments import split_suite
 from nightbench.records.findings import Series
+from nightbench.records.runs import Run
 
 
 def _key(*parts: str) -> str:
@@ -32,6 +35,16 @@ def incident_page(incident_id: str) -> str:
 
 def run_page(run_id: str) -> str:
     return f"runs/{_key(run_id)}.html"
+
+
+def compare_page(project: str, **sides: str) -> str:
+    """Side A has the point `a`, the device `a_on` and the environment `a_in`. B is alike."""
+    return f"compare.html?{urlencode({'project': project, **sides})}"
+
+
+def compare_run_page(run: Run) -> str:
+    _, environment = split_suite(run.suite)
+    return compare_page(run.project, b=f"run:{run.run_id}", b_on=run.device, b_in=environment)
 
 
 def runs_key(project: str, suite: str, device: str) -> str:

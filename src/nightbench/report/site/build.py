@@ -13,6 +13,7 @@ from nightbench.home import Home
 from nightbench.records import NightbenchError
 from nightbench.records.incidents import Incident
 from nightbench.report.site.comparing import CompareFiles
+from nightbench.report.site.environments import Environments
 from nightbench.report.site.incidents import Written, write_incident_pages
 from nightbench.report.site.kernels import write_kernels
 from nightbench.report.site.overview import MAX_MOVES, LastNight, sections_of
@@ -53,7 +54,8 @@ def build_site(
             dag_runs=dag_runs,
             has_kernels=bool(scores),
         )
-        series, comparing = SeriesFiles(site), CompareFiles(site)
+        environments = Environments(listed)
+        series, comparing = SeriesFiles(site, environments), CompareFiles(site)
         if db:
             if scores:
                 overall = overall_scores(db, 1).to_pylist()
@@ -61,7 +63,8 @@ def build_site(
             for trend in trends(db, listed, config, incidents):
                 series.add(db, trend)
                 comparing.add(db, trend)
-                _write_runs(site, db, trend, first_seen)
+                for page in _run_pages(db, trend, site.paged_runs, environments):
+                    page.write(site, first_seen.get(page.listed.run.run_id, ()))
                 moves += trend.moves(MAX_MOVES)
                 if trend.project not in nights:  # once nights run, their incidents take its place
                     shifts += trend.shifts()
@@ -88,16 +91,16 @@ def _by_first_run(incidents: Sequence[Incident]) -> dict[str, list[Incident]]:
     return dict(found)
 
 
-def _write_runs(
-    site: Site, db: Connection, trend: Trend, first_seen: Mapping[str, Sequence[Incident]]
-) -> None:
-    for page in _run_pages(db, trend, site.paged_runs):
-        page.write(site, first_seen.get(page.listed.run.run_id, ()))
-
-
-def _run_pages(db: Connection, trend: Trend, wanted: Collection[str]) -> Iterator[RunPage]:
+def _run_pages(
+    db: Connection, trend: Trend, wanted: Collection[str], environments: Environments
+) -> Iterator[RunPage]:
     paged = {each.run.run_id: each for each in trend.listed if each.run.run_id in wanted}
-    beside = runs.runs_beside(db, list(paged))
+    beside = {
+        run_id: [
+            each for each in others if environments.by_run[each] == environments.by_run[run_id]
+        ]
+        for run_id, others in runs.runs_beside(db, list(paged)).items()
+    }
     contents = runs.contents(db, [*paged, *{run for each in beside.values() for run in each}])
     for run_id, listed in paged.items():
         others = [result for run in beside.get(run_id, ()) for result in contents[run].results]
@@ -108,6 +111,7 @@ def run_as_markdown(config: Config | None, home: Home, name: str) -> str:
     """The runs whose ids start with `name`, such as a night's, or else the "latest"."""
     with reading(home) as db:
         listed = runs.listed_runs(db)
+        environments = Environments(listed)
         if name == "latest" and listed:
             newest = listed[0].run
             name = f"{newest.night_id}." if newest.night_id else newest.run_id
@@ -117,6 +121,8 @@ def run_as_markdown(config: Config | None, home: Home, name: str) -> str:
         suites = {(run.project, run.suite) for run in wanted.values()}
         listed = [each for each in listed if (each.run.project, each.run.suite) in suites]
         pages = (
-            page for trend in trends(db, listed, config) for page in _run_pages(db, trend, wanted)
+            page
+            for trend in trends(db, listed, config)
+            for page in _run_pages(db, trend, wanted, environments)
         )
         return "\n".join({page.listed.run.run_id: page.markdown() for page in pages}.values())

@@ -5,11 +5,14 @@ from collections import defaultdict
 
 import numpy as np
 
+from nightbench.records.environments import split_suite
 from nightbench.records.history import CODE, History
 from nightbench.records.results import Status
+from nightbench.records.runs import Run
 from nightbench.report import addresses
 from nightbench.report import wording as say
 from nightbench.report.site.pages import Site, as_json
+from nightbench.report.site.runs import packages_of
 from nightbench.report.site.trends import Trend
 from nightbench.warehouse import queries
 from nightbench.warehouse.store import Connection
@@ -22,6 +25,7 @@ class CompareFiles:
     def __init__(self, site: Site) -> None:
         self.site = site
         self.tables: list[dict[str, object]] = []
+        self.package_files: dict[str, str] = {}  # the name of each, by its content
 
     def add(self, db: Connection, trend: Trend) -> None:
         self._add_table(trend, trend.history, on_branch=True)
@@ -58,13 +62,34 @@ class CompareFiles:
                 "commit": run.commit_sha,
                 "subject": subjects[run.run_id][:80],
                 "when": say.moment(run.measured_at),
+                "packages": self._package_file(run),
             }
             for column, run in enumerate(history.runs)
         ]
-        place = {"project": trend.project, "suite": trend.suite, "device": trend.device}
+        suite, environment = split_suite(trend.suite)
         self.tables.append(
-            {**place, "name": name, "step": step, "onBranch": on_branch, "runs": runs}
+            {
+                "project": trend.project,
+                "suite": suite,
+                "environment": environment,
+                "device": trend.device,
+                "name": name,
+                "step": step,
+                "onBranch": on_branch,
+                "runs": runs,
+            }
         )
+
+    def _package_file(self, run: Run) -> str | None:
+        """Runs that had the same versions share one. None if the run recorded no packages."""
+        if not (versions := packages_of(run)):
+            return None
+        if python := run.environment.get("python"):
+            versions["Python"] = python
+        if (content := as_json(versions)) not in self.package_files:
+            self.package_files[content] = f"packages-{len(self.package_files)}"
+            self.site.data(self.package_files[content], content)
+        return self.package_files[content]
 
     def write(self) -> None:
         self.site.data("tables", as_json(self.tables))

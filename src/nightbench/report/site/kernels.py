@@ -12,6 +12,7 @@ from nightbench.records.runs import PIPELINE
 from nightbench.report import wording as say
 from nightbench.report.addresses import case_key, case_page
 from nightbench.report.grid import is_unverified
+from nightbench.report.site.environments import environment_of
 from nightbench.report.site.pages import Site
 from nightbench.warehouse.queries.runs import Row
 
@@ -36,7 +37,7 @@ class Model:
         speedups = [p["speedup"] or 0 for p in self.problems.values() if p["status"] == Status.OK]
         curve = (np.array(speedups)[:, None] > THRESHOLDS).sum(axis=0) / len(self.problems)
         return {
-            "name": say.place(self.name, self.device),
+            "name": say.place(self.name, environment_of(self.suite), self.device),
             "p": THRESHOLDS.tolist(),
             "curve": None if self.scores[-1]["fast_p"] is None else curve.tolist(),
             "runs": [

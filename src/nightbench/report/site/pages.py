@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nightbench.records.runs import MAIN
 from nightbench.report.addresses import run_page
+from nightbench.report.site.environments import environments_of
 from nightbench.report.templating import templates
 
 
@@ -41,7 +42,8 @@ class Site:
 
     def render(self, path: str, template: str, **context: object) -> str:
         root = "../" * path.count("/")
-        return templates.get_template(f"site/{template}").render(context, site=self, root=root)
+        shared = {"site": self, "root": root, "environments_of": environments_of}
+        return templates.get_template(f"site/{template}").render(context | shared)
 
     def page(self, path: str, template: str, **context: object) -> None:
         self.write(path, self.render(path, template, **context))

@@ -8,6 +8,7 @@ from nightbench.records.findings import Series
 from nightbench.records.incidents import Incident
 from nightbench.records.packages import PACKAGE
 from nightbench.records.results import Result, Status
+from nightbench.records.runs import Run
 from nightbench.report import addresses
 from nightbench.report.grid import Grid, grids
 from nightbench.report.site.pages import Site
@@ -33,6 +34,12 @@ def to_page(listed: Sequence[Listed], also: Collection[str]) -> set[str]:
             chosen.add(run.run_id)
         seen.add(place)
     return chosen
+
+
+def packages_of(run: Run) -> dict[str, str]:
+    """Versions by name."""
+    pairs = sorted(run.environment.items())
+    return {key.removeprefix(PACKAGE): v for key, v in pairs if key.startswith(PACKAGE)}
 
 
 @dataclass(frozen=True)
@@ -100,8 +107,7 @@ class RunPage:
 
     @property
     def packages(self) -> list[str]:
-        pairs = sorted(self.listed.run.environment.items())
-        return [f"{k.removeprefix(PACKAGE)} {v}" for k, v in pairs if k.startswith(PACKAGE)]
+        return [f"{name} {version}" for name, version in packages_of(self.listed.run).items()]
 
     def markdown(self) -> str:
         return templates.get_template("run.md").render(page=self, run=self.listed.run)

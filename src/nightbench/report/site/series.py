@@ -17,6 +17,7 @@ from nightbench.records.runs import Run
 from nightbench.report import addresses
 from nightbench.report import wording as say
 from nightbench.report.grid import natural
+from nightbench.report.site.environments import Environments
 from nightbench.report.site.pages import Site, as_json
 from nightbench.report.site.sweeps import sweeps
 from nightbench.report.site.trends import Mark, Trend
@@ -32,8 +33,8 @@ Json = dict[str, object]
 
 
 class SeriesFiles:
-    def __init__(self, site: Site) -> None:
-        self.site = site
+    def __init__(self, site: Site, environments: Environments) -> None:
+        self.site, self.environments = site, environments
         self.buckets: dict[str, dict[str, str]] = defaultdict(dict)
         self.suites: list[tuple[str, str, str]] = []
         self.index: list[list[object]] = []
@@ -52,12 +53,18 @@ class SeriesFiles:
             if series.case != history.series[row].case:  # an old email links to its former name
                 self._put(addresses.key_of(project, series), {"moved": keys[row]})
         swept = self._add_sweeps(db, trend, keys)
+        suites = self.environments.names_of(project, trend.suite)
         for case in sorted(pages, key=natural):
             backends = [(keys[rows[0]], backend) for backend, rows in sorted(pages[case].items())]
             for key, backend in backends:
                 rows = pages[case][backend]
                 lines = [_line(trend, row, trend.marks.get(row, ())) for row in rows]
                 page: Json = {"case": case, "backend": backend, "runs": runs, "lines": lines}
+                if len(suites) > 1:  # Not every one of these pages exists.
+                    page["environments"] = [
+                        (addresses.case_key(project, suite, trend.device, case, backend), name)
+                        for name, suite in suites.items()
+                    ]
                 self._put(key, page | {"backends": backends, "sweeps": list(swept.get(case, ()))})
                 listed = (_listed(trend, row) for row in _current(history, rows))
                 self.index += ([key, case, backend, len(self.suites), *each] for each in listed)

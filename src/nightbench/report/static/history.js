@@ -91,18 +91,25 @@ function historyFigure({ lines, field, unit, metric }, timeline) {
   return { x: runAxis(timeline.runs), y: { ...y, zero: !timed }, traces, labels, rails: true };
 }
 
-/** One line for each backend's page that has the chart of this title. */
-function backendsFigure(pages, title, timeline) {
-  const found = pages.map((page) => [page.backend, page.lines.filter((line) => titleOf(line) === title)]);
-  const merged = found.filter(([, lines]) => lines.length).map(([backend, lines]) => ({
-    backend,
-    unit: lines[0].unit,
-    values: timeline.runs.map((_, column) => lines.map((line) => line.values[column]).find(Number.isFinite)),
-  })).filter(({ values }) => values.some(Number.isFinite));
+/** For each of our runs, the column of theirs at the same commit. Repeats are paired from the latest. */
+function counterparts(ours, theirs) {
+  const occasion = (run) => run.commit ?? run.when.slice(0, 10);
+  const columns = new Map(theirs.runs.map((run) => [occasion(run), []]));
+  theirs.runs.forEach((run, column) => columns.get(occasion(run)).push(column));
+  return ours.runs.toReversed().map((run) => columns.get(occasion(run))?.pop()).reverse();
+}
+
+/** Along `axis`, one line for each named page that has the chart of this title. Each has a timeline of its own. */
+function overlayFigure(pages, title, axis) {
+  const merged = pages.map(({ name, page, timeline }) => {
+    const [lines, columns] = [page.lines.filter((line) => titleOf(line) === title), counterparts(axis, timeline)];
+    const values = columns.map((column) => lines.map((line) => line.values[column]).find(Number.isFinite));
+    return { name, values, unit: lines[0]?.unit, runs: columns.map((column) => timeline.runs[column]) };
+  }).filter(({ values }) => values.some(Number.isFinite));
   if (merged.length < 2) return null;
   const [y, size] = valueAxis(merged.flatMap(({ values }) => values), merged[0].unit);
-  const traces = merged.map(({ backend, values, unit }, n) => lineTrace(backend, n, values, unit, size, timeline));
-  return { x: runAxis(timeline.runs), y, traces };
+  const traces = merged.map(({ name, values, unit, runs }, n) => lineTrace(name, n, values, unit, size, { runs }));
+  return { x: runAxis(axis.runs), y, traces };
 }
 
 /** The latest run's values against a parameter, with a line for each backend. */

@@ -98,13 +98,25 @@ function valuesTable(charts, timeline) {
   return table(["Run", ...charts.map((chart) => chart.title), "Commit"], rows.reverse());
 }
 
-/** The charts that need other cases' files: every backend at once, and each parameter's sweep. */
-async function showRelated(pane, page, timeline) {
-  const others = await Promise.all(page.backends.map(([key]) => stored(key)));
+/** Of pairs of a key and a name, those that have a page, with it and its timeline. */
+async function namedPages(pairs) {
+  const found = await Promise.all(pairs.map(async ([key, name]) => ({ key, name, page: await stored(key) })));
+  return Promise.all(found.filter(({ page }) => page?.runs).map(async (each) => ({ ...each, timeline: await data(each.page.runs) })));
+}
+
+function environmentChips(key, environments) {
+  const chip = (each) => element("a", { href: `#${each.key}`, ariaCurrent: each.key === key ? "page" : null }, each.name);
+  return element("p", { className: "chips" }, element("span", { className: "quiet" }, "Environment"), environments.map(chip));
+}
+
+/** The charts that need other cases' files: every environment or backend at once, and each parameter's sweep. */
+async function showRelated(pane, page, timeline, environments) {
+  const backends = await namedPages(page.backends);
   const sweeps = await Promise.all(page.sweeps.map(stored));
   for (const title of new Set(page.lines.map(titleOf))) {
     const figures = [
-      [`${title}: all backends`, backendsFigure(others, title, timeline)],
+      [`${title}: all environments`, overlayFigure(environments, title, timeline)],
+      [`${title}: all backends`, overlayFigure(backends, title, timeline)],
       ...sweeps.map((sweep) => [`${title} against ${sweep.param}, in the latest run`, sweepFigure(sweep, title)]),
     ];
     for (const [heading, figure] of figures.filter(([, figure]) => figure && pane.isConnected)) {
@@ -115,7 +127,7 @@ async function showRelated(pane, page, timeline) {
   }
 }
 
-function showCase(key, page, timeline) {
+function showCase(key, page, timeline, environments) {
   const siblings = page.backends.filter(([each]) => each !== key);
   const related = element("div", {});
   const reason = page.lines.map((line) => line.reason).findLast(Boolean);
@@ -130,6 +142,7 @@ function showCase(key, page, timeline) {
   const parts = [
     element("h1", {}, page.case),
     lead(placeOf([page.backend, timeline.project, timeline.suite, timeline.device])),
+    environments.length > 1 && environmentChips(key, environments),
     siblings.length && element("p", { className: "chips" }, siblings.map(([each, backend]) => link(`#${each}`, backend))),
     reason && card("The latest reason given", element("pre", {}, reason)),
     ...panes.map(({ chart, target, picked }) => card(chart.title, lead(summary(chart, timeline)), target, picked)),
@@ -146,7 +159,7 @@ function showCase(key, page, timeline) {
       picked.replaceChildren(whenOf(run, x[n]), " ", ...commitOf(run));
     });
   }
-  showRelated(related, page, timeline);
+  showRelated(related, page, timeline, environments);
 }
 
 async function route() {
@@ -154,9 +167,10 @@ async function route() {
   const page = key && (await stored(key));
   if (page?.moved) return location.replace(`#${page.moved}`);
   const timeline = page?.runs && (await data(page.runs));
+  const environments = await namedPages(page?.environments ?? []);
   if (!timeline) await showList(searchPane, key ? "That series has no run on the tracked branch. " : "");
   if (location.hash.slice(1) !== key) return;
-  if (timeline) return showCase(key, page, timeline);
+  if (timeline) return showCase(key, page, timeline, environments);
   [searchPane.hidden, casePane.hidden, document.title] = [false, true, "Series · nightbench"];
 }
 
