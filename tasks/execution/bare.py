@@ -125,7 +125,8 @@ class BareRepository:
 
     def _types(self, names: Iterable[str], env: Mapping[str, str] = {}) -> str:
         listing = ("cat-file", "--batch-check=%(objectname) %(objecttype)")
-        return self._offline(*listing, stdin="\n".join(names), env=env)
+        stdin = "\n".join(names)
+        return stdin and self._offline(*listing, stdin=stdin, env=env)
 
     def _lock(self) -> Lock:
         return self.home.lock(f"mirror-{self.path.name}")
@@ -197,18 +198,32 @@ class BareRepository:
         write_whole(copied, state)
 
     def copy_objects(self, clone: Clone, names: Iterable[str]) -> None:
-        """Those of them that the clone has."""
+        """Get these trees and blobs, with all that is in them, as far as the clone has them."""
         with self._lock():
-            found = map(str.split, self._types(names, _borrowing(clone)).splitlines())
-            self._pack(clone, [name for name, kind in found if kind != "missing"])
+            wanted = self._missing(names)
+            wanted -= self._missing(wanted, _borrowing(clone))
+            listing = ("rev-list", "--objects", "--no-object-names", "--missing=allow-any")
+            stdin = "\n".join(wanted)
+            within = stdin and self._offline(
+                *listing, "--stdin", stdin=stdin, env=_borrowing(clone)
+            )
+            self._pack(clone, sorted(self._missing(within.split())))
+
+    def _missing(self, names: Iterable[str], env: Mapping[str, str] = {}) -> set[str]:
+        found = map(str.split, self._types(names, env).splitlines())
+        return {sha for sha, kind in found if kind == "missing"}
 
     def _pack(self, clone: Clone, names: Sequence[str]) -> None:
         if not names:
             return
-        command = ("pack-objects", "--quiet", "--window=0", "objects/pack/pack")
+        command = ("pack-objects", "--quiet", "--window=0", "objects/pack/.tmp-pack")
         packs = self._offline(*command, stdin="\n".join([*names, ""]), env=_borrowing(clone))
-        for pack in packs.split() if clone.is_partial or is_partial(self.objects) else ():
-            (self.objects / f"pack/pack-{pack}.promisor").touch()
+        for pack in packs.split():
+            # Marked before it is in place, or what it lacks would look like damage.
+            if clone.is_partial or is_partial(self.objects):
+                (self.objects / f"pack/pack-{pack}.promisor").touch()
+            for draft in sorted(self.objects.glob(f"pack/.tmp-pack-{pack}.*"), reverse=True):
+                draft.rename(draft.with_name(draft.name.removeprefix(".tmp-")))  # the index last
 
     def _missing_parents(self, commits: Iterable[str]) -> dict[str, set[str]]:
         """For each of the commits that has any."""
@@ -217,9 +232,7 @@ class BareRepository:
             return {}
         lines = self._offline(*listing, "--format=%H %P", stdin=stdin).splitlines()
         graph = {sha: set(parents) for sha, *parents in map(str.split, lines)}
-        others = set().union(*graph.values()) - graph.keys()
-        found = map(str.split, self._types(others).splitlines())
-        missing = {sha for sha, kind in found if kind == "missing"}
+        missing = self._missing(set().union(*graph.values()) - graph.keys())
         return {sha: parents & missing for sha, parents in graph.items() if parents & missing}
 
     def _mark_shallow_commits(self) -> None:

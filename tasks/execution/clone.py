@@ -75,6 +75,14 @@ class Clone:
         """The commits of a merge that is under way."""
         return [sha for path in self.git_dir.glob("MERGE_HEAD") for sha in path.read_text().split()]
 
+    @property
+    def sparse_trees(self) -> list[str]:
+        """A sparse index has one in place of the files of each folder that is not checked out."""
+        if not self.settings(r"index\.sparse"):
+            return []
+        index = entries(git_bytes(self.folder, "ls-files", "--sparse", "--stage", "-z"))
+        return [entry.split()[1] for entry in index if entry.endswith("/")]
+
     @cached_property
     def _config(self) -> list[tuple[str, str, str]]:
         """The scope, key and value of each setting. A key with no value is true."""

@@ -153,9 +153,7 @@ class _Index:
         tree = self.git("write-tree", "--missing-ok").decode().strip()
         # What was staged, and not edited since, is only in the checkout's own objects.
         changes = self.list("diff-tree", "-r", "--no-renames", "--diff-filter=d", head, tree)
-        blobs = [change.split()[3] for change in changes[::2]]
-        missing = (sha for sha, kind in self.mirror.look_up(blobs) if kind == "missing")
-        self.mirror.copy_objects(self.clone, missing)
+        self.mirror.copy_objects(self.clone, (change.split()[3] for change in changes[::2]))
         return tree
 
 
@@ -167,6 +165,8 @@ def _all_but(paths: Iterable[str]) -> list[str]:
 def _copied_index(mirror: Mirror) -> Iterator[_Index]:
     clone = mirror.clone
     assert clone, "only a local checkout has a working tree"
+    # Git would take a folder whose tree is not in the mirror for an empty one.
+    mirror.copy_objects(clone, clone.sparse_trees)
     with mirror.home.scratch() as scratch:
         mirror.init_like(scratch, "--template=")
         git_dir = scratch / ".git"

@@ -136,6 +136,19 @@ def test_what_a_clone_has_needs_no_origin(project, kind, tmp_path):
         times_at(project, "main~2", tmp_path / "first")
 
 
+@pytest.mark.slow_variants
+@pytest.mark.parametrize("kind", list(reversed(KINDS)))
+def test_a_mirror_outlasts_gits_housekeeping_and_its_clone(project, kind, tmp_path):
+    project.commit(mul=30)
+    dropped = clone(project, *KINDS[kind]).commit({"times.json": '{"mul": 50}'})
+    mirror_of(project)
+    project.commit(mul=40)
+    clone(project, *KINDS[kind])
+    mirror_of(project).git("gc", "--quiet")
+    assert times_at(project, dropped, tmp_path / "dropped")["mul"] == 50
+    assert times_at(project, project.first, tmp_path / "first")["mul"] == 20
+
+
 def test_only_the_files_of_measured_commits_are_fetched(project, tmp_path):
     project.commit(mul=30)
     unused = project.repository.git("rev-parse", "HEAD:times.json")

@@ -188,3 +188,19 @@ def test_a_login_is_told_from_the_address(url, public, user, password):
 )
 def test_an_at_sign_need_not_be_a_login(url):
     assert split_login(url) == (url, None)
+
+
+def test_a_clones_own_header_gets_what_it_lacks_and_is_not_stored(project, forge, tmp_path):
+    """actions/checkout keeps its token so."""
+    forge.login, login = "bot:s3cr3t", base64.b64encode(b"bot:s3cr3t").decode()
+    project.commit(mul=40)
+    for setting in ("allowFilter", "allowAnySHA1InWant"):
+        project.repository.git("config", f"uploadpack.{setting}", "true")
+    header = f"--config=http.http://{forge.site}/.extraheader=Authorization: Basic {login}"
+    thin = ("--quiet", "--depth=1", "--filter=blob:none")
+    project.repository.git("clone", *thin, header, f"http://{forge.site}/lib", "../work")
+    mirror = mirror_at(project, "work")
+    mirror.check_out(mirror.resolve("main~1"), tmp_path / "tree")
+    assert json.loads((tmp_path / "tree/times.json").read_text())["mul"] == 20
+    assert not is_stored(project.home.root, login)
+    assert not is_stored(tmp_path / "tree", login)

@@ -121,6 +121,17 @@ def test_what_a_sparse_partial_clone_leaves_out_is_not_deleted(project, index):
     assert built(project, work.path) == {"in/a": "new", "out/b": "far"}
 
 
+def test_a_merged_folder_that_a_sparse_index_leaves_out_is_not_deleted(project):
+    git = project.repository.git
+    git("branch", "feature")
+    project.repository.commit({"out/deep/a": "theirs"})
+    git("checkout", "--quiet", "feature")
+    project.repository.commit({"out/deep/b": "ours"})
+    git("sparse-checkout", "set", "--sparse-index", "in")
+    git("merge", "--no-commit", "main")
+    assert built(project) == {"out/deep/a": "theirs", "out/deep/b": "ours"}
+
+
 def test_a_submodules_changes_are_in_it(project):
     (inner := Repository(project.path / "inner")).commit({"a": "old", "b": "old"})
     project.repository.git("submodule", "--quiet", "add", "../inner", "sub")
