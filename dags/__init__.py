@@ -13,7 +13,7 @@ from airflow.sdk import DAG
 
 from nightbench.dags.backfill import backfill_dag
 from nightbench.dags.compare import compare_dag
-from nightbench.dags.nightly import nightly_dag
+from nightbench.dags.nightly import nightly_dags
 from nightbench.dags.watchdog import watchdog_dag
 from nightbench.dags.wiring import linked
 from nightbench.home import Home
@@ -39,5 +39,5 @@ def project_dags(
         log.error("Only the watchdog of %s is defined: %s", last.project, error)
         return [watchdog_dag(path, last, folder)]
     watchdog = watchdog_dag(path, policy, folder)
-    others = [nightly_dag, backfill_dag, *([compare_dag] if policy.repository else [])]
-    return [*(define(policy, folder) for define in others), watchdog]
+    others = [backfill_dag, *([compare_dag] if policy.repository else [])]
+    return [*nightly_dags(policy, folder), *(define(policy, folder) for define in others), watchdog]

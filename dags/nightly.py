@@ -1,10 +1,13 @@
 """The nightly DAG. `Stage`, in tasks/pipeline.py, gives the order of its tasks."""
 
+from contextlib import nullcontext
+
 from airflow.sdk import DAG, Param, TriggerRule, get_current_context
 from airflow.sdk.exceptions import AirflowFailException
 
 from nightbench.config import Config
-from nightbench.dags.stages import analysis_tasks, connect, on_gpu, on_host
+from nightbench.dags.branches import start_branches
+from nightbench.dags.stages import Tasks, analysis_tasks, connect, on_gpu, on_host
 from nightbench.dags.timetable import NightlyTimetable
 from nightbench.dags.wiring import (
     channels,
@@ -26,7 +29,47 @@ from nightbench.tasks.transfer.storage import Storage
 from nightbench.tasks.transfer.sync import receive_night, send_night
 
 
-def nightly_dag(config: Config, home: Home) -> DAG:
+def nightly_dags(config: Config, home: Home) -> list[DAG]:
+    """With `repository.branches`, a second DAG has a night for each branch that is due.
+
+    As runs of the first, they would hold up its next night: Airflow counts even a queued run
+    against `max_active_runs`.
+    """
+    dags, branches_id = [], f"nightbench_{config.project}_branches"
+    has_branches = config.repository and config.repository.branches
+    with DAG(
+        dag_id=f"nightbench_{config.project}",
+        description=f"Measure {config.project}, and report regressions",
+        schedule=NightlyTimetable(
+            config.schedule.cron, config.schedule.timezone, edited_at(config, home)
+        ),
+        params={"ref": Param(None, type=["null", "string"], description="Branch, tag or SHA")},
+        default_args=defaults(config.schedule),
+        max_active_runs=1,
+        catchup=False,
+        tags={"nightbench"},
+    ) as dag:
+        starts = start_branches(config, home, branches_id) if has_branches else []
+        connect(config, home, _night(config, home), *starts)
+    dags.append(dag)
+    if has_branches:
+        with DAG(
+            dag_id=branches_id,
+            description=f"Measure another branch of {config.project}",
+            schedule=None,
+            params={"ref": Param(type="string", minLength=1, description="Branch")},
+            # The tracked branch gets the GPU first.
+            default_args=defaults(config.schedule) | {"priority_weight": -1},
+            max_active_runs=1,
+            is_paused_upon_creation=False,  # It only runs when the nightly DAG does.
+            tags={"nightbench"},
+        ) as dag:
+            connect(config, home, _night(config, home))
+        dags.append(dag)
+    return dags
+
+
+def _night(config: Config, home: Home) -> Tasks:
     @stage_task(home, task_id="pin")
     def pin_commits() -> None:
         ref = get_current_context()["params"]["ref"]
@@ -58,30 +101,21 @@ def nightly_dag(config: Config, home: Home) -> DAG:
 
         gather_problems(config, home)
         alert_channels = channels(config.alerts)
-        with alerting(config, home, alert_channels, Activity.NIGHT):
+        # As with `run --ref`, another ref's night must not answer for the tracked branch's.
+        is_tracked = not get_current_context()["params"]["ref"]
+        with (
+            alerting(config, home, alert_channels, Activity.NIGHT) if is_tracked else nullcontext()
+        ):
             from nightbench.tasks.notify import notify  # an upgrade may have broken its libraries
 
             notify(config, home, current_night_id(), alert_channels)
 
-    with DAG(
-        dag_id=f"nightbench_{config.project}",
-        description=f"Measure {config.project}, and report regressions",
-        schedule=NightlyTimetable(
-            config.schedule.cron, config.schedule.timezone, edited_at(config, home)
-        ),
-        params={"ref": Param(None, type=["null", "string"], description="Branch, tag or SHA")},
-        default_args=defaults(config.schedule),
-        max_active_runs=1,
-        catchup=False,
-        tags={"nightbench"},
-    ) as dag:
-        builds, measures = [], []
-        for worker in config.busy_workers:
-            suites = config.suites_of(worker)
-            limits = [config.suites[suite].timeout_s for suite in suites]
-            builds += [build.override(**on_host(config, worker, Stage.BUILD, sum(limits)))(worker)]
-            each_suite = measure.override(**on_gpu(config, worker, Stage.MEASURE, max(limits)))
-            measures += [each_suite.partial(worker=worker).expand(suite=suites)]
-        tasks = {Stage.PIN: pin_commits(), Stage.BUILD: builds, Stage.MEASURE: measures}
-        connect(config, home, tasks | analysis_tasks(config, home) | {Stage.NOTIFY: notify()})
-    return dag
+    builds, measures = [], []
+    for worker in config.busy_workers:
+        suites = config.suites_of(worker)
+        limits = [config.suites[suite].timeout_s for suite in suites]
+        builds += [build.override(**on_host(config, worker, Stage.BUILD, sum(limits)))(worker)]
+        each_suite = measure.override(**on_gpu(config, worker, Stage.MEASURE, max(limits)))
+        measures += [each_suite.partial(worker=worker).expand(suite=suites)]
+    tasks = {Stage.PIN: pin_commits(), Stage.BUILD: builds, Stage.MEASURE: measures}
+    return tasks | analysis_tasks(config, home) | {Stage.NOTIFY: notify()}

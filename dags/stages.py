@@ -135,8 +135,8 @@ def analysis_tasks(config: Config, home: Home) -> Tasks:
     }
 
 
-def connect(config: Config, home: Home, tasks: Tasks) -> None:
-    """Chain the tasks in the pipeline's order, and end with the task `complete`."""
+def connect(config: Config, home: Home, tasks: Tasks, *after: Any) -> None:
+    """Chain the tasks in the pipeline's order, then those `after`, and last the task `complete`."""
 
     # A DAG run takes the state of its last tasks. Without this one, a failed night would be green.
     @stage_task(home, trigger_rule=TriggerRule.ALL_DONE)
@@ -151,4 +151,4 @@ def connect(config: Config, home: Home, tasks: Tasks) -> None:
             raise AirflowFailException(f"{', '.join(failed)} did not finish")
         log.info("Every suite and stage finished")
 
-    chain(*in_order(tasks), complete())
+    chain(*in_order(tasks), *after, complete())

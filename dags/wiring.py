@@ -39,6 +39,9 @@ log = logging.getLogger(__name__)
 # which also covers fetching a repository and building the image.
 SLACK_S = 3600
 CAUSE_KEY, TIME_KEY = "cause", "time"
+CHOOSE_BRANCHES, START_BRANCH = "choose_branches", "start_branch"
+# A night is whole without these tasks.
+DISPENSABLE = ("complete", Stage.EXPLAIN, CHOOSE_BRANCHES, START_BRANCH)
 PROGRESS_EVERY_S = 10
 NO_CAUSE = "its worker died, was cut off, or never took it from the queue"
 
@@ -164,11 +167,9 @@ def gather_problems(config: Config, home: Home) -> dict[str, str]:
     causes: dict[str, str] = {}
     for name, cause in _pull(CAUSE_KEY, ("failed",)):
         causes[name] = causes.get(name) or cause or NO_CAUSE
-    # A night without its explanations is a whole night.
-    causes = {
-        k: v for k, v in causes.items() if k.split(".")[-1] not in ("complete", Stage.EXPLAIN)
-    }
-    save(problems_path(home, current_night_id()), Problems(config.project, causes))
+    causes = {k: v for k, v in causes.items() if k.split(".")[-1] not in DISPENSABLE}
+    ref = get_current_context()["params"].get("ref")
+    save(problems_path(home, current_night_id()), Problems(config.project, causes, ref))
     return causes
 
 

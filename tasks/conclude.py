@@ -7,13 +7,15 @@ from datetime import UTC, datetime
 
 from nightbench.artifacts import outcome_path, read_findings, read_judgement
 from nightbench.checks.incidents import conclusion
+from nightbench.checks.investigation.planner import has_work
 from nightbench.config import Config
 from nightbench.home import Home, save
+from nightbench.records.findings import State
 from nightbench.records.incidents import Incident, Outcome
 from nightbench.records.runs import Night
 from nightbench.report import wording as say
 from nightbench.tasks.execution.mirror import Mirror
-from nightbench.tasks.load import place_commits
+from nightbench.tasks.load import place_commits, tracked_tip
 from nightbench.warehouse import state
 from nightbench.warehouse.store import writing
 
@@ -33,11 +35,15 @@ def conclude(config: Config, home: Home, night: Night) -> Outcome:
         )
         state.write_incidents(db, home, done.incidents)
         state.write_backlog(home, night.project, done.backlog)
-        if night.branch_tip and any(finding.culprit for finding in found):
-            place_commits(db, config, home, night.branch_tip)
+        if any(finding.culprit for finding in found) and (tip := tracked_tip(home, night)):
+            place_commits(db, config, home, tip)
         if (after := _with_merges(done.incidents, home)) != done.incidents:
             state.write_incidents(db, home, after)
-    outcome = replace(done.outcome, incidents=tuple(_with_merges(done.outcome.incidents, home)))
+    outcome = replace(
+        done.outcome,
+        incidents=tuple(_with_merges(done.outcome.incidents, home)),
+        unsettled=judgement.recovering or _has_open_questions(done, judgement.ref),
+    )
     save(outcome_path(home, night.night_id), outcome)
     known = {incident.id for incident in before}
     new = [each for each in after if each.id not in known]
@@ -47,6 +53,14 @@ def conclude(config: Config, home: Home, night: Night) -> Outcome:
     for line in say.at_most([f"{say.headline(i)}  [{i.id}]" for i in say.by_urgency(new)]):
         log.info("  %s", line)
     return outcome
+
+
+def _has_open_questions(done: conclusion.Conclusion, ref: str | None) -> bool:
+    """Whether the night leaves a suspect, or a rerun or a search that is not finished."""
+    watched = done.backlog.at_refs.get(ref, ()) if ref else done.backlog.watched
+    reported = [f for each in done.outcome.incidents if each.ref == ref for f in each.findings]
+    findings = (each for each in (*watched, *reported) if not each.is_over)
+    return any(each.state == State.SUSPECT or has_work(each) for each in findings)
 
 
 def _with_merges(incidents: Sequence[Incident], home: Home) -> list[Incident]:

@@ -1,18 +1,21 @@
 """The judge stage: a loaded night against the runs before it."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from nightbench.artifacts import judgement_path, outcome_path, plan_path
+from nightbench.artifacts import judgement_path, last_branch_nights, outcome_path, plan_path
 from nightbench.checks.judging import night as judging
 from nightbench.config import Config
 from nightbench.home import Home, load_readable, save
 from nightbench.records.history import CountHistory, History
-from nightbench.records.incidents import Backlog, Judgement
-from nightbench.records.runs import ABSENT_ENDING, PIPELINE, Night, Run
+from nightbench.records.incidents import Backlog, Incident, Judgement, State
+from nightbench.records.runs import ABSENT_ENDING, MAIN, PIPELINE, Night, Run
 from nightbench.report import wording as say
+from nightbench.tasks.execution.branches import Branches
+from nightbench.tasks.execution.mirror import GitError, Mirror
 from nightbench.warehouse import queries, state
 from nightbench.warehouse.store import Connection, reading
 
@@ -26,12 +29,16 @@ def judge(config: Config, home: Home, night: Night) -> Judgement:
     incidents = [each for each in state.read_incidents(home) if each.project == night.project]
     backlog = state.read_backlog(home, night.project)
     with reading(home) as db:
-        store = _Warehouse(db, night)
-        place = _place(store, home, backlog)
+        own, is_behind = _of_its_branch(db, config, home, night)
+        store = _Warehouse(db, night, own)
+        place = _place(store, is_behind)
+        if place.is_latest:
+            place = replace(place, late_runs=_late_runs(store, home) - set(backlog.late_runs))
         judgement = replace(
             judging.judge(night, place, store, config.detection, incidents, backlog),
             counts=queries.status_counts(db, night.night_id),
             tainted=queries.tainted_count(db, night.night_id),
+            closed_refs=_closed(config, home, night, incidents, backlog) if place.at_head else (),
         )
     save(judgement_path(home, night.night_id), judgement)
     earlier = {f.id for each in incidents for f in each.findings} | {f.id for f in backlog.watched}
@@ -49,12 +56,16 @@ class _Warehouse:
 
     db: Connection
     night: Night
+    own: Sequence[Run]  # the runs of the night's branch, unless that is the tracked one
     _runs: dict[str, list[Run]] = field(default_factory=dict)
 
     def runs(self, suite: str) -> list[Run]:
         if suite not in self._runs:
-            night = self.night
-            self._runs[suite] = queries.suite_runs(self.db, night.project, suite, night.night_id)
+            own = [run for run in self.own if run.suite == suite]
+            # What the tracked branch did after the branch's first run is no part of its history.
+            first = own[0].night_id if own else self.night.night_id
+            shared = queries.suite_runs(self.db, self.night.project, suite, first)
+            self._runs[suite] = [*(run for run in shared if not (own and run.forked_from)), *own]
         return self._runs[suite]
 
     def dropped_runs(self, suite: str) -> list[Run]:
@@ -67,20 +78,76 @@ class _Warehouse:
         return queries.read_counts(self.db, columns)
 
 
-def _place(store: _Warehouse, home: Home, backlog: Backlog) -> judging.Place:
+def _of_its_branch(
+    db: Connection, config: Config, home: Home, night: Night
+) -> tuple[list[Run], bool]:
+    """The branch's runs up to the night's commit, oldest first, and whether it has later ones.
+
+    Those that a rebase dropped, or that the tracked branch had before the fork, are left out.
+    """
+    if not (night.branch and night.forked_from):
+        return [], False
+    mirror, sha = Mirror.of(config, home), night.pins[MAIN]
+    commits = [night.forked_from, *mirror.between(night.forked_from, sha)]
+    position: dict[str | None, int] = {commit: n for n, commit in enumerate(commits)}
+    runs = queries.branch_runs(db, night.project, night.branch)
+    own = sorted(
+        (run for run in runs if run.commit_sha in position),
+        key=lambda run: (position[run.commit_sha], run.night_id == night.night_id),
+    )
+    tip = Branches(mirror).tips.get(night.branch)
+    later = mirror.between(sha, tip.sha) if tip else {}
+    return own, any(run.commit_sha in later for run in runs)
+
+
+def _place(store: _Warehouse, is_behind: bool) -> judging.Place:
     db, night = store.db, store.night
+    if night.branch:
+        ref = night.commit_sha if is_behind else night.branch
+        return judging.Place(at_head=False, ref=ref, branch=night.branch)
     if queries.at_head(db, night.project, night.night_id):
-        nights = {night.night_id, *(night.backfill or ())}
-        suites = dict.fromkeys(suite for _, suite in night.assignments)
-        earlier = [
-            run for suite in suites for run in store.runs(suite) if run.night_id not in nights
-        ]
-        late = _never_judged(home, earlier) - set(backlog.late_runs)
-        return judging.Place(at_head=True, late_runs=late)
+        return judging.Place(at_head=True)
     # A backfill of the tracked branch speaks for that branch.
     fills_in = night.purpose == "backfill" and queries.on_branch(db, night.night_id)
     is_tracked = fills_in or night.commit_sha == night.branch_tip
     return judging.Place(at_head=False, ref=None if is_tracked else night.ref)
+
+
+def _closed(
+    config: Config, home: Home, night: Night, incidents: Collection[Incident], backlog: Backlog
+) -> tuple[str, ...]:
+    """The refs with open findings that are no branch, or were merged since their last night.
+
+    A branch that is merged as a matter of routine, and measured after that, keeps its incidents.
+    """
+    refs = {each.ref for each in incidents if each.ref and each.state != State.RESOLVED}
+    refs |= backlog.at_refs.keys()
+    if not (refs and night.branch_tip):
+        return tuple(sorted(refs))
+    branches, tip = Branches(Mirror.of(config, home)), night.branch_tip
+    last_nights = last_branch_nights(home, night.project)
+
+    def was_merged(last: Night | None) -> bool:
+        with suppress(GitError):  # A new mirror lacks the commits that a force-push dropped.
+            if last and last.branch_tip:
+                return branches.contains(last.branch_tip, last.pins[MAIN])
+        return False
+
+    def is_closed(ref: str) -> bool:
+        if ref not in branches.tips:
+            return True
+        is_merged = branches.contains(tip, branches.tips[ref].sha)
+        return is_merged and not was_merged(last_nights.get(ref))
+
+    return tuple(sorted(filter(is_closed, refs)))
+
+
+def _late_runs(store: _Warehouse, home: Home) -> set[str]:
+    night = store.night
+    nights = {night.night_id, *(night.backfill or ())}
+    suites = dict.fromkeys(suite for _, suite in night.assignments)
+    runs = store.own or [run for suite in suites for run in store.runs(suite)]
+    return _never_judged(home, [run for run in runs if run.night_id not in nights])
 
 
 def _never_judged(home: Home, runs: Sequence[Run]) -> set[str]:

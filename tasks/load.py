@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from nightbench.artifacts import problems
+from nightbench.artifacts import problems, read_nights
 from nightbench.config import Config
 from nightbench.config.suites import ScriptSuite
 from nightbench.home import Home, load
 from nightbench.records import NightbenchError
 from nightbench.records.results import WHOLE_SUITE, Result, Status
-from nightbench.records.runs import Night, Run
+from nightbench.records.runs import Night, Ref, Run
 from nightbench.report.wording import plural
+from nightbench.tasks.execution.branches import Branches
 from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.measure import record_absence
 from nightbench.tasks.transfer.storage import Storage
@@ -59,8 +60,9 @@ def load_night(config: Config, home: Home, night: Night) -> None:
         log_failures(db, home)
         state.name_cases(db, home, night.project, _passed_over(config, home, night))
         state.write_aliases(db, home, state.with_config_aliases(config, home))
-        if night.branch_tip:
-            place_commits(db, config, home, night.branch_tip)
+        if tip := tracked_tip(home, night):
+            place_commits(db, config, home, tip)
+            store_refs(db, config, home, tip, night.tracked_branch)
 
 
 def _passed_over(config: Config, home: Home, night: Night) -> dict[str, list[str]]:
@@ -143,6 +145,34 @@ def _load(db: Connection, folders: Sequence[Path]) -> int:
                 unit,
             )
     return added
+
+
+def tracked_tip(home: Home, night: Night) -> str | None:
+    """A branch's night or a backfill may be overtaken by a night of the tracked branch.
+
+    By their own tip, the commit of that night would be off the branch.
+    """
+    if night.purpose == "night" and not night.branch:
+        return night.branch_tip
+    ours = (n for n in read_nights(home) if n.project == night.project and n.purpose != "passing")
+    return max([night, *ours], key=lambda each: each.started_at).branch_tip
+
+
+def store_refs(db: Connection, config: Config, home: Home, tip: str, tracked: str | None) -> None:
+    """Store the names of the branches and tags, for SQL, which does not see git."""
+    branches, project = Branches(Mirror.of(config, home)), config.project
+    ours = [Ref(project=project, name=tracked or "HEAD", kind="tracked", commit_sha=tip)]
+    ours += [
+        Ref(project=project, name=name, kind="branch", commit_sha=each.sha)
+        for name, each in branches.tips.items()
+        if name != tracked
+    ]
+    ours += [
+        Ref(project=project, name=name, kind="tag", commit_sha=sha)
+        for name, sha in branches.tags.items()
+    ]
+    others = [each for each in state.read_refs(home) if each.project != project]
+    state.write_refs(db, home, [*others, *ours])
 
 
 def place_commits(db: Connection, config: Config, home: Home, tip: str) -> None:

@@ -93,6 +93,7 @@ def _blank(config: Config, night: Night, worker: str, suite: str) -> Run:
         night_id=night.night_id,
         worker=worker,
         shard=config.workers[worker].model if sharded else None,
+        branch=night.branch if night.forked_from else night.tracked_branch,
         forked_from=night.forked_from,
         pins=night.pins,
     )

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from email.message import EmailMessage
 from pathlib import Path
 
-from nightbench.artifacts import RERUN_STAGES, problems, read_night, read_outcome
+from nightbench.artifacts import RERUN_STAGES, problems, read_night, read_outcome, read_problems
 from nightbench.config import Config
 from nightbench.home import Home, load, save
 from nightbench.records import FORMAT_VERSION, NightbenchError
 from nightbench.records.incidents import Incident, Outcome, State
-from nightbench.records.runs import MAIN
+from nightbench.records.runs import MAIN, branch_name
 from nightbench.report import chat
 from nightbench.report.email import alert
 from nightbench.tasks.delivery import outbox
@@ -67,7 +67,12 @@ def post_night(config: Config, home: Home, night_id: str, channels: Channels) ->
     failure_needs_alert = has_failed and not outbox.find(home, night_id)
     if alerts or failure_needs_alert or (good_news and config.alerts.good_news):
         name, included = unused_name(home, night_id), alerts + good_news
-        message = alert(config, home, name, included, outcome, causes, aborted=not outcome)
+        is_aborted = not outcome
+        if (failed := read_problems(home, night_id)) and failed.ref and causes:
+            # Nobody must take it for a failure of the tracked branch's night.
+            causes = {f"{task} at {branch_name(failed.ref)}": why for task, why in causes.items()}
+            is_aborted = False
+        message = alert(config, home, name, included, outcome, causes, is_aborted)
         post_alert(config, home, name, channels, included, message, statuses)
     else:
         for name, status in statuses.items():

@@ -13,6 +13,7 @@ from nightbench.config.suites import PinnedSuite
 from nightbench.home import Home, save
 from nightbench.records import NightbenchError, PermanentError
 from nightbench.records.runs import MAIN, Night, Pins, Purpose
+from nightbench.tasks.execution.branches import Branches, is_listed
 from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.suites import kind_of
 
@@ -59,6 +60,17 @@ def pin(
 
     tips = {name: resolve(name, wanted) for name, wanted in refs.items()}
     pins = tips | ({MAIN: mirrors[MAIN].resolve(ref)} if ref else {})
+    tracked = branch = fork = None
+    if config.repository and (ref or purpose != "passing"):
+        branches = Branches(mirrors[MAIN])
+        tracked = branches.name_of(config.repository.ref)
+    if ref:
+        fork, named = mirrors[MAIN].forked_from(pins[MAIN], tips[MAIN]), branches.name_of(ref)
+        # If it has no commits of its own, a backfill of it fills in the tracked branch, and it may
+        # even be that branch, where the config gives it no name.
+        is_apart = fork or (purpose != "backfill" and (tracked or _is_listed(config, named)))
+        if named and named != tracked and is_apart:
+            branch, fork = named, branches.fork(pins[MAIN], tips[MAIN])
 
     case_pins = {}
     for name, suite in config.suites.items():
@@ -68,6 +80,10 @@ def pin(
             source = suite.repository_name
             cases_ref = suite.ref if isinstance(suite, PinnedSuite) else None
             case_pins[name] = resolve(source, cases_ref) if cases_ref else tips[source]
+            # A release branch may lack what the tracked branch's benchmarks have come to call.
+            runs_its_own = source == MAIN and not cases_ref and _is_listed(config, branch)
+            if runs_its_own and mirrors[MAIN].git("ls-tree", pins[MAIN], "--", path):
+                case_pins[name] = pins[MAIN]
         else:
             copy_cases(config.folder / path, cases_path(home, night_id) / name, name)
 
@@ -81,7 +97,9 @@ def pin(
         started_at=datetime.now(UTC),
         pins=pins,
         branch_tip=tips.get(MAIN),
-        forked_from=mirrors[MAIN].forked_from(pins[MAIN], tips[MAIN]) if ref else None,
+        tracked_branch=tracked,
+        branch=branch,
+        forked_from=fork,
         case_pins=case_pins,
         cases_of=night_id,
         recipe=config.digest,
@@ -97,11 +115,17 @@ def pin(
     return night
 
 
+def _is_listed(config: Config, branch: str | None) -> bool:
+    return bool(branch and config.repository and is_listed(branch, config.repository.branches))
+
+
 @contextmanager
-def temporary_night(config: Config, home: Home, fallbacks: Pins | None = None) -> Iterator[Night]:
+def temporary_night(
+    config: Config, home: Home, fallbacks: Pins | None = None, ref: str | None = None
+) -> Iterator[Night]:
     """A pinned night for temporary runs, which do not enter the history. It is deleted after."""
     night_id = new_night_id()
     try:
-        yield pin(config, home, night_id, purpose="passing", fallbacks=fallbacks)
+        yield pin(config, home, night_id, ref, "passing", fallbacks)
     finally:
         shutil.rmtree(home.night(night_id), ignore_errors=True)

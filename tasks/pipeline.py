@@ -228,7 +228,8 @@ class LocalDriver:
     def _store_problems(self) -> None:
         causes = {task_id: cause_of(error) for task_id, error in self.errors.items()}
         with suppress(OSError):  # a full disk must not hide the error that is being stored
-            save(problems_path(self.home, self.night_id), Problems(self.config.project, causes))
+            found = Problems(self.config.project, causes, self.ref)
+            save(problems_path(self.home, self.night_id), found)
 
 
 def run_suites(config: Config, home: Home, night: Night, display: Display = no_display) -> None:

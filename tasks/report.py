@@ -93,10 +93,13 @@ def _last_nights(
     ids = {project: night.night_id for project, night in latest.items()}
     for path in sorted(home.root.glob("nights/*/problems.json")):
         if not plan_path(home, night_id := path.parent.name).exists():
-            project = load(path, Problems).project
-            if night_id > ids.get(project, ""):  # an id starts with its time
-                ids[project] = night_id
-                latest.pop(project, None)
+            failed = load(path, Problems)
+            # An id starts with its time.
+            if night_id > ids.get(failed.project, "") and not (
+                failed.ref and failed.project in ids
+            ):
+                ids[failed.project] = night_id
+                latest.pop(failed.project, None)
     return {
         project: LastNight(
             night_id=night_id,

@@ -1,4 +1,4 @@
-"""What cannot be derived from the runs: incidents, names, commits' positions and stage times.
+"""What cannot be derived from the runs: incidents, names, what git knows, and stage times.
 
 Each is a JSON file in the home folder, and its table only mirrors it for SQL. So the warehouse
 holds nothing that a rebuild could lose.
@@ -13,7 +13,7 @@ from nightbench.home import Home, adapter, load, load_readable, save
 from nightbench.records import FORMAT_VERSION
 from nightbench.records.aliases import Alias
 from nightbench.records.incidents import Backlog, Incident
-from nightbench.records.runs import Placement
+from nightbench.records.runs import Placement, Ref
 from nightbench.warehouse.aliases import ShortNames, follow_aliases
 from nightbench.warehouse.batch import naive_utc
 from nightbench.warehouse.case_names import with_loaded_cases
@@ -24,6 +24,12 @@ from nightbench.warehouse.store import Connection
 @dataclass(frozen=True)
 class _Commits:
     commits: Sequence[Placement] = ()
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class _Refs:
+    refs: Sequence[Ref] = ()
     format_version: int = FORMAT_VERSION
 
 
@@ -47,6 +53,7 @@ class _Names:
 
 def mirror_state(db: Connection, home: Home) -> None:
     write_placements(db, home, read_placements(home))
+    write_refs(db, home, read_refs(home))
     write_incidents(db, home, read_incidents(home))
     write_aliases(db, home, read_aliases(home))
     mirror_stage_times(db, home, (night.name for night in home.root.glob("nights/*")))
@@ -111,6 +118,17 @@ def write_placements(db: Connection, home: Home, placements: Sequence[Placement]
     save(home.state / "commits.json", _Commits(list(placements)))
     db.execute("DELETE FROM commits")
     insert(db, "commits", [vars(placement) for placement in placements])
+
+
+def read_refs(home: Home) -> Sequence[Ref]:
+    path = home.state / "refs.json"
+    return load(path, _Refs).refs if path.exists() else ()
+
+
+def write_refs(db: Connection, home: Home, refs: Sequence[Ref]) -> None:
+    save(home.state / "refs.json", _Refs(list(refs)))
+    db.execute("DELETE FROM refs")
+    insert(db, "refs", [vars(ref) for ref in refs])
 
 
 def read_backlog(home: Home, project: str) -> Backlog:

@@ -52,7 +52,10 @@ def conclude(
             for f in found
             if incident.ref == judgement.ref and grouping.belongs(f, incident.findings)
         )
-        return incident.is_active and (incident.id not in judgement.absent or any(again))
+        is_present = incident.id not in judgement.absent or any(again)
+        # Another branch's night may have opened it since this one was judged.
+        is_elsewhere = incident.ref not in (None, judgement.ref, night.branch)
+        return incident.is_active and is_present and not is_elsewhere
 
     outcome = Outcome(
         ref=judgement.ref,
@@ -144,7 +147,7 @@ def _aged(incident: Incident, night: Night, judgement: Judgement, now: datetime)
     at_its_ref = incident.ref and incident.ref == judgement.ref
     if incident.project != night.project or not (judgement.at_head or at_its_ref):
         return incident
-    if incident.ref and judgement.at_head and incident.state != State.ACCEPTED:
+    if incident.ref in judgement.closed_refs and incident.state != State.ACCEPTED:
         # If it was merged, it is found there anew.
         end = Point(run_id=night.night_id)
         findings = tuple(ended(each, Event.UNTRACKED, end) for each in incident.findings)
@@ -180,14 +183,15 @@ def _was_in_question(finding: Finding, judged: Finding | None) -> bool:
 
 
 def _next_backlog(backlog: Backlog, judgement: Judgement, watched: Sequence[Finding]) -> Backlog:
-    if judgement.at_head:
-        late = tuple(sorted({*backlog.late_runs, *judgement.late_runs}))
-        return replace(backlog, watched=tuple(watched), late_runs=late)
-    if not judgement.ref:
-        return backlog
-    suspects = tuple(each for each in watched if each.state == FindingState.SUSPECT)
-    at_refs = {**backlog.at_refs, judgement.ref: suspects}
-    return replace(backlog, at_refs={ref: theirs for ref, theirs in at_refs.items() if theirs})
+    at_refs = dict(backlog.at_refs)
+    if judgement.ref:
+        kept = (f for f in watched if judgement.is_branch or f.state == FindingState.SUSPECT)
+        at_refs[judgement.ref] = tuple(kept)
+    return Backlog(
+        watched=tuple(watched) if judgement.at_head else backlog.watched,
+        at_refs={r: kept for r, kept in at_refs.items() if kept and r not in judgement.closed_refs},
+        late_runs=tuple(sorted({*backlog.late_runs, *judgement.late_runs})),
+    )
 
 
 def _is_past_news(incident: Incident, night: Night) -> bool:

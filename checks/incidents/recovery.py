@@ -40,6 +40,16 @@ def with_recoveries(
     return done
 
 
+def is_recovering(history: History, finding: Finding) -> bool:
+    """Whether its latest runs are nearer the old level, and too few to end it."""
+    if finding.is_over or finding.change.size <= 0:
+        return False
+    rises = levels.rises(history, finding)
+    is_nearer = rises < finding.change.size / 2
+    column = levels.trailing(rises, history.column(finding.first_bad), is_nearer)
+    return column is not None and len(history.runs) - column < QUICK
+
+
 def is_ignored(detection: Detection, finding: Finding) -> bool:
     """Whether the config, as it now is, asks not to hear of it. Correctness always counts."""
     least = detection.threshold(*finding.key, finding.change.exact)

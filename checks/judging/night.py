@@ -11,6 +11,7 @@ from nightbench.checks.history import counts
 from nightbench.checks.history.metrics import too_little_history
 from nightbench.checks.history.new_series import unversioned
 from nightbench.checks.history.statuses import failing_suite, suite_series
+from nightbench.checks.incidents.recovery import is_recovering
 from nightbench.checks.incidents.states import Event, ended
 from nightbench.checks.investigation.planner import has_work
 from nightbench.checks.judging.suite import SuiteJudge, identified
@@ -19,14 +20,17 @@ from nightbench.records.findings import Finding, Origin, Series
 from nightbench.records.history import ABSENT, CountHistory, History, on_device
 from nightbench.records.incidents import Backlog, Incident, Judgement, State
 from nightbench.records.results import UNKNOWN, WHOLE_SUITE
-from nightbench.records.runs import Night, Point, Run
+from nightbench.records.runs import SUITE_FILE, Night, Point, Run
 
 
 class Store(Protocol):
     """The stored runs of the night's project."""
 
     def runs(self, suite: str) -> list[Run]:
-        """Those of the tracked branch up to the night's commit, and its own. Oldest first."""
+        """Those of the night's branch up to its commit, and its own. Oldest first.
+
+        For another branch or commit, they begin with those of the tracked branch up to the fork.
+        """
 
     def dropped_runs(self, suite: str) -> list[Run]:
         """The recent ones whose commits have left the tracked branch."""
@@ -43,8 +47,14 @@ class Place:
 
     at_head: bool
     ref: str | None = None  # as in a judgement
+    branch: str | None = None  # as in its night
     # Runs of earlier nights that were never judged.
     late_runs: Set[str] = frozenset()
+
+    @property
+    def is_latest(self) -> bool:
+        """Whether no later commit of its branch, the tracked one or another, was measured."""
+        return self.at_head or (self.branch is not None and self.ref == self.branch)
 
 
 def judge(
@@ -63,7 +73,7 @@ def judge(
     silenced = {f.id for each in incidents if each.is_silenced for f in each.findings}
     devices: dict[str, set[str]] = {}
     all_series: list[Series] = []
-    failed, unjudged, no_direction = [], 0, 0
+    failed, unjudged, no_direction, recovering = [], 0, 0, set[str]()
     for suite, runs in suite_runs.items():
         # Where a run came back after it was given up, the real one counts.
         ours = sorted(
@@ -77,9 +87,12 @@ def judge(
             findings |= {f.id: f for f in _of_whole_suite([*earlier, run], findings.values())}
         dropped = store.dropped_runs(suite) if place.at_head else []
         for history in _histories(store, runs, dropped, devices[suite]):
+            if place.branch and not (history := _of_its_benchmarks(history)).series:
+                continue
             known = [each for each in findings.values() if each.series in history.rows]
             suite_judge = _suite_judge(night, place, store, detection, history, runs, known)
             findings |= {f.id: f for f in replace(suite_judge, silenced=silenced).judged(known)}
+            recovering |= {f.id for f in known if is_recovering(history, findings[f.id])}
             all_series += history.series
             unjudged += too_little_history(history)
             no_direction += int((np.isfinite(history.value[:, -1]) & ~history.has_direction).sum())
@@ -89,7 +102,8 @@ def judge(
             event = Event.RECOVERED if finding.series.suite == WHOLE_SUITE else Event.UNTRACKED
             findings[finding.id] = ended(finding, event, Point(run_id=night.night_id))
     # Short of the head, a night changes only the incidents of its own ref.
-    theirs = {f.id for i in incidents if not (place.at_head or i.ref) for f in i.findings}
+    others = (i for i in incidents if not (place.at_head or (i.ref and i.ref == place.ref)))
+    theirs = {f.id for incident in others for f in incident.findings}
     ours_to_change = [
         each
         for each in findings.values()
@@ -106,6 +120,8 @@ def judge(
         ),
         at_head=place.at_head,
         ref=place.ref,
+        is_branch=place.is_latest and not place.at_head,
+        recovering=bool(recovering - theirs),
         too_little_history=unjudged,
         no_direction=no_direction,
         idle_limits=() if failed else detection.idle_limits(all_series),
@@ -116,9 +132,27 @@ def judge(
 
 def _applies(incident: Incident, finding: Finding, place: Place, past: Set[str]) -> bool:
     """Whether a night has to know of it. Short of the head, it has only the runs in its `past`."""
-    if incident.ref:
-        return incident.ref == place.ref and incident.state != State.RESOLVED
-    return place.at_head or finding.first_bad.run_id in past
+    if incident.ref and incident.ref == place.ref and incident.state != State.RESOLVED:
+        return True
+    is_in_its_past = place.at_head or finding.first_bad.run_id in past
+    return incident.ref in (None, place.branch) and is_in_its_past
+
+
+def _of_its_benchmarks(history: History) -> History:
+    """A branch's history without the cases that only the tracked branch's benchmarks have.
+
+    A backfill runs today's benchmarks on the commits before the fork. The branch never had those.
+    """
+    first = next((n for n, run in enumerate(history.runs) if run.forked_from), 0)
+    files = [
+        {key: digest for key, digest in run.environment.items() if key.startswith(SUITE_FILE)}
+        for run in (history.runs[first - 1], history.runs[first])
+    ]
+    if first == 0 or files[0] == files[1]:
+        return history
+    rows = np.flatnonzero((history.status[:, first:] != ABSENT).any(axis=1))
+    cases = {unversioned(history.series[row]) for row in rows.tolist()}
+    return history.only(np.array([unversioned(each) in cases for each in history.series], bool))
 
 
 def _suite_judge(

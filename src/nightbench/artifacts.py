@@ -28,6 +28,7 @@ class Problems:
 
     project: str
     causes: Mapping[str, str]
+    ref: str | None = None  # set if the night was asked for one, in place of the tracked branch
     format_version: int = FORMAT_VERSION
 
 
@@ -96,6 +97,18 @@ def read_nights(home: Home) -> list[Night]:
     return sorted(nights, key=lambda night: night.started_at)
 
 
+def last_branch_nights(home: Home, project: str) -> dict[str, Night]:
+    """By the name of each other branch that was measured. A backfill counts as its last night."""
+    return {
+        night.branch: night
+        for night in read_nights(home)
+        if night.project == project
+        and night.branch
+        and night.purpose != "passing"
+        and night.cases_of == night.night_id
+    }
+
+
 def read_judgement(home: Home, night_id: str) -> Judgement:
     return load(judgement_path(home, night_id), Judgement)
 
@@ -120,13 +133,18 @@ def read_outcome(home: Home, night_id: str) -> Outcome | None:
 def is_off_branch(home: Home, night: Night) -> bool:
     """Whether the night measured another branch or an old commit, and not the branch's head."""
     outcome = night.commit_sha != night.branch_tip and read_outcome(home, night.night_id)
-    return bool(outcome and outcome.ref)
+    return bool(night.branch or (outcome and outcome.ref))
+
+
+def read_problems(home: Home, night_id: str) -> Problems | None:
+    path = problems_path(home, night_id)
+    return load(path, Problems) if path.exists() else None
 
 
 def problems(home: Home, night_id: str) -> dict[str, str]:
     """The cause of each of the night's failed tasks, by task id."""
-    path = problems_path(home, night_id)
-    return dict(sorted(load(path, Problems).causes.items())) if path.exists() else {}
+    found = read_problems(home, night_id)
+    return dict(sorted(found.causes.items())) if found else {}
 
 
 def copy_cases(source: Path, folder: Path, suite: str) -> None:

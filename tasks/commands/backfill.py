@@ -39,13 +39,15 @@ def plan_backfill(
         chosen = list(dict.fromkeys([shas[0], *shas[::-every][::-1]]))
         measured, wanted, earlier = _measured(config, home, last), chosen[:-1], []
         for n, sha in enumerate(wanted):
+            fork = last.forked_from and mirror.forked_from(sha, last.branch_tip or sha)
+            branch = fork and last.branch
             if unmeasured := tuple(
-                each for each in last.assignments if (sha, *each) not in measured
+                each for each in last.assignments if (sha, branch, *each) not in measured
             ):
                 pins = {**last.pins, MAIN: sha}
                 night = replace(last, night_id=f"{night_id}-{n:04}", ref=sha, pins=pins)
-                fork = last.forked_from and mirror.forked_from(sha, last.branch_tip or sha)
-                night = replace(night, forked_from=fork, assignments=unmeasured, backfill=())
+                night = replace(night, branch=branch, forked_from=fork)
+                night = replace(night, assignments=unmeasured, backfill=())
                 save(plan_path(home, night.night_id), night)
                 earlier.append(night.night_id)
         if skipped := len(wanted) - len(earlier):
@@ -71,10 +73,11 @@ def _commits(mirror: Mirror, start: str, end: str) -> list[str]:
     return [*baseline, *parents]
 
 
-def _measured(config: Config, home: Home, last: Night) -> set[tuple[str | None, str | None, str]]:
-    """The (commit, worker, suite) of each successful run that had the same cases as `last`.
+def _measured(config: Config, home: Home, last: Night) -> set[tuple[str | None, ...]]:
+    """The (commit, branch, worker, suite) of each successful run with the same cases as `last`.
 
-    It reads the run folders, since an interrupted backfill has loaded none of its own.
+    The branch is None for the tracked one. It reads the run folders, since an interrupted backfill
+    has loaded none of its own.
     """
     nights = {night.night_id: night for night in read_nights(home) if night.project == last.project}
 
@@ -94,9 +97,10 @@ def _measured(config: Config, home: Home, last: Night) -> set[tuple[str | None, 
         return pinned(sha, suite) if sha else copied(night.cases_of, suite)
 
     return {
-        (run.commit_sha, run.worker, run.suite)
+        (run.commit_sha, night.branch, run.worker, run.suite)
         for run in load_readable(home.runs.glob(f"*/{MANIFEST_NAME}"), Run)
-        if not (run.failure or run.forked_from)
+        if not run.failure
+        and (run.branch or not run.forked_from)
         and run.suite in config.suites
         and (night := nights.get(run.night_id or ""))
         and cases(night, run.suite) == cases(last, run.suite)

@@ -4,8 +4,9 @@ from nightbench.config import Config
 from nightbench.home import Home
 from nightbench.records import NightbenchError
 from nightbench.records.aliases import Alias
+from nightbench.tasks.execution.branches import Branches
 from nightbench.tasks.execution.mirror import Mirror
-from nightbench.tasks.load import load_runs, log_failures, place_commits
+from nightbench.tasks.load import load_runs, log_failures, place_commits, store_refs
 from nightbench.warehouse import state
 from nightbench.warehouse.aliases import overlap, projects_with
 from nightbench.warehouse.importing.stored import load_stored_imports
@@ -32,7 +33,9 @@ def follow_config(config: Config, home: Home) -> None:
         if config.repository:
             mirror = Mirror.of(config, home)
             mirror.update()
-            place_commits(db, config, home, mirror.resolve(config.repository.ref))
+            tip = mirror.resolve(config.repository.ref)
+            place_commits(db, config, home, tip)
+            store_refs(db, config, home, tip, Branches(mirror).name_of(config.repository.ref))
 
 
 def set_alias(home: Home, old: str, new: str | None, project: str | None) -> None:

@@ -10,6 +10,8 @@ from nightbench.home import Home
 from nightbench.records import NightbenchError
 from nightbench.records.findings import Finding
 from nightbench.records.incidents import Incident, State
+from nightbench.tasks.execution.branches import Branches
+from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.report import show_triage
 from nightbench.warehouse import state
 from nightbench.warehouse.store import writing
@@ -77,7 +79,7 @@ def investigate(
 
     incident, done = find(home, incident_id), []
     again = list(filter(has_work, map(afresh, incident.findings)))
-    with temporary_night(config, home) as night:
+    with temporary_night(config, home, ref=_branch_of(config, home, incident)) as night:
         for worker in config.workers:
             runner = SuiteRunner(config, home, night, worker)
             ours = [each for each in again if each.worker == worker]
@@ -99,3 +101,12 @@ def investigate(
             place_commits(db, config, home, night.branch_tip)
     show_triage(home, incident.id)
     return find(home, incident.id), done
+
+
+def _branch_of(config: Config, home: Home, incident: Incident) -> str | None:
+    """The ref of its branch, if that still exists, since it may run benchmarks of its own."""
+    if not incident.ref:
+        return None
+    (mirror := Mirror.of(config, home)).update()
+    tip = Branches(mirror).tips.get(incident.ref)
+    return tip.ref if tip else None

@@ -201,6 +201,7 @@ def _failure_was_sent(config: Config, home: Home, due: datetime) -> bool:
         path.stat().st_mtime >= due.timestamp()
         and not outcome_path(home, path.parent.name).exists()
         and outbox.find(home, path.parent.name)
-        and load(path, Problems).project == config.project
+        and (failed := load(path, Problems)).project == config.project
+        and not failed.ref
         for path in home.root.glob("nights/*/problems.json")
     )

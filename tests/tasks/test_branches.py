@@ -47,7 +47,7 @@ def test_a_branch_does_not_hide_the_same_fault_on_another(project, fault):
     assert project.sql(OPEN) == [(sha,) for sha in guilty]
     on_main = project.commit(mul=fault)
     assert run(project) == 1
-    assert project.sql(OPEN) == [(on_main,)]
+    assert project.sql(OPEN) == [(sha,) for sha in (*guilty, on_main)]
     assert on_main[:10] in project.emails()[-1]["Subject"]
 
 
@@ -77,14 +77,19 @@ def test_a_branch_inherits_an_incident_and_does_not_resolve_it(project, fault):
 @pytest.mark.parametrize("merge", ["--ff-only", "--squash"])
 def test_a_fault_that_is_merged_is_news(project, fault, merge):
     project.nights(1)
-    on_branch(project, "side", mul=fault)
+    guilty = on_branch(project, "side", mul=fault)
     assert [run(project, "side"), run(project)] == [1, 0]
-    assert project.sql(OPEN) == []
+    assert project.sql(OPEN) == [(guilty,)]
     project.repository.git("merge", "--quiet", merge, "side")
     if merge == "--squash":
         project.repository.commit()
+        project.repository.git("branch", "--quiet", "-D", "side")
     assert run(project) == 1
     assert project.sql(OPEN) == [(project.repository.git("rev-parse", "main"),)]
+    assert project.sql("SELECT finding_state FROM findings ORDER BY 1") == [
+        ("confirmed",),
+        ("retired",),
+    ]
     assert len(project.emails()) == 2
 
 

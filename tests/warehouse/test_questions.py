@@ -12,7 +12,10 @@ from nightbench.warehouse.parsing.source import Options
 from scenes import ROOT, rows, sha
 
 ONLY_OF_NIGHTS = ("incident", "stages")
+# test_branches_and_environments.py asks these, of a history that has branches and environments.
+BY_NAME = ("compare_environments", "'main'")
 QUERIES = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/sql.md").read_text(), re.DOTALL)
+UNNAMED = [query for query in QUERIES if not any(word in query for word in BY_NAME)]
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +41,7 @@ def home(tmp_path_factory):
     return Home(folder / "home")
 
 
-@pytest.mark.parametrize("query", QUERIES, ids=range(len(QUERIES)))
+@pytest.mark.parametrize("query", UNNAMED, ids=range(len(UNNAMED)))
 def test_a_documented_query_has_an_answer(home, query):
     assert bool(rows(home, query)) != any(word in query for word in ONLY_OF_NIGHTS)
 
@@ -76,6 +79,7 @@ def test_everything_is_described(home):
         (f"compare_commits('main', '{sha(0)}')", "no run has the commit 'main'"),
         (f"overall_change('{sha(0)}', 'v1.0')", "no run has the commit 'v1.0'"),
         (f"compare_commits('', '{sha(0)}')", "several commits start with"),
+        ("compare_environments('default', 'nightly')", "no environment 'nightly'"),
         ("case_history('softmux')", "no case 'softmux'"),
         ("compare_backends('pytorch-cuda', 'jax')", "no backend 'jax'"),
     ],

@@ -3,6 +3,7 @@
 from nightbench.warehouse.queries.counts import read_counts
 from nightbench.warehouse.queries.history import (
     at_head,
+    branch_runs,
     commit_shas,
     on_branch,
     orphaned_runs,
@@ -16,6 +17,7 @@ from nightbench.warehouse.queries.history import (
 
 __all__ = [
     "at_head",
+    "branch_runs",
     "commit_shas",
     "on_branch",
     "orphaned_runs",

@@ -67,6 +67,14 @@ def suite_runs(db: Connection, project: str, suite: str, night_id: str | None) -
     return [as_run(row) for row in rows]
 
 
+def branch_runs(db: Connection, project: str, branch: str) -> list[Run]:
+    """Those of a branch other than the tracked one, in the order in which they were measured."""
+    query = """FROM runs WHERE project = ? AND branch = ? AND forked_from IS NOT NULL
+               ORDER BY measured_at, run_id"""
+    rows = db.sql(query, params=[project, branch]).to_arrow_table().to_pylist()
+    return [as_run(row) for row in rows]
+
+
 def orphaned_runs(db: Connection, project: str, suite: str, recent: int) -> list[Run]:
     """Of the suite's `recent` last runs, those whose commits have left the branch. Oldest first."""
     query = """FROM (

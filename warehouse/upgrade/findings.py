@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 from nightbench.home import Home
+from nightbench.records.runs import branch_name
 from nightbench.warehouse.upgrade.files import Json, rewrite
 
 PARTS = {
@@ -57,7 +58,7 @@ def _incident(old: Json) -> Json:
     accepted_itself = old["state"] == "accepted" and old.get("told") is None
     if old["kind"] == "environment" and accepted_itself and is_large:
         old = old | {"state": "open", "reason": ""}
-    return old | {"findings": findings}
+    return old | {"findings": findings, "ref": (ref := old.get("ref")) and branch_name(ref)}
 
 
 def _watched(old: Json) -> Json:

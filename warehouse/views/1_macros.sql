@@ -21,26 +21,11 @@ CREATE MACRO params_in(name) AS concat('{', array_to_string([
 ], ','), '}')::JSON;
 COMMENT ON MACRO params_in IS 'The parameters in a name such as gelu[n=1024,dtype=f32], as a JSON object.';
 
--- Each gives its argument back, or an error: a mistyped name must not look like an empty answer.
-CREATE MACRO known_commit(given) AS (
-    SELECT CASE
-        WHEN count(*) = 0 THEN error(concat(
-            'no run has the commit ''', given, ''': give a SHA from runs.commit_sha, or its start'
-        ))
-        -- One commit may be stored both in short and in full.
-        WHEN bool_or(NOT starts_with(longest, sha)) THEN error(concat(
-            'several commits start with ''', given, ''': give more of the SHA'
-        ))
-        ELSE given
-    END
-    FROM (
-        SELECT known.commit_sha AS sha, max(known.commit_sha) OVER () AS longest
-        FROM runs AS known WHERE starts_with(known.commit_sha, given)
-    )
-    -- A tag such as v1.1 may be stored as a commit, beside v1.10 and v1.11.
-    WHERE sha = given OR NOT EXISTS (FROM runs AS exact WHERE exact.commit_sha = given)
-);
+-- As split_suite in records/environments.py.
+CREATE MACRO env_of(suite) AS coalesce(nullif(regexp_extract(suite, '.@([\w-]+)$', 1), ''), 'default');
+CREATE MACRO without_env(suite) AS regexp_replace(suite, '(.)@[\w-]+$', '\1');
 
+-- Each gives its argument back, or an error: a mistyped name must not look like an empty answer.
 CREATE MACRO known_case(given) AS (
     SELECT CASE WHEN count(*) > 0 THEN given
         ELSE error(concat('the history has no case ''', given, '''')) END
@@ -51,4 +36,10 @@ CREATE MACRO known_backend(given) AS (
     SELECT CASE WHEN count(*) > 0 THEN given
         ELSE error(concat('the history has no backend ''', given, '''')) END
     FROM series AS known WHERE known.backend = given
+);
+
+CREATE MACRO known_env(given) AS (
+    SELECT CASE WHEN count(*) > 0 THEN given
+        ELSE error(concat('the history has no environment ''', given, '''')) END
+    FROM runs AS known WHERE env_of(known.suite) = given
 );

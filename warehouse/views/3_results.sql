@@ -11,11 +11,12 @@ SELECT
     m.samples_us, m.details::JSON AS details, m.run_no, s.line_no, m.mean_us, m.compile_us,
     m.launches, m.synchronisations, m.bytes_to_host, m.bytes_from_host, m.compilations,
     m.python_calls, m.c_calls,
-    coalesce(json_extract(m.details, 'params'), params_in(s.recorded_name)) AS params
+    coalesce(json_extract(m.details, 'params'), params_in(s.recorded_name)) AS params,
+    env_of(s.suite) AS env, r.branch
 FROM measurements AS m JOIN series AS s USING (series_no) JOIN runs AS r USING (run_no);
 COMMENT ON VIEW results IS 'One row for each run and series. Start here.';
 COMMENT ON COLUMN results.project IS 'The project, from the config or the import.';
-COMMENT ON COLUMN results.suite IS 'The suite within the project.';
+COMMENT ON COLUMN results.suite IS 'The suite within the project. In a named environment it is SUITE@ENV.';
 COMMENT ON COLUMN results.case_name IS 'The case, under its current name. `*` stands for a whole suite that failed.';
 COMMENT ON COLUMN results.backend IS 'What ran the case, such as pytorch-cuda.';
 COMMENT ON COLUMN results.clock IS 'wall: what a caller waits. device: for how long the GPU is busy.';
@@ -53,6 +54,8 @@ COMMENT ON COLUMN results.compilations IS 'How often one call compiles, after wa
 COMMENT ON COLUMN results.python_calls IS 'Calls of Python functions in one call.';
 COMMENT ON COLUMN results.c_calls IS 'Calls of C functions from Python in one call.';
 COMMENT ON COLUMN results.params IS 'The case''s parameters, as a JSON object.';
+COMMENT ON COLUMN results.env IS 'The named environment that the suite ran in, or default.';
+COMMENT ON COLUMN results.branch IS 'The branch that was measured, or NULL if the run did not record one.';
 
 CREATE VIEW latest AS
 SELECT results.* FROM results SEMI JOIN (
@@ -71,7 +74,7 @@ SELECT
     s.project, s.suite, s.case_name, s.backend, s.clock, s.cache, s.device,
     r.commit_sha, coalesce(m.measured_at, r.measured_at) AS measured_at,
     unnest(m.kernels, max_depth := 2),
-    s.case_version, r.run_id, m.run_no, s.line_no
+    s.case_version, r.run_id, m.run_no, s.line_no, env_of(s.suite) AS env, r.branch
 FROM measurements AS m JOIN series AS s USING (series_no) JOIN runs AS r USING (run_no);
 COMMENT ON VIEW kernels IS 'One row for each result, kernel and launch configuration. On a CPU, for each operator.';
 COMMENT ON COLUMN kernels.project IS 'The project, from the config or the import.';
@@ -96,4 +99,6 @@ COMMENT ON COLUMN kernels.config IS 'What Triton''s autotuner chose.';
 COMMENT ON COLUMN kernels.case_version IS 'Changes when the case is edited, which starts a new series.';
 COMMENT ON COLUMN kernels.run_id IS 'The run. For nightbench''s own, the name of its folder under runs/.';
 COMMENT ON COLUMN kernels.run_no IS 'Joins runs, timeline and results. May change in a rebuild.';
+COMMENT ON COLUMN kernels.env IS 'The named environment that the suite ran in, or default.';
+COMMENT ON COLUMN kernels.branch IS 'The branch that was measured, or NULL if the run did not record one.';
 COMMENT ON COLUMN kernels.line_no IS 'The series_no that stands for this series and its aliases together.';

@@ -43,7 +43,8 @@ SELECT
     nullif(finding ->> '$.failure.detail', '') AS detail,
     finding ->> 'metric' AS metric,
     finding ->> 'origin' AS origin,
-    finding ->> 'state' AS finding_state
+    finding ->> 'state' AS finding_state,
+    env_of(suite) AS env
 FROM (
     SELECT record ->> 'id' AS incident_id, unnest(json_extract(record, '$.findings[*]')) AS finding
     FROM incident_records
@@ -52,6 +53,7 @@ COMMENT ON VIEW findings IS 'One row for each series of each incident.';
 COMMENT ON COLUMN findings.metric IS 'value, mean, peak_memory, error_ratio or compile.';
 COMMENT ON COLUMN findings.origin IS 'step, drift, count, new series, remainder, relapse, failure or changed failure.';
 COMMENT ON COLUMN findings.finding_state IS 'unexplained, confirmed, environment, flaky, fixed or retired.';
+COMMENT ON COLUMN findings.env IS 'The named environment that the suite ran in, or default.';
 
 CREATE VIEW explanations AS
 SELECT
@@ -70,7 +72,11 @@ SELECT
         - try_cast(finding ->> '$.investigation.explanation.before' AS DOUBLE)
     ) AS share,
     json_extract_string(finding, '$.investigation.explanation.files[*].path') AS changed_files,
-    json_extract_string(finding, '$.investigation.package_search.culprits[*].name') AS guilty_packages
+    list_concat(
+        json_extract_string(finding, '$.investigation.package_search.culprits[*].name'),
+        json_extract_string(finding, '$.investigation.bisection.packages.culprits[*].name')
+    ) AS guilty_packages,
+    env_of(suite) AS env
 FROM (
     SELECT *, unnest(statements) AS statement, generate_subscripts(statements, 1) AS rank
     FROM (
@@ -101,4 +107,5 @@ COMMENT ON COLUMN explanations.text IS 'The statement, as the alert gives it.';
 COMMENT ON COLUMN explanations.amount IS 'How much of the change it accounts for, in microseconds or bytes.';
 COMMENT ON COLUMN explanations.share IS 'The amount, as a share of the change in the profiled processes.';
 COMMENT ON COLUMN explanations.changed_files IS 'Up to 50, with those on the profiled path first.';
-COMMENT ON COLUMN explanations.guilty_packages IS 'The packages that caused it, if no commit did.';
+COMMENT ON COLUMN explanations.guilty_packages IS 'The packages that caused it, whether the machine or the culprit commit moved them.';
+COMMENT ON COLUMN explanations.env IS 'The named environment that the suite ran in, or default.';

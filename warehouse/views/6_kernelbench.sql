@@ -2,9 +2,10 @@
 
 CREATE VIEW solutions AS
 SELECT
-    *,
+    * EXCLUDE (env, branch),
     try_cast(json_extract_string(details, 'level') AS INTEGER) AS level,
-    try_cast(json_extract_string(details, 'problem') AS INTEGER) AS problem
+    try_cast(json_extract_string(details, 'problem') AS INTEGER) AS problem,
+    env, branch
 FROM results
 WHERE problem IS NOT NULL AND regexp_matches(recorded_name, '^(L\d+_)?P\d+')
     AND coalesce(json_extract_string(details, 'sample'), '0') = '0'
@@ -29,7 +30,8 @@ SELECT
     exp(avg(ln(CASE WHEN status = 'ok' AND speedup > 0 THEN speedup END))) AS geomean_speedup,
     sum(passes::INTEGER)::BIGINT AS upstream_correct,
     sum((passes::INTEGER) * coalesce(upstream > p, false)::INTEGER) / count(*) AS upstream_fast_p,
-    exp(avg(ln(CASE WHEN passes AND upstream > 0 THEN upstream END))) AS upstream_geomean_speedup
+    exp(avg(ln(CASE WHEN passes AND upstream > 0 THEN upstream END))) AS upstream_geomean_speedup,
+    env_of(suite) AS env, max(branch) AS branch
 FROM (
     SELECT
         *,

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from nightbench.config import Config
     from nightbench.home import Home
     from nightbench.records.incidents import Outcome
-    from nightbench.tasks.pipeline import LocalDriver
+    from nightbench.records.runs import Night
+    from nightbench.tasks.pipeline import LocalDriver, Stage
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ def run(
     config: ConfigOption = DEFAULT_CONFIG,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Run one night on this machine, without Airflow."""
+    """Run one night on this machine, without Airflow, and then each listed branch that is due."""
     from nightbench.home import Home
     from nightbench.tasks.commands.prune import prune
     from nightbench.tasks.delivery.failures import Activity, alerting
@@ -56,13 +57,29 @@ def run(
         prune(policy.retention, folder)  # first, since a full disk may be what stops the night
         upgrade(folder)
         driver = LocalDriver(policy, folder, progress_bar, ref)
-        error = driver.run_night([stage for stage in Stage if report or stage != Stage.REPORT])
+        stages = [stage for stage in Stage if report or stage != Stage.REPORT]
+        error = driver.run_night(stages)
         _print_night(driver)
         if error and not driver.failure_was_emailed:
             raise error
+    if ref is None and driver.night and driver.outcome:
+        _run_branches(policy, folder, driver.night, stages)
     if error:
         raise error
     raise typer.Exit(FINDINGS if driver.outcome and driver.outcome.incidents else 0)
+
+
+def _run_branches(config: "Config", home: "Home", tracked: "Night", stages: list["Stage"]) -> None:
+    """Each sends its own email. None changes the exit status, which is the tracked branch's."""
+    from nightbench.tasks.commands.branches import due_branches
+    from nightbench.tasks.pipeline import LocalDriver
+
+    for name, ref in due_branches(config, home, tracked).items():
+        print(printable(f"\nBranch {name}"), flush=True)
+        driver = LocalDriver(config, home, progress_bar, ref)
+        if error := driver.run_night(stages):
+            log.error("The night of the branch %s failed: %s", name, error)
+        _print_night(driver)
 
 
 def load_for_nights(config: Path, home: "Home") -> "Config":

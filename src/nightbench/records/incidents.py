@@ -29,7 +29,7 @@ class Incident:
     kind: Kind
     state: State = State.OPEN
     opened_at: datetime
-    # Set if an off-branch run found it. It then applies to that ref alone.
+    # The other branch or the old commit at which it was found. It then applies to that alone.
     ref: str | None = None
     first_bad: Commit | None = None
     culprit: Commit | None = None
@@ -79,6 +79,12 @@ class Judgement:
     at_head: bool
     # Set for an off-branch run, which measured another branch or an old commit.
     ref: str | None = None
+    # Whether `ref` is a branch, whose later nights go on from this one.
+    is_branch: bool = False
+    # At the head: the refs whose incidents end, since they are no branch or were deleted or merged.
+    closed_refs: tuple[str, ...] = ()
+    # Whether a slowdown seems to be fixed, and it takes more runs to be sure.
+    recovering: bool = False
     counts: Mapping[str, int] = field(default_factory=dict)  # results, by status
     tainted: int = 0
     too_little_history: int = 0  # series
@@ -96,7 +102,7 @@ class Backlog:
 
     # The findings that are open and not reported.
     watched: tuple[Finding, ...] = ()
-    # The suspects that the latest off-branch run of each ref left unsettled.
+    # Those of each other branch, and the suspects that the latest run of any other ref left.
     at_refs: Mapping[str, tuple[Finding, ...]] = field(default_factory=dict)
     # Runs that a later night judged, because their own did not.
     late_runs: tuple[str, ...] = ()
@@ -121,4 +127,6 @@ class Outcome:
     # The night's suspects that its reruns cleared, or could not settle.
     dismissed: tuple[Finding, ...] = ()
     shifts: tuple[Finding, ...] = ()  # the watched findings that have lasted
+    # Whether another night at the same commit could settle a suspect, a bisection or a fix.
+    unsettled: bool = False
     format_version: int = FORMAT_VERSION

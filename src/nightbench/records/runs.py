@@ -1,5 +1,6 @@
 """Nights, the runs that they produce, and the commits that they measure."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +26,11 @@ ABSENT_ENDING = ".absent"
 MEASURED_NOTHING = "missing: the suite ran, and measured nothing"
 # In a run's environment, these start the keys of digests of its suite's files and settings.
 SUITE_FILE, SUITE_SETTINGS = "file ", "config "
+
+
+def branch_name(ref: str) -> str:
+    """One name for `release`, `origin/release`, `refs/heads/release` and the like."""
+    return re.sub(r"^((refs/)?heads/|((refs/)?remotes/)?origin/|(refs/)?remotes/)", "", ref)
 
 
 def why_nothing(results: Sequence[Result], header: Header) -> str:
@@ -64,7 +70,11 @@ class Night:
     pins: Pins
     # Where the configured ref stood, which a night with a ref of its own does not measure.
     branch_tip: str | None
-    # Where its commit left the tracked branch, if the branch itself never stood there.
+    # The name of the branch that the configured ref stands for, if it stands for one.
+    tracked_branch: str | None = None
+    # Set if it measures another branch, which has a history and incidents of its own.
+    branch: str | None = None
+    # Where that branch, or a commit at which the tracked one never stood, left the tracked one.
     forked_from: str | None = None
     case_pins: Pins  # by suite, for suites whose cases come from a ref
     assignments: tuple[tuple[str, str], ...]  # (worker, suite)
@@ -103,7 +113,9 @@ class Run:
     worker: str | None = None
     # If set, the run is one share of its suite, and the night's GPUs of this model have the rest.
     shard: str | None = None
-    # As in its night. Such a run enters no baseline, even once its commit is merged.
+    # The branch that it measured, which may be the tracked one.
+    branch: str | None = None
+    # As in its night. Such a run never enters the tracked branch's baseline, even after a merge.
     forked_from: str | None = None
     pins: Pins = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -173,6 +185,16 @@ class Placement:
     on_branch: bool
     author: str
     subject: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ref:
+    """A branch or a tag, and where it last stood."""
+
+    project: str
+    name: str
+    kind: Literal["tracked", "branch", "tag"]
+    commit_sha: str
 
 
 @dataclass(frozen=True, kw_only=True)
