@@ -99,19 +99,28 @@ def test_an_incident_lasts_until_the_branch_is_fixed(project, fault):
 def test_a_branch_is_judged_by_its_own_runs(project):
     project.nights(1)
     listing(project, "release")
-    commit(project, "release", mul=10)
+    first = commit(project, "release", mul=40)
     project.commit(mul=5)
     night(project)
-    first = commit(project, "release", mul=20)  # which is no slower than the fork
-    night(project)
-    second = commit(project, "release", mul=60)
+    second = commit(project, "release", mul=120)
     night(project)
     assert project.sql(OPEN) == [("release", first), ("release", second)]
     sizes = project.sql("SELECT round(change, 1) FROM findings WHERE kind = 'slower' ORDER BY 1")
     assert (sizes, len(project.emails())) == ([(1,), (2,)], 2)
-    commit(project, "release", mul=20)
+    commit(project, "release", mul=40)
     night(project)
     assert project.sql(OPEN) == [("release", first)]
+
+
+@pytest.mark.slow
+def test_a_drift_on_a_branch_is_one_incident(project):
+    project.nights(1)
+    listing(project, "release")
+    for n in range(14):
+        commit(project, "release", mul=20 * 1.01**n)
+        project.cli("run", "--no-report", "--ref", "release")
+    assert project.sql("SELECT ref, origin FROM incidents, findings") == [("release", "drift")]
+    assert len(project.emails()) == 1
 
 
 @pytest.mark.slow
@@ -183,7 +192,7 @@ def test_a_night_that_fails_is_its_own_and_is_taken_up_again(project, monkeypatc
     assert project.cli("run").exit_code == 0
     [message] = project.emails()
     assert "at release" in message["Subject"]
-    assert "Last night complete" in (project.home.report / "index.html").read_text()
+    assert "Last night ran in full" in (project.home.report / "index.html").read_text()
     assert [night(project), night(project)] == [["release"], []]
     assert project.sql(OPEN) == [("release", guilty)]
 
@@ -258,17 +267,17 @@ def test_a_backfill_gives_a_branch_its_history(project):
 
 
 ASV = CONFIG.replace(
-    'kind = "command"\ncommand = "python3 -S bench.py"', 'kind = "asv"\npath = "b"'
+    'kind = "command"\ncommand = "python3 -S bench.py"', 'kind = "asv"\npath = "bench"'
 )
 TRACK = "import ops\ndef track_{0}(): return ops.{0}\ntrack_{0}.unit = 'bytes'\n"
 
 
 def test_a_listed_branch_runs_its_own_benchmarks_if_it_has_them(project):
     project.repository.git("branch", "release/0")
-    old = project.repository.commit({"b/a.py": TRACK.format("old")})
+    old = project.repository.commit({"bench/a.py": TRACK.format("old")})
     for name in ("release/1", "draft"):
         project.repository.git("branch", name)
-    new = project.repository.commit({"b/a.py": TRACK.format("new")})
+    new = project.repository.commit({"bench/a.py": TRACK.format("new")})
     listing(project, "release/*", base=ASV)
     pinned = [
         pin(project.config, project.home, f"n{n}", ref).case_pins["ops"]
@@ -279,11 +288,11 @@ def test_a_listed_branch_runs_its_own_benchmarks_if_it_has_them(project):
 
 @pytest.mark.slow
 def test_a_case_that_the_branch_never_had_is_not_missing(project):
-    files = {"ops.py": "old = new = 10", "b/__init__.py": "", "b/a.py": TRACK.format("old")}
+    files = {"ops.py": "old = new = 10", "bench/__init__.py": "", "bench/a.py": TRACK.format("old")}
     fork = project.repository.commit(files)
     with on(project, "release"):
         guilty = project.repository.commit({"ops.py": "old = new = 20"})
-    project.repository.commit({"b/b.py": TRACK.format("new")})
+    project.repository.commit({"bench/b.py": TRACK.format("new")})
     listing(project, "release", base=ASV)
     project.cli("backfill", f"{fork}..main", "--no-report")
     assert night(project) == ["release"]

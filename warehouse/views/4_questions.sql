@@ -10,8 +10,12 @@ WHERE case_name = known_case(name)
 ORDER BY r.project, r.suite, r.device, backend, clock, cache, place;
 COMMENT ON MACRO TABLE case_history IS 'One case''s results, oldest first.';
 
+-- Materialized, so that an unknown name is an error even if the caller's filter leaves no row.
 CREATE MACRO compare_commits(a, b) AS TABLE
-WITH ends AS MATERIALIZED (SELECT runs_at(a) AS runs_a, runs_at(b) AS runs_b)
+WITH ends AS MATERIALIZED (
+    SELECT unnest(runs_at(a)) AS run_no, true AS is_a, false AS is_b
+    UNION ALL SELECT unnest(runs_at(b)), false, true
+)
 SELECT
     project, suite, case_name, backend, clock, cache, device, unit, bigger_is_better,
     status_a, status_b, value_a, value_b, value_b / nullif(value_a, 0) AS ratio,
@@ -26,16 +30,11 @@ FROM series JOIN (
     FROM (SELECT run_no, series_no, status, value, tainted FROM measurements)
     JOIN series USING (series_no)
     JOIN (
-        SELECT
-            run_no, coalesce(measured_at, TIMESTAMP '1970-01-01') AS measured_at,
-            list_contains(runs_a, run_no) AS is_a, list_contains(runs_b, run_no) AS is_b
-        FROM runs, ends
-        WHERE is_a OR is_b
+        SELECT run_no, coalesce(measured_at, TIMESTAMP '1970-01-01') AS measured_at, is_a, is_b
+        FROM runs JOIN ends USING (run_no)
     ) USING (run_no)
     GROUP BY line_no
 ) USING (series_no)
--- So that an unknown name is an error even if the caller's filter leaves no series.
-WHERE (SELECT len(runs_a) + len(runs_b) FROM ends) > 0
 ORDER BY ratio DESC NULLS LAST, case_name, backend, clock;
 COMMENT ON MACRO TABLE compare_commits IS 'Two commits, by SHA, prefix, branch or tag, side by side. ratio is b over a.';
 

@@ -17,6 +17,7 @@ from nightbench.cli.options import (
     open_home,
 )
 from nightbench.cli.output import printable, progress_bar
+from nightbench.records import NightbenchError
 
 if TYPE_CHECKING:
     from nightbench.config import Config
@@ -74,7 +75,12 @@ def _run_branches(config: "Config", home: "Home", tracked: "Night", stages: list
     from nightbench.tasks.commands.branches import due_branches
     from nightbench.tasks.pipeline import LocalDriver
 
-    for name, ref in due_branches(config, home, tracked).items():
+    try:
+        due = due_branches(config, home, tracked)
+    except NightbenchError as cause:
+        log.error("No further branch is measured: %s", cause)
+        return
+    for name, ref in due.items():
         print(printable(f"\nBranch {name}"), flush=True)
         driver = LocalDriver(config, home, progress_bar, ref)
         if error := driver.run_night(stages):
