@@ -10,9 +10,8 @@ WHERE case_name = known_case(name)
 ORDER BY r.project, r.suite, r.device, backend, clock, cache, place;
 COMMENT ON MACRO TABLE case_history IS 'One case''s results, oldest first.';
 
--- Materialized, so that an unknown name is an error even if the caller's filter leaves no row.
 CREATE MACRO compare_commits(a, b) AS TABLE
-WITH ends AS MATERIALIZED (
+WITH ends AS (
     SELECT unnest(runs_at(a)) AS run_no, true AS is_a, false AS is_b
     UNION ALL SELECT unnest(runs_at(b)), false, true
 )
@@ -35,6 +34,8 @@ FROM series JOIN (
     ) USING (run_no)
     GROUP BY line_no
 ) USING (series_no)
+-- So that an unknown name is an error even if the caller's filter leaves no series.
+WHERE (SELECT count(run_no) FROM ends) > 0
 ORDER BY ratio DESC NULLS LAST, case_name, backend, clock;
 COMMENT ON MACRO TABLE compare_commits IS 'Two commits, by SHA, prefix, branch or tag, side by side. ratio is b over a.';
 
