@@ -244,6 +244,7 @@ def test_in_a_clone_a_branch_is_one_under_each_of_its_names(project):
     project.repository.git("clone", "--quiet", ".", str(clone))
     listing(project, "origin/release", base=CONFIG.replace('url = "lib"', 'url = "clone"'))
     assert night(project) == ["release"]
+    assert pin(project.config, project.home, "by-hand", "release", "passing").branch == "release"
     project.repository.git("-C", str(clone), "branch", "--quiet", "release", "origin/release")
     guilty = commit(project, "release", mul=40)
     project.repository.git("-C", str(clone), "fetch", "--quiet")
