@@ -20,6 +20,7 @@ from nightbench.checks.explanation.profiles import Side, explain, shows, with_fi
 from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.checks.investigation.samples import Pairs
 from nightbench.home import write_whole
+from nightbench.records.environments import ENVIRONMENT_PIN
 from nightbench.records.explanations import ChangedFile, Explanation
 from nightbench.records.findings import Finding, Series
 from nightbench.records.job import Checks
@@ -162,7 +163,7 @@ class Explainer:
     def compare(
         self, good: Pins, bad: Pins, series: Series, metric: Metric, sides: Sequence[Side]
     ) -> Explanation:
-        of_package = good.get(PACKAGES_PIN) != bad.get(PACKAGES_PIN)
+        of_package = any(good.get(pin) != bad.get(pin) for pin in (PACKAGES_PIN, ENVIRONMENT_PIN))
         explanation = explain(sides[0], sides[1], series.clock, metric, of_package)
         if explanation.before is None:
             return explanation

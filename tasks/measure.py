@@ -4,6 +4,7 @@ import logging
 import shutil
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -32,9 +33,10 @@ def run_suite(runner: SuiteRunner, suite: str, progress: Progress | None = None)
     if (stored := runner.home.runs / run.run_id / MANIFEST_NAME).exists():
         log.info("This night has measured %s on %s already", suite, runner.worker)
         return load(stored, Run)
-    built = runner.build(runner.night.pins)
+    built = runner.build(suite, runner.night.pins)
     with draft_folder(runner.home) as folder:
-        shutil.copy(built.log, folder)
+        with suppress(FileNotFoundError):  # No build starts without its packages.
+            shutil.copy(built.log, folder)
         shard = runner.config.shard_of(runner.worker, suite)
         with following(folder / "suite.log") as copy_output:
 
@@ -64,6 +66,7 @@ def run_suite(runner: SuiteRunner, suite: str, progress: Progress | None = None)
                 **runner.fingerprint(suite),
             },
             failure=failure,
+            note=" ".join(built.left_out),
         )
         statuses = Counter(result.status for result in found.results).most_common()
         gave = [f"{count:,} {status}" for status, count in statuses] + failure.splitlines()[:1]

@@ -16,6 +16,7 @@ from nightbench.home import Home
 from nightbench.startup import collect_garbage_less
 from nightbench.tasks.execution.container import engine_problem
 from scenes import PreparedProject, free_port, parse_email, without
+from wheels import Environment
 
 KEPT = ("NIGHTBENCH_TEST_", "NIGHTBENCH_LOCKS")
 
@@ -77,6 +78,7 @@ def no_repeated_work(tmp_path_factory):
         shortcuts.leave_writes_to_the_page_cache(patch)
         shortcuts.stage_the_harness_once(patch, Home(tmp_path_factory.mktemp("harness")))
         shortcuts.describe_the_cpu_in_process(patch)
+        shortcuts.list_our_own_packages_once(patch)
         shortcuts.build_the_command_line_once(patch)
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         yield
@@ -92,6 +94,12 @@ def project(prepared_project, tmp_path):
     project = prepared_project.new()
     yield project
     project.path.rename(tmp_path / project.path.name)  # kept, to look into a failure
+
+
+@pytest.fixture
+def environment(project, monkeypatch):
+    monkeypatch.setenv("UV_CACHE_DIR", str(project.path / "uv"))
+    return Environment(project, monkeypatch)
 
 
 class Mailbox:

@@ -16,6 +16,7 @@ from nightbench.checks import quality
 from nightbench.harness.environment.machine import describe
 from nightbench.records.results import json_line
 from nightbench.tasks.execution import runtime
+from nightbench.tasks.execution.packages import environment
 from nightbench.warehouse import schema, store
 
 DESCRIBE_CPU = (sys.executable, "-P", "-m", "nightbench.harness.environment.machine", "cpu")
@@ -101,3 +102,16 @@ def describe_the_cpu_in_process(patch):
 def build_the_command_line_once(patch):
     """Typer's test runner would read the signature of every command for each call."""
     patch.setattr(typer.testing, "_get_command", functools.cache(typer.testing._get_command))
+
+
+def list_our_own_packages_once(patch):
+    """Otherwise each night starts a Python to look at the tests' own environment."""
+    look, found = environment.inventory_of, []
+
+    def remembered(home, runtime):
+        if runtime.python != sys.executable:
+            return look(home, runtime)
+        found[:] = found or [look(home, runtime)]
+        return found[0]
+
+    patch.setattr(environment, "inventory_of", remembered)

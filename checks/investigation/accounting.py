@@ -3,13 +3,13 @@
 import hashlib
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nightbench.checks.history.levels import BEYOND_NOISE, strength_of_part
 from nightbench.config import Detection
 from nightbench.records.findings import Change, Finding, Investigation, Origin, State
-from nightbench.records.packages import PACKAGES_PIN
+from nightbench.records.packages import PACKAGES_PIN, PackageChange
 from nightbench.records.reruns import Span
 from nightbench.records.runs import Point
 
@@ -59,13 +59,20 @@ def accounted(
         strength=strength_of_part(finding, rest),
         detected=None,
         change=change.sized(rest),
-        context=replace(
-            finding.context,
-            packages=tuple(p for p in finding.context.packages if p not in finding.guilty_packages),
-        ),
+        context=replace(finding.context, packages=tuple(_other_changes(finding))),
         investigation=Investigation(spans=_spans_of_the_rest(finding, beside, sibling)),
     )
     return [finding, remainder]
+
+
+def _other_changes(finding: Finding) -> Iterator[PackageChange]:
+    """The packages that are not guilty, and the releases after a guilty one."""
+    guilty = {each.name: each for each in finding.guilty_packages}
+    for change in finding.context.packages:
+        if not (part := guilty.get(change.name)):
+            yield change
+        elif part.new != change.new:
+            yield replace(change, old=part.new)
 
 
 def _spans_of_the_rest(

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from nightbench.checks.investigation.lab import Lab, Upgrade
-from nightbench.records.packages import PACKAGES_PIN, as_pin
+from nightbench.records.packages import PACKAGES_PIN, as_pin, pin_of, pinned_versions
 from nightbench.records.reruns import Span
 from nightbench.records.runs import Commit, Pins
 
@@ -101,6 +101,31 @@ def _line(graph: Mapping[str, Sequence[str]], good: str, bad: str) -> list[tuple
 
 
 @dataclass(frozen=True)
+class Releases:
+    """The versions that lie within one upgrade."""
+
+    span: Span
+    between: Sequence[Mapping[str, str]]
+
+    def steps(self, span: Span) -> list[Step]:
+        old, new = self.span
+        others = pinned_versions(new[PACKAGES_PIN])
+        within = ({**new, PACKAGES_PIN: pin_of({**others, **each})} for each in self.between)
+        return _steps_along([old, *within, new], span)
+
+    def inside(self, step: Step) -> list[Span]:
+        return []
+
+    def may_undo(self, step: Step, later: Sequence[Step]) -> Sequence[Step]:
+        return ()
+
+
+def _steps_along(states: Sequence[Pins], span: Span) -> list[Step]:
+    places = range(*map(states.index, span)) if all(end in states for end in span) else ()
+    return [Step(states[n], states[n + 1]) for n in places]
+
+
+@dataclass(frozen=True)
 class Packages:
     """Upgrades, in an order in which every requirement holds after each."""
 
@@ -120,7 +145,7 @@ class Packages:
         return self._after(0), self._after(len(self.upgrades))
 
     def steps(self, span: Span) -> list[Step]:
-        return [Step(self._after(n), self._after(n + 1)) for n in self._places(span)]
+        return _steps_along([self._after(n) for n in range(len(self.upgrades) + 1)], span)
 
     def inside(self, step: Step) -> list[Span]:
         """The same upgrade with no other undone, which is the shortest way to reproduce it."""
@@ -131,13 +156,14 @@ class Packages:
         return ()
 
     def all_in(self, span: Span) -> Upgrade:
-        undone, left = ({*pins[PACKAGES_PIN].split()} for pins in span)
-        changes = (each for upgrade in self.upgrades for each in upgrade)
-        return tuple(each for each in changes if as_pin([each]) in undone - left)
-
-    def _places(self, span: Span) -> Sequence[int]:
-        states = [self._after(n) for n in range(len(self.upgrades) + 1)]
-        return range(*map(states.index, span)) if all(end in states for end in span) else ()
+        """What changes between its ends, which may be releases within an upgrade."""
+        old, new = (pinned_versions(pins[PACKAGES_PIN]) for pins in span)
+        changes = (
+            replace(each, old=old.get(each.name, each.new), new=new.get(each.name, each.new))
+            for upgrade in self.upgrades
+            for each in upgrade
+        )
+        return tuple(each for each in changes if each.old != each.new)
 
     def _after(self, taken: int) -> Pins:
         """With so many upgrades made, and the rest undone."""

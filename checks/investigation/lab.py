@@ -7,6 +7,7 @@ from typing import Protocol
 from nightbench.checks.investigation.samples import Pair, Sample
 from nightbench.records.findings import Finding, Series
 from nightbench.records.packages import PackageChange
+from nightbench.records.reruns import Span
 from nightbench.records.runs import Commit, Pins, Point
 
 # Changes of packages that must be made together.
@@ -49,5 +50,11 @@ class Lab(Protocol):
     def touching(self, repository: str, sha: str, later: str) -> Collection[str]:
         """The commits up to `later` that change a file that `sha` changed."""
 
-    def upgrades(self, changes: Sequence[PackageChange]) -> tuple[list[Upgrade], str]:
+    def required(self, suite: str, span: Span) -> Upgrade:
+        """How the packages differ between two commits, through what each requires."""
+
+    def upgrades(self, suite: str, pins: Pins, changes: Upgrade) -> tuple[list[Upgrade], str]:
         """The changes that can be undone, in the order of making them, and why any cannot."""
+
+    def releases(self, suite: str, pins: Pins, upgrade: Upgrade) -> Sequence[Mapping[str, str]]:
+        """The versions of its packages that lie between the old and the new, in that order."""

@@ -22,11 +22,11 @@ def upgrade_order(
     place = {each.name: n for n, each in enumerate(changes)}
     waits_for = np.zeros((len(changes), len(changes)), bool)
     for n, change in enumerate(changes):
-        for needed in _parsed(new.get(change.name, ())):
+        for needed in parsed(new.get(change.name, ())):
             other = place.get(canonical(needed.name))
             if other is not None and _needs(needed, changes[other].new, changes[other].old):
                 waits_for[n, other] = True
-        for needed in _parsed(old.get(change.name, ())):
+        for needed in parsed(old.get(change.name, ())):
             other = place.get(canonical(needed.name))
             if other is not None and _needs(needed, changes[other].old, changes[other].new):
                 waits_for[other, n] = True
@@ -40,7 +40,8 @@ def upgrade_order(
     ]
 
 
-def _parsed(requirements: Iterable[str]) -> Iterator[Requirement]:
+def parsed(requirements: Iterable[str]) -> Iterator[Requirement]:
+    """Those that are valid."""
     for text in requirements:
         with suppress(InvalidRequirement):
             yield Requirement(text)
@@ -60,4 +61,4 @@ def _needs(needed: Requirement, own: str, other: str) -> bool:
 
 
 def required_names(requirements: Iterable[str]) -> set[str]:
-    return {canonical(each.name) for each in _parsed(requirements)}
+    return {canonical(each.name) for each in parsed(requirements)}

@@ -7,15 +7,24 @@ from dataclasses import replace
 
 from nightbench.checks.incidents.states import Event, after
 from nightbench.checks.investigation.accounting import accounted
-from nightbench.checks.investigation.candidates import Candidates, Commits, Packages
-from nightbench.checks.investigation.causes import with_commits, with_packages, without_packages
+from nightbench.checks.investigation.candidates import Commits, Packages
+from nightbench.checks.investigation.causes import (
+    among_required,
+    cleared,
+    with_commits,
+    with_packages,
+    with_requirements,
+    without_packages,
+)
 from nightbench.checks.investigation.edits import around_the_edit, beside_the_side, has_met_an_edit
 from nightbench.checks.investigation.lab import Lab, OutOfTime, Upgrade
+from nightbench.checks.investigation.releases import search_packages
 from nightbench.checks.investigation.rerun import Reruns
 from nightbench.checks.investigation.search import Found, Search
 from nightbench.checks.investigation.trials import (
     PASSING_OBSTACLES,
     may_blame_a_package,
+    may_blame_a_requirement,
     next_trial,
     with_answer,
 )
@@ -35,6 +44,7 @@ MAX_STALLED = 7
 def has_work(finding: Finding) -> bool:
     """Whether a measurement could add to what is known of it."""
     is_due = next_trial(finding) or _needs_search(finding) or may_blame_a_package(finding)
+    is_due = is_due or may_blame_a_requirement(finding)
     return bool(is_due) and finding.investigation.stalled < MAX_STALLED
 
 
@@ -115,7 +125,12 @@ class Planner:
     def bisect(self) -> list[Finding]:
         """Search for the commit behind each confirmed finding, and else for the package."""
         self._left_over = self._waiting()
-        while self._search_commits() or self._rerun(self._left_over) or self._search_packages():
+        while (
+            self._search_commits()
+            or self._rerun(self._left_over)
+            or self._search_packages()
+            or self._search_requirements()
+        ):
             pass
         return list(self._findings.values())
 
@@ -213,7 +228,7 @@ class Planner:
         """Search for the culprits of one batch. False if none is due."""
         if not (due := self._due(_needs_search)):
             return False
-        batch = self._batch(due, lambda f: f.rerun and (f.rerun.span, f.rerun.in_suite))[:FEW]
+        batch = self._batch(due, _rerun_of)[:FEW]
         searches = [
             Found(f, f.rerun, resume=f.bisection.resume if f.bisection else None)
             for f in batch
@@ -226,7 +241,9 @@ class Planner:
             is_due = is_alike or (finding.id in self._left_over and _is_untried(finding))
             return bool(is_due) and _onset(finding) == _onset(batch[0])
 
-        self._search(searches, commits, lambda found: with_commits(found, commits), is_follower)
+        with self._searching(searches) as reruns:
+            Search(reruns, commits).run(searches)
+        self._spread(searches, lambda found: with_commits(found, commits), is_follower)
         return True
 
     def _search_packages(self) -> bool:
@@ -236,51 +253,82 @@ class Planner:
         batch = self._batch(due, _package_trial)
         _, in_suite, changes = trial = _package_trial(batch[0])
         pins = self.lab.pins(batch[0], batch[0].first_bad)
+        packages, cleared_by, searches = self._try_earlier(batch, pins, changes, in_suite)
+        self._keep([without_packages(f, answer, packages) for f, answer in cleared_by])
+
+        def is_follower(finding: Finding) -> bool:
+            return may_blame_a_package(finding) and _package_trial(finding) == trial
+
+        if searches:
+            self._spread(searches, lambda found: with_packages(found, packages), is_follower)
+        return True
+
+    def _search_requirements(self) -> bool:
+        """Try a culprit that changes its requirements with the versions that its parent had."""
+        if not (due := self._due(may_blame_a_requirement)):
+            return False
+        alike = [each for each in due if _rerun_of(each) == _rerun_of(due[0])]
+        rerun, bisection = alike[0].rerun, alike[0].bisection
+        assert rerun and rerun.span and bisection
+        packages, cleared_by, searches = self._try_earlier(
+            alike[:1], rerun.span[1], bisection.required, rerun.in_suite
+        )
+        answers = [cleared(answer, packages) for _, answer in cleared_by]
+        answers += [among_required(found, packages) for found in searches]
+        # The most urgent finding speaks for the others, which have the same culprit.
+        if answers and answers[0].finished:
+            self._keep([with_requirements(each, answers[0]) for each in alike])
+        else:
+            self._keep(alike, [each.id for each in alike])
+        return True
+
+    def _try_earlier(
+        self, batch: Sequence[Finding], pins: Pins | None, changes: Upgrade, in_suite: bool
+    ) -> tuple[Packages, list[tuple[Finding, Rerun]], list[Found]]:
+        """The findings that earlier versions do not end, and the searches of a few that they do."""
+        suite = batch[0].series.suite
         try:
-            upgrades, note = self.lab.upgrades(changes) if pins is not None else ([], "")
+            upgrades, note = ([], "") if pins is None else self.lab.upgrades(suite, pins, changes)
         except OutOfTime:
             self._keep(batch, [each.id for each in batch])
-            return True
+            return Packages({}, changes, [], ""), [], []
         packages = Packages(pins or {}, changes, upgrades, note)
         answers = [Rerun(verdict=Verdict.NOT_REPRODUCED)] * len(batch)
         if packages.upgrades:
             with self._reruns(batch, in_suite) as reruns:
                 answers = reruns.keeping(batch).checked(batch, packages.span)
-        searches = []
+        searches, others = [], []
         for finding, answer in zip(batch, answers, strict=True):
             if answer.verdict == Verdict.CONFIRMED:
                 searches.append(Found(finding, answer))
             elif answer.obstacle in PASSING_OBSTACLES:
                 self._keep([finding], [finding.id])
             else:
-                self._keep([without_packages(finding, answer, packages)])
+                others.append((finding, answer))
+        if searches := searches[:FEW]:
+            with self._searching(searches) as reruns:
+                search_packages(self.lab, reruns, packages, searches)
+        return packages, others, searches
 
-        def is_follower(finding: Finding) -> bool:
-            return may_blame_a_package(finding) and _package_trial(finding) == trial
+    @contextmanager
+    def _searching(self, searches: Sequence[Found]) -> Iterator[Reruns]:
+        batch = [found.finding for found in searches]
+        with self._reruns(batch, searches[0].rerun.in_suite) as reruns:
+            yield reruns.keeping(batch)
 
-        if searches:
-            self._search(
-                searches[:FEW], packages, lambda f: with_packages(f, packages), is_follower
-            )
-        return True
-
-    def _search(
+    def _spread(
         self,
         searches: Sequence[Found],
-        candidates: Candidates,
         with_result: Callable[[Found], Finding],
         is_follower: Callable[[Finding], bool],
     ) -> None:
-        """Search with a few findings, and check their followers against the commonest answer."""
+        """Keep what a few findings' searches found, and check their followers against that."""
 
         def keep(found: Found) -> None:
             finding = after(with_result(found), Event.REPRODUCED)
             parts = self._accounted(finding, found.rerun, found.beside)
             self._keep(parts, [finding.id] if found.resume else ())
 
-        batch = [found.finding for found in searches]
-        with self._reruns(batch, searches[0].rerun.in_suite) as reruns:
-            Search(reruns.keeping(batch), candidates).run(searches)
         for found in searches:
             keep(found)
         self._has_time &= not any(found.resume for found in searches)
@@ -296,6 +344,10 @@ class Planner:
                     if answer.verdict == Verdict.CONFIRMED:
                         keep(replace(leader, finding=finding, rerun=answer, probes=[]))
             rest, size = rest[size:], size * FEW
+
+
+def _rerun_of(finding: Finding) -> object:
+    return finding.series.suite, finding.rerun and (finding.rerun.span, finding.rerun.in_suite)
 
 
 def _package_trial(finding: Finding) -> tuple[Pins, bool, Upgrade]:

@@ -126,7 +126,7 @@ class Search:
         """Those that a new rerun of their ends confirms."""
         return [
             search
-            for span, group in _by_span([(each, each.span) for each in searches])
+            for span, group in by_span([(each, each.span) for each in searches])
             for search, answer in zip(
                 group, self.reruns.of([s.finding for s in group], span), strict=True
             )
@@ -138,7 +138,7 @@ class Search:
         self._samples.clear()
         self._boundary = boundary
         led_to = [(search, span) for search in searches if (span := self._bisect(search))]
-        for span, group in _by_span([(s, span) for s, span in led_to if span != s.span]):
+        for span, group in by_span([(s, span) for s, span in led_to if span != s.span]):
             findings = [search.finding for search in group]
             answers = self.reruns.in_full(findings, span, self.reruns.of(findings, span))
             for search, answer in zip(group, answers, strict=True):
@@ -265,7 +265,7 @@ def _accept(search: Found, answer: Rerun) -> bool:
     return answer.verdict == Verdict.CONFIRMED
 
 
-def _by_span(searches: Sequence[tuple[Found, Span]]) -> list[tuple[Span, list[Found]]]:
+def by_span(searches: Sequence[tuple[Found, Span]]) -> list[tuple[Span, list[Found]]]:
     groups: dict[str, tuple[Span, list[Found]]] = {}
     for search, span in searches:
         groups.setdefault(str(span), (span, []))[1].append(search)

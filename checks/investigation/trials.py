@@ -127,3 +127,10 @@ def may_blame_a_package(finding: Finding) -> bool:
         and finding.origin != Origin.DRIFT
         and finding.kind not in (Kind.FASTER, Kind.MISSING)
     )
+
+
+def may_blame_a_requirement(finding: Finding) -> bool:
+    """Whether its culprit changes packages too, which have not been tried by themselves."""
+    bisection, is_open = finding.bisection, finding.state == State.CONFIRMED
+    is_untried = bool(bisection and bisection.required and not bisection.packages)
+    return is_untried and is_open and finding.kind != Kind.FASTER

@@ -6,22 +6,23 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from nightbench.config import Config
 from nightbench.home import Home, write_whole
 from nightbench.records import NightbenchError
 from nightbench.records.job import TREE_VARIABLE
-from nightbench.records.packages import PACKAGES_PIN
 from nightbench.records.runs import MAIN, Pins
 from nightbench.tasks.execution.built_files import put_over, source_root
 from nightbench.tasks.execution.commit_files import CommitFiles
 from nightbench.tasks.execution.layout import PROJECT_FILES
 from nightbench.tasks.execution.log_follower import following
 from nightbench.tasks.execution.mirror import GitError, Mirror
-from nightbench.tasks.execution.package_build import build_package
-from nightbench.tasks.execution.package_overlay import Unavailable, install, installed, overlay
+from nightbench.tasks.execution.packages.environment import Environment
+from nightbench.tasks.execution.packages.stack import Stack
+from nightbench.tasks.execution.packages.wheel_build import build_package
 from nightbench.tasks.execution.process import ending, tail
-from nightbench.tasks.execution.runtime import Command, Runtime, digest
+from nightbench.tasks.execution.runtime import Command, digest
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +36,11 @@ class Built:
 
     folder: Path
     failure: str = ""
-    # Holds the versions of packages that replace the installed ones, if its pins ask for any.
-    overlays: tuple[Path, ...] = ()
+    environment: Environment = field(kw_only=True)
+    # The folders of packages that go before the installed ones.
+    layers: tuple[Path, ...] = ()
+    # Why each package that the commit requires, and that is absent, could not be had.
+    left_out: tuple[str, ...] = ()
     # The commit of each repository.
     pins: Pins = field(default_factory=dict)
 
@@ -59,18 +63,27 @@ class Built:
             f"{TREE_VARIABLE}{name.upper().replace('-', '_')}": str(self.tree(name))
             for name in config.all_repositories
         }
-        return places | config.build.env
+        return places | self.environment.variables
 
-    def search_path(self, config: Config, *first: Path) -> dict[str, str]:
-        """PYTHONPATH as an environment, or nothing if it would be empty."""
-        own = config.build.env.get("PYTHONPATH")
-        folders = [*self.overlays, own] if own else [*first, *self.overlays]
-        return {"PYTHONPATH": os.pathsep.join(map(str, folders))} if folders else {}
+    def command(
+        self, argv: Sequence[str], config: Config, python_path: Sequence[Path], **rest: Any
+    ) -> Command:
+        """With the build's variables and layers. `rest` are further fields of the command."""
+        env = self.env(config)
+        # The user's own replaces the work tree's folders, and nothing that nightbench needs.
+        own = env.get("PYTHONPATH")
+        folders = [*self.layers, own] if own else [*python_path, *self.layers]
+        path = os.pathsep.join(map(str, [self.environment.runtime.harness_path, *folders]))
+        return Command(
+            command=argv,
+            env=env | {"PYTHONPATH": path},
+            read_only=self.layers,
+            programs=[layer / "bin" for layer in self.layers if (layer / "bin").exists()],
+            **rest,
+        )
 
 
-def build(
-    config: Config, home: Home, runtime: Runtime, pins: Pins, attempt: str, fresh: bool = False
-) -> Built:
+def build(environment: Environment, pins: Pins, attempt: str, fresh: bool = False) -> Built:
     """Check out and build `pins`, or return the cached build.
 
     `attempt` names the night. A successful build is reused by later attempts. A failed one is
@@ -79,24 +92,23 @@ def build(
     With `fresh`, no other attempt's build is used. A compiler or a system library may have changed
     since, which no cache key can see.
     """
-    packages = pins.get(PACKAGES_PIN)
-    pins = {name: sha for name, sha in pins.items() if name != PACKAGES_PIN}
-    try:
-        limit_s = config.build.timeout_s
-        overlays = (overlay(config, home, runtime, packages, limit_s),) if packages else ()
-    except Unavailable as error:
-        return Built(home.cache / "builds", f"build: {error}")
-    mirrors = {name: Mirror.of(config, home, name) for name in pins}
+    config, home, stack = environment.config, environment.home, environment.at(pins)
+    pins = {name: sha for name, sha in pins.items() if name in config.all_repositories}
+    mirrors, runtime = {name: Mirror.of(config, home, name) for name in pins}, environment.runtime
     trees = sorted((name, mirrors[name].tree(sha)) for name, sha in pins.items())
     key: tuple[object, ...] = (
         trees,
-        (config.build.command, config.build.env, runtime.python, runtime.environment),
+        (config.build.command, environment.variables, runtime.python, runtime.environment),
     )
-    if config.build.runs:
-        key += (config.build.package, config.build.python_path)
-    if packages and config.build.runs:  # An extension is compiled against them.
-        key += (packages,)
-    built = Built(home.cache / "builds" / digest(*key), overlays=overlays, pins=pins)
+    if config.build.runs:  # An extension is compiled against the packages.
+        key += (config.build.package, config.build.python_path, *stack.layers)
+    built = Built(
+        home.cache / "builds" / digest(*key),
+        environment=environment,
+        layers=stack.layers,
+        left_out=stack.left_out,
+        pins=pins,
+    )
     ours = f"attempt-{digest(attempt)}"
     if fresh and not (built.folder / ours).exists():
         built = replace(built, folder=built.folder.with_name(digest(*key, attempt)))
@@ -115,20 +127,20 @@ def build(
             except GitError as error:  # such as a submodule's commit that is gone
                 failure = f"build: the commit cannot be checked out: {error}"
             else:
-                failure = _Builder(config, home, runtime, built).build()
+                failure = _Builder(config, home, stack, built).build()
             if not failure:
                 (built.folder / ours).touch()
                 succeeded.touch()
                 return built
             write_whole(failed, failure.encode())
-        return Built(built.folder, failed.read_text(encoding="utf-8"))
+        return replace(built, failure=failed.read_text(encoding="utf-8"))
 
 
 @dataclass(frozen=True)
 class _Builder:
     config: Config
     home: Home
-    runtime: Runtime
+    stack: Stack
     built: Built
 
     def build(self) -> str:
@@ -138,7 +150,7 @@ class _Builder:
             if build.command:
                 log.info("Building: %s", build.command)
                 outputs = [entry for entry in build.python_path if not (tree / entry).exists()]
-                self._run(["sh", "-ec", build.command], tree)
+                self._run(["sh", "-ec", build.command], tree, self.built.layers)
                 for entry in outputs if MAIN in self.built.pins else ():
                     self._put_over_source(entry)
             if build.package:
@@ -152,16 +164,16 @@ class _Builder:
     def _commit(self) -> CommitFiles:
         return CommitFiles(Mirror.of(self.config, self.home).git, self.built.pins[MAIN])
 
-    def _run(self, command: Sequence[str], folder: Path) -> None:
-        config, built = self.config, self.built
+    def _run(self, argv: Sequence[str], folder: Path, layers: Sequence[Path]) -> None:
+        config, built = self.config, replace(self.built, layers=tuple(layers))
         with following(built.log) as tick:
-            status = self.runtime.run(
-                Command(
-                    command=command,
+            status = built.environment.runtime.run(
+                built.command(
+                    argv,
+                    config,
+                    python_path=(),
                     cwd=folder,
-                    env=built.env(config) | built.search_path(config),
                     folders=[built.folder],
-                    read_only=built.overlays,
                     log=built.log,
                     timeout_s=config.build.timeout_s,
                     tick=tick,
@@ -186,14 +198,11 @@ class _Builder:
         tree, scratch = self.built.tree(), self.built.folder / "package"
         if not any((tree / folder / name).exists() for name in PROJECT_FILES):
             raise NightbenchError(f"build.package: {folder!r} has no pyproject.toml or setup.py")
-        environment = installed(self.home, self.runtime, *self.built.overlays)
-        python, files = self.runtime.python, scratch / "files"
+        python, files = self.built.environment.runtime.python, scratch / "files"
         scratch.mkdir()
         try:
-            wheel = build_package(
-                tree / folder, scratch, python, environment, self._install, self._run
-            )
-            self._install([str(wheel)], files, "--no-cache")
+            wheel = build_package(tree / folder, scratch, python, self.stack, self._run)
+            self.stack.origins.layers.uv.unpack(str(wheel), (), files, "--no-cache")
             tops = [each for each in files.iterdir() if each.name not in ("bin", ".lock")]
             root = source_root(tops, self._commit) or PurePosixPath(folder)
             for top in tops:
@@ -201,9 +210,3 @@ class _Builder:
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
         tree.with_name(PACKAGE_ROOT).symlink_to(MAIN / root)
-
-    def _install(self, wanted: Sequence[str], target: Path, *options: str) -> None:
-        # With hard links, a build or the container's chown would change uv's cache.
-        options += ("--link-mode=copy",)
-        limit_s = self.config.build.timeout_s
-        install(self.config, self.home, self.runtime, wanted, target, limit_s, options)

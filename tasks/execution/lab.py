@@ -12,12 +12,14 @@ from nightbench.records import NightbenchError
 from nightbench.records.findings import Finding
 from nightbench.records.job import Checks
 from nightbench.records.metrics import Metric
-from nightbench.records.packages import PACKAGES_PIN, PackageChange
+from nightbench.records.packages import PACKAGES_PIN, version_changes
+from nightbench.records.reruns import Span
 from nightbench.records.runs import MAIN, Cause, Commit, Pins, Point
 from nightbench.report import wording as say
 from nightbench.tasks.execution.mirror import Mirror
-from nightbench.tasks.execution.package_overlay import Unavailable
-from nightbench.tasks.execution.package_steps import steps_to_undo
+from nightbench.tasks.execution.packages import Unavailable
+from nightbench.tasks.execution.packages.stack import Stack
+from nightbench.tasks.execution.packages.steps import Steps
 from nightbench.tasks.execution.paired_runs import Sampler
 from nightbench.tasks.execution.suite_runner import SuiteRunner
 
@@ -100,9 +102,28 @@ class WorkerLab:
         listing = ("rev-list", "--full-history", "--stdin")
         return set(mirror.git(*listing, stdin=f"{later}\n^{sha}\n--\n{paths}").split())
 
-    def upgrades(self, changes: Sequence[PackageChange]) -> tuple[list[Upgrade], str]:
+    def _steps(self, suite: str, pins: Pins) -> Steps:
+        def with_pin(pin: str) -> Stack:
+            return self.runner.packages(suite, {**pins, PACKAGES_PIN: pin})
+
+        return Steps(with_pin, self.deadline)
+
+    def required(self, suite: str, span: Span) -> Upgrade:
+        try:
+            old, new = (self.runner.packages(suite, pins).inventory.versions for pins in span)
+        except Unavailable:
+            return ()
+        return version_changes(old, new)
+
+    def upgrades(self, suite: str, pins: Pins, changes: Upgrade) -> tuple[list[Upgrade], str]:
         log.info("Trying %s as before", say.plural(len(changes), "changed package"))
         try:
-            return steps_to_undo(self.runner, changes, self.deadline)
+            return self._steps(suite, pins).to_undo(changes)
         except Unavailable as error:
             return [], str(error)
+
+    def releases(self, suite: str, pins: Pins, upgrade: Upgrade) -> Sequence[Mapping[str, str]]:
+        if found := self._steps(suite, pins).releases(upgrade):
+            between = say.listed_packages(upgrade, 2)
+            log.info("Searching the %s from %s", say.plural(len(found), "release"), between)
+        return found

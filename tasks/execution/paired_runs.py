@@ -105,7 +105,7 @@ class Sampler:
     def _build(self, pins: Pins) -> str:
         """Returns why it failed, or ""."""
         self._built.add(_key(pins))
-        return self.runner.build(pins).failure
+        return self.runner.build(self.suite, pins).failure
 
     def _with_own_benchmarks(self, pins: Pins) -> "Sampler | None":
         """One that takes the benchmarks from this commit, if they differ from the pinned ones."""
@@ -236,7 +236,7 @@ class Sampler:
         return _key(pins) in self._trusted or (bool(results) and all(right))
 
     def _run(self, pins: Pins, folder: Path, narrow: Collection[Series], trusted: bool) -> SuiteRun:
-        run = self.runner.whole_run(self.suite, self.runner.build(pins), folder)
+        run = self.runner.whole_run(self.suite, self.runner.build(self.suite, pins), folder)
         return replace(
             run,
             cases=self.names.to_ask_for(narrow),

@@ -26,6 +26,8 @@ class Command:
     # The folders that it may write, and those that it may only read.
     folders: Sequence[Path]
     read_only: Sequence[Path] = ()
+    # Folders that go first on PATH.
+    programs: Sequence[Path] = ()
     log: Path
     timeout_s: float
     # A measurement sees only its worker's GPU. In a container it has no network, and a build, which
@@ -88,21 +90,22 @@ def _gpu_variables(worker: Worker | None) -> dict[str, str]:
 
 
 class Host:
-    def __init__(self, config: Config, home: Home) -> None:
-        wanted = config.runtime.python or sys.executable
-        python = shutil.which(
-            config.folder / Path(wanted).expanduser() if "/" in wanted else wanted
-        )
-        if python is None:
-            raise NightbenchError(f"runtime.python: there is no program {wanted!r}")
-        self.python = str(python)
+    def __init__(self, config: Config, home: Home, python: str | None = None) -> None:
+        """`python` replaces the config's."""
+        wanted = python or config.runtime.python or sys.executable
+        found = shutil.which(config.folder / Path(wanted).expanduser() if "/" in wanted else wanted)
+        if found is None:
+            key = "python" if python else "runtime.python"
+            raise NightbenchError(f"{key}: there is no program {wanted!r}")
+        self.python = str(found)
         self.harness_path = stage_harness(home)
         self.environment: Mapping[str, str] = {"runtime": "host"}
 
     def run(self, command: Command) -> int | None:
         env = {key: os.environ[key] for key in INHERITED if key in os.environ}
         # `python` in a command means the one that measures, with no environment activated.
-        env["PATH"] = os.pathsep.join([str(Path(self.python).parent), *os.get_exec_path()])
+        first = map(str, [*command.programs, Path(self.python).parent])
+        env["PATH"] = os.pathsep.join([*first, *os.get_exec_path()])
         return run_logged(
             command.command,
             cwd=command.cwd,

@@ -4,18 +4,20 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 
 from nightbench.config import Config
 from nightbench.config.suites import CaseSuite, TimedSuite
 from nightbench.home import Home
+from nightbench.records.environments import DEFAULT, ENVIRONMENT_PIN, split_suite
 from nightbench.records.job import Shard
 from nightbench.records.runs import SUITE_FILE, SUITE_SETTINGS, Night, Pins
 from nightbench.tasks.execution.build_cache import Built, build
-from nightbench.tasks.execution.container import Container
 from nightbench.tasks.execution.gpu_lock import lock_gpu
-from nightbench.tasks.execution.runtime import Host, Runtime, digest
+from nightbench.tasks.execution.packages import Unavailable
+from nightbench.tasks.execution.packages.environment import Environment
+from nightbench.tasks.execution.packages.stack import Stack
+from nightbench.tasks.execution.runtime import Runtime, digest
 from nightbench.tasks.execution.suites import kind_of
 from nightbench.tasks.execution.suites.context import SuiteContext, SuiteRun
 from nightbench.warehouse.result_file import RESULTS_NAME
@@ -27,10 +29,6 @@ SCHEDULING_KEYS = {
 }
 
 
-def open_runtime(config: Config, home: Home) -> Runtime:
-    return Container(config, home) if config.runtime.kind == "container" else Host(config, home)
-
-
 @dataclass(frozen=True)
 class SuiteRunner:
     config: Config
@@ -39,26 +37,52 @@ class SuiteRunner:
     worker: str
     # To compare two commits fairly, use nothing that was built or compiled before this night.
     fresh: bool = False
+    # Its copies share them, since each takes a process to look at.
+    environments: dict[str, Environment] = field(default_factory=dict, repr=False)
     _memo: dict[str, str] = field(default_factory=dict, init=False)
 
-    @cached_property
+    @property
     def runtime(self) -> Runtime:
-        return open_runtime(self.config, self.home)
+        """The other environments' differ from it only in their Python."""
+        return self.environment(DEFAULT).runtime
 
     @property
     def suites(self) -> list[str]:
         return [suite for worker, suite in self.night.assignments if worker == self.worker]
 
-    def build(self, pins: Pins) -> Built:
+    def environment(self, name: str) -> Environment:
+        if name not in self.environments:
+            self.environments[name] = Environment(self.config, self.home, name, self.night)
+        return self.environments[name]
+
+    def _environment_of(self, suite: str, pins: Pins) -> Environment:
+        return self.environment(pins.get(ENVIRONMENT_PIN) or split_suite(suite)[1])
+
+    def packages(self, suite: str, pins: Pins) -> Stack:
+        """All that the suite is measured with there. Raises Unavailable."""
+        needs = kind_of(self.config.suites[suite]).needs
+        device = self.config.workers[self.worker].device
+        return self._environment_of(suite, pins).for_device(pins, needs, device)
+
+    def build(self, suite: str, pins: Pins) -> Built:
+        """The commits as the suite is measured on them, in its environment."""
+        environment = self._environment_of(suite, pins)
         attempt = self.night.cases_of  # the nights of one backfill share this id
-        return build(self.config, self.home, self.runtime, pins, attempt, self.fresh)
+        try:
+            layers = self.packages(suite, pins).layers
+        except Unavailable as error:
+            return Built(self.home.cache / "builds", f"build: {error}", environment=environment)
+        return replace(build(environment, pins, attempt, self.fresh), layers=layers)
 
     def fingerprint(self, suite_name: str) -> dict[str, str]:
         """Digests of the suite's settings and files, by their key in a run's environment."""
         suite, found = self.config.suites[suite_name], {}
         work = suite.model_dump(exclude_defaults=True, exclude=SCHEDULING_KEYS)
         how = self.config.build.model_dump(exclude_defaults=True, exclude=SCHEDULING_KEYS)
-        for table, settings in ((f"suites.{suite_name}", work), ("build", how)):
+        tables = {f"suites.{suite_name}": work, "build": how}
+        if variables := self._environment_of(suite_name, {}).settings.env:
+            tables[f"environments.{split_suite(suite_name)[1]}"] = variables
+        for table, settings in tables.items():
             found[f"{SUITE_SETTINGS}[{table}]"] = digest(json.dumps(settings, sort_keys=True))
         context = SuiteContext(
             config=self.config, home=self.home, night=self.night, name=suite_name
@@ -103,7 +127,6 @@ class SuiteRunner:
             night=self.night,
             name=suite_name,
             worker=self.config.workers[self.worker],
-            runtime=self.runtime,
             built=built,
             folder=folder,
             timeout_s=suite.timeout_s,

@@ -1,6 +1,7 @@
 """`init` finds the benchmarks that a repository has."""
 
 import tomllib
+import venv
 
 import pytest
 
@@ -59,3 +60,30 @@ def test_the_first_verdict_takes_two_commands(tmp_path):
     assert f"test_size incorrect, caused by {guilty[:10]}" in done.stdout
     query = "SELECT count(*) FROM results WHERE suite = 'a-b' AND status = 'ok'"
     assert rows(Home(repository.path / ".nightbench"), query) == [(3,)]
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, ".venv"),
+        ({"VIRTUAL_ENV": "active", "CONDA_PREFIX": "conda"}, "active"),
+        ({"CONDA_PREFIX": "conda", "CONDA_DEFAULT_ENV": "work"}, "conda"),
+        ({"CONDA_PREFIX": "conda", "CONDA_DEFAULT_ENV": "base"}, ".venv"),
+    ],
+)
+def test_the_projects_python_is_written_down(tmp_path, monkeypatch, variables, expected):
+    repository = Repository(tmp_path / "mylib")
+    repository.commit({"requirements.txt": "numpy"})
+    for name in (".venv", "active", "conda"):
+        venv.create(repository.path / name, symlinks=True)
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value if "DEFAULT" in name else str(repository.path / value))
+    assert (
+        f"It measures with {expected}/bin/python." in call_main("init", cwd=repository.path).stdout
+    )
+    config = tomllib.loads((repository.path / "nightbench.toml").read_text())
+    assert config["runtime"]["python"] == f"{expected}/bin/python"
+    assert config["build"]["requirements"] == ["requirements.txt"]
+    assert "import torch" not in (repository.path / "nightbench_cases.py").read_text()

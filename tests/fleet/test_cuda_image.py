@@ -19,7 +19,7 @@ def test_the_cuda_example_compiles_in_the_image(project):
     runtime = f'kind = "container"\nbase_image = "{BASE_IMAGE}"\npip = []\nbuild_network = "host"'
     project.configure(f'[runtime]\n{runtime}\n[build]\ncommand = "make ARCH=sm_90"', CONFIG)
     night = pin(project.config, project.home, "night")
-    built = SuiteRunner(project.config, project.home, night, "local").build(night.pins)
+    built = SuiteRunner(project.config, project.home, night, "local").build("ops", night.pins)
     assert built.failure == ""
     program = (built.tree() / "bench").read_bytes()
     assert b".nv_fatbin" in program

@@ -144,5 +144,11 @@ class Lab:
         later = self.between(repository, sha, later)
         return {c for c in later if any(cases & {*(e.cases or "*")} for e in changed(c))}
 
-    def upgrades(self, changes):
+    def required(self, suite, span):
+        return ()
+
+    def upgrades(self, suite, pins, changes):
         return [(each,) for each in changes], ""
+
+    def releases(self, suite, pins, upgrade):
+        return []

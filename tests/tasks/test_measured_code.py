@@ -50,7 +50,7 @@ def outcome(project, files, code, build="", python=sys.executable):
     project.repository.commit(files)
     with temporary_night(project.config, project.home) as night, draft_folder(project.home) as out:
         runner = SuiteRunner(project.config, project.home, night, "local")
-        run = runner.whole_run("ops", runner.build(night.pins), out)
+        run = runner.whole_run("ops", runner.build("ops", night.pins), out)
         (out / "cases.py").write_text(code)
         run.results.write_text("a time")
         command = run.command(python, str(out / "cases.py"))
@@ -143,7 +143,7 @@ def test_each_kind_of_suite_is_checked(project, copy, settings, files):
     project.repository.commit(files | {"mylib/__init__.py": ""})
     with temporary_night(project.config, project.home) as night, draft_folder(project.home) as out:
         runner = SuiteRunner(project.config, project.home, night, "local")
-        run = runner.whole_run("ops", runner.build(night.pins), out)
+        run = runner.whole_run("ops", runner.build("ops", night.pins), out)
         assert kind_of(run.suite).run(run).startswith(f"crash: mylib was imported from {copy}/")
         assert not read_results(run.results).results
 
@@ -225,7 +225,7 @@ def test_a_subpackage_with_a_benchmark_in_it_is_measured_at_each_commit(project)
     project.repository.commit({"mylib/perf/op.py": "f = abs", "mylib/perf/test_op.py": test})
     with temporary_night(project.config, project.home) as night, draft_folder(project.home) as out:
         runner = SuiteRunner(project.config, project.home, night, "local")
-        assert runner.run("ops", runner.build({"main": old}), out) == ""
+        assert runner.run("ops", runner.build("ops", {"main": old}), out) == ""
         [result] = read_results(out / "results.jsonl").results
         assert result.status == "incorrect"
         assert [key for key in runner.fingerprint("ops") if ".py" in key] == [

@@ -61,7 +61,7 @@ def add_wheel(folder, name, version, code, requires=(), more=None):
 
 def build(project):
     with temporary_night(project.config, project.home) as night:
-        return SuiteRunner(project.config, project.home, night, "local").build(night.pins)
+        return SuiteRunner(project.config, project.home, night, "local").build("ops", night.pins)
 
 
 def test_what_the_environment_lacks_for_the_build_is_fetched_apart_from_it(project, tmp_path):

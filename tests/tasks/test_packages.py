@@ -1,92 +1,20 @@
 """Packages as suspects: real wheels, in an environment of the test's own."""
 
-import math
+import re
 import shlex
 import shutil
-import subprocess
-import sys
-import zipfile
+import sysconfig
 
 import pytest
 
 from nightbench.checks.investigation.lab import OutOfTime
-from nightbench.records.packages import package_changes
-from nightbench.tasks.execution.package_steps import NO_SOURCE, steps_to_undo
+from nightbench.records import NightbenchError
+from nightbench.records.packages import PACKAGES_PIN, version_changes
+from nightbench.tasks.execution.lab import WorkerLab
 from nightbench.tasks.execution.suite_runner import SuiteRunner
 from nightbench.tasks.pin import temporary_night
 from scenes import CONFIG, body, reproduce
-
-NAMES = [f"pkg{n}" for n in range(12)]
-BENCH = """
-import importlib, json, os
-time, status = 10, "ok"
-for name in [*NAMES, "extra"]:
-    try:
-        module = importlib.import_module(name)
-    except ImportError:
-        continue
-    time, status = time * module.COST, module.STATUS or status
-status, _, reason = status.partition(" ")
-row = {"case": "op", "status": status, "reason": reason,}
-row["samples_us"] = [time * 0.999, time, time * 1.001]
-open(os.environ["NIGHTBENCH_RESULTS"], "w").write(json.dumps(row))
-""".replace("NAMES", str(NAMES))
-
-
-class Environment:
-    def __init__(self, project):
-        self.project, self.wheels = project, project.path / "wheels"
-        self.wheels.mkdir()
-        subprocess.run(
-            [sys.executable, "-m", "venv", "--without-pip", project.path / "env"], check=True
-        )
-        self.python = project.path / "env/bin/python"
-        runtime = f'[runtime]\npython = "{self.python}"\npackage_sources = "wheels"\n'
-        project.configure(runtime, base=CONFIG.replace(" -S ", " "))
-        project.repository.commit({"bench.py": BENCH})
-
-    def wheel(self, name, version, cost=1, status="", requires=(), module=""):
-        info = f"{name}-{version}.dist-info"
-        headers = [
-            f"Name: {name}",
-            f"Version: {version}",
-            *(f"Requires-Dist: {r}" for r in requires),
-        ]
-        # Python would reuse the bytecode of a file of the same size, written in the same second.
-        padding = "\n" * 100 * len(list(self.wheels.iterdir()))
-        files = {
-            f"{module or name}.py": f"COST, STATUS = {cost}, {status!r}{padding}",
-            f"{info}/METADATA": "\n".join(["Metadata-Version: 2.1", *headers]),
-            f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any",
-        }
-        files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
-        path = self.wheels / f"{name}-{version}-py3-none-any.whl"
-        with zipfile.ZipFile(path, "w") as archive:
-            for file, text in files.items():
-                archive.writestr(file, text)
-        return path
-
-    def night_with(self, version, names=NAMES, **special):
-        for name in names:
-            self.wheel(name, version, **special.get(name, {}))
-        wanted = (f"{name}=={version}" for name in names)
-        self.pip("install", "--no-index", "--no-deps", f"--find-links={self.wheels}", *wanted)
-        return self.project.cli("run", "--no-report")
-
-    def pip(self, *arguments):
-        command = [sys.executable, "-m", "uv", "pip", *arguments, f"--python={self.python}"]
-        subprocess.run([*command, "--quiet"], check=True)
-
-    def listing(self):
-        return sorted(
-            path.name for path in self.python.parents[1].glob("lib/*/site-packages/*-info")
-        )
-
-
-@pytest.fixture
-def environment(project, monkeypatch):
-    monkeypatch.setenv("UV_CACHE_DIR", str(project.path / "uv"))
-    return Environment(project)
+from wheels import BENCH, NAMES, index_of
 
 
 def test_the_guilty_one_of_twelve_is_named_in_one_night(project, environment):
@@ -158,21 +86,129 @@ def test_a_library_that_its_framework_loads_by_path_is_not_cleared(project, envi
 
 
 def test_a_removed_package_is_fetched_only_if_another_required_it(project, environment):
-    """uv's own settings stand in for PyPI."""
-    (project.path / "uv.toml").write_text('no-index = true\nfind-links = ["wheels"]')
-    project.configure(f'[runtime]\npython = "{environment.python}"', base=CONFIG)
+    environment.stand_in_for_pypi(environment.wheels)
     old = {"pkg0": "1.0", "pkg1": "1.0", "pkg2": "1.0"}
-    environment.night_with("1.0", old, pkg0={"requires": ["pkg1"]})
+    environment.install("1.0", old, pkg0={"requires": ["pkg1"]})
     environment.pip("uninstall", "pkg1", "pkg2")
-    environment.night_with("2.0", ["pkg0"])
-    before, after = ({f"package {n}": v for n, v in e.items()} for e in (old, {"pkg0": "2.0"}))
+    environment.install("2.0", ["pkg0"])
+    changes = version_changes(old, {"pkg0": "2.0"})
     with temporary_night(project.config, project.home) as night:
         runner = SuiteRunner(project.config, project.home, night, "local")
-        steps, note = steps_to_undo(runner, package_changes(before, after), math.inf)
+        steps, note = WorkerLab(runner, 600).upgrades("ops", night.pins, changes)
         assert [str(each) for step in steps for each in step] == [
             "pkg0 1.0 to 2.0",
             "removing pkg1 1.0",
         ]
-        assert note == NO_SOURCE
+        assert note.startswith("pkg2 is not fetched")
         with pytest.raises(OutOfTime):
-            steps_to_undo(runner, package_changes(before, after), 0)
+            WorkerLab(runner, 0).upgrades("ops", night.pins, changes)
+
+
+@pytest.mark.slow_variants
+@pytest.mark.parametrize("is_ours", [False, True])
+def test_the_public_index_is_asked_only_if_its_wheel_is_the_installed_one(
+    project, environment, is_ours
+):
+    public, ran = project.path / "public", project.path / "ran"
+    environment.stand_in_for_pypi(environment.wheels if is_ours else public)
+    for version in ("1.0", "2.0"):
+        environment.wheel("pkg0", version, code=f"open({str(ran)!r}, 'w')", folder=public)
+    environment.night_with("1.0", ["pkg0"])
+    environment.night_with("2.0", ["pkg0"], pkg0={"status": "incorrect"})
+    [email] = project.emails()
+    assert not ran.exists()
+    assert email["Subject"].endswith("caused by pkg0 1.0 to 2.0") == is_ours
+    assert ("pkg0 is not fetched" in body(email)) != is_ours
+    if not is_ours:
+        with pytest.raises(NightbenchError, match="pkg0 is not fetched"):
+            project.cli("compare", "HEAD", "HEAD", "--a-with", "pkg0==1.0")
+        assert not ran.exists()
+
+
+@pytest.mark.slow
+def test_a_build_for_one_cuda_comes_from_its_own_index(project, environment):
+    """The public index has other files under the same versions, and the earlier build is beside."""
+    for version, cost in (("1.0+cu128", 1), ("2.0+cu130", 2)):
+        folder = project.path / "whl" / version.partition("+")[2]
+        environment.wheel("pkg0", version, cost, folder=folder)
+        environment.wheel("pkg0", version.partition("+")[0], status="incorrect")
+    environment.stand_in_for_pypi(environment.wheels)
+    index = f'[[tool.uv.index]]\nurl = "{index_of(project.path / "whl/cu130")}"\nexplicit = true'
+    project.repository.commit({"pyproject.toml": index})
+    for build in ("cu128", "cu130"):
+        environment.pip(
+            "install", "-U", f"--default-index={index_of(project.path / 'whl' / build)}", "pkg0"
+        )
+        project.cli("run", "--no-report")
+    assert project.emails()[0]["Subject"].endswith("caused by pkg0 1.0+cu128 to 2.0+cu130")
+
+
+@pytest.mark.parametrize("whose", ["project", "variable", "user"])
+def test_an_override_does_not_swap_the_version_asked_for(project, environment, monkeypatch, whose):
+    environment.install("3.0", ["pkg0"])
+    for version in ("1.0", "2.0"):
+        environment.wheel("pkg0", version)
+    override = 'override-dependencies = ["pkg0==2.0"]'
+    if whose == "project":
+        (project.path / "pyproject.toml").write_text(f"[tool.uv]\n{override}")
+    elif whose == "variable":
+        (project.path / "overrides").write_text("pkg0==2.0")
+        monkeypatch.setenv("UV_OVERRIDE", str(project.path / "overrides"))
+    else:
+        (project.path / "settings/uv").mkdir(parents=True)
+        (project.path / "settings/uv/uv.toml").write_text(override)
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(project.path / "settings"))
+    built = environment.build(**{PACKAGES_PIN: "pkg0==1.0"})
+    assert [each.name for layer in built.layers for each in layer.glob("*-info")] == (
+        [] if whose == "user" else ["pkg0-1.0.dist-info"]
+    )
+    assert ("pkg0==1.0" in built.failure) == (whose == "user")
+
+
+@pytest.mark.slow
+def test_an_upgrade_across_releases_is_traced_to_the_one_that_did_it(project, environment):
+    """The releases in between need a package that is installed neither before nor after."""
+    environment.wheel("pkg1", "1.0")
+    for n in range(1, 9):
+        environment.wheel(
+            "pkg0", f"1.{n}", cost=1 + (n >= 6), requires=["pkg1"], code="import pkg1"
+        )
+    environment.wheel("pkg0", "1.5.1rc1", cost=2)
+    environment.night_with("1.0", ["pkg0", "pkg2"])
+    environment.night_with("2.0", ["pkg0", "pkg2"], pkg0={"cost": 2})
+    [email] = project.emails()
+    assert email["Subject"] == "[lib] op slower (2.0x), caused by pkg0 1.5 to 1.6"
+    assert "It begins with pkg0 1.6, within the change from 1.0 to 2.0." in body(email)
+    assert reproduce(project).exit_code == 1
+
+
+@pytest.mark.slow
+def test_two_bad_releases_within_one_upgrade_are_both_named(project, environment):
+    for n, cost in enumerate([1, 3, 3, 5], 1):
+        environment.wheel("pkg0", f"1.{n}", cost)
+    environment.night_with("1.0", ["pkg0"])
+    environment.night_with("2.0", ["pkg0"], pkg0={"cost": 5})
+    project.cli("run", "--no-report")
+    subjects = " ".join(each["Subject"] for each in project.emails())
+    assert sorted(re.findall(r"pkg0 (\S+ to [\d.]+)", subjects)) == ["1.1 to 1.2", "1.3 to 1.4"]
+
+
+@pytest.mark.slow_variants
+@pytest.mark.parametrize("kind", ["command", "script"])
+def test_the_packages_are_those_that_were_imported(project, environment, kind):
+    """One is in another Python than the config's, and one in a folder that the suite adds."""
+    environment.install("1.0", ["pkg0", "pkg1"])
+    (other := project.path / "other").mkdir()
+    (other / "pkg1.py").write_text("__version__, COST, STATUS = '0.5', 1, ''")
+    start = f"import sys\nsys.path.insert(0, {str(other)!r})\nimport pkg0, pkg1\n"
+    timed = "import lib\nfrom torch.utils.benchmark import Timer\nTimer('1').timeit(2)"
+    files = {"lib.py": "", "bench.py": start + (BENCH if kind == "command" else timed)}
+    project.repository.commit(files)
+    if kind == "script":
+        [site] = project.path.glob("env/lib/*/site-packages")
+        (site / "ours.pth").write_text(sysconfig.get_path("purelib"))
+    base = CONFIG.replace("python3 -S", f"'{environment.python}'")
+    project.configure(base=base.replace('"command"', f'"{kind}"'))
+    assert project.cli("run", "--no-report").exit_code == 0
+    found = project.sql("SELECT name, version FROM packages WHERE name LIKE 'pkg_' ORDER BY 1")
+    assert found == [("pkg0", "1.0"), ("pkg1", "0.5")]

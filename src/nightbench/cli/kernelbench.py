@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from nightbench.cli.options import (
+    DEFAULT_CONFIG,
     DEFAULT_HOME,
     FINDINGS,
     DeviceChoice,
@@ -44,34 +45,35 @@ def kernelbench(
     """Judge one solution to one KernelBench problem. Exits 1 unless it is ok."""
     import os
     import statistics
-    import sys
-    from contextlib import ExitStack
-    from functools import partial
+    import tempfile
+    from dataclasses import replace
 
+    from nightbench.deploy.project_python import measuring_environment
     from nightbench.harness.devices import gpu_present
-    from nightbench.harness.environment import machine
-    from nightbench.harness.kernelbench.runner import records
     from nightbench.records.job import INHERITED, Job, Kernels
-    from nightbench.records.results import Result, Status
+    from nightbench.records.results import Status
+    from nightbench.tasks.commands.standalone import run_harness, user_cache
     from nightbench.tasks.execution.gpu_lock import lock_visible_gpu
+    from nightbench.tasks.execution.suites.kernelbench import KernelBenchKind
+    from nightbench.warehouse.result_file import read_results
 
     for path in (problem, solution):
         if not path.is_file():
             raise NightbenchError(f"{path} is not a file")
     on_gpu = gpu_present() if device is None else device == DeviceChoice.CUDA
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "nightbench/kernels")
+    kernels = Kernels(
+        solutions=str(solution.resolve()),
+        precision=precision.value,
+        cache=str(user_cache() / "kernels"),
+        strong_baseline=strong_baseline,
+        model_cache=str(model_cache.resolve()) if model_cache else None,
+    )
     job = Job(
         suite=problem.stem,
         source=str(problem.resolve()),
         device="cuda" if on_gpu else "cpu",
         case_timeout_s=timeout,
-        kernels=Kernels(
-            solutions=str(solution.resolve()),
-            precision=precision.value,
-            cache=str(cache),
-            strong_baseline=strong_baseline,
-            model_cache=str(model_cache.resolve()) if model_cache else None,
-        ),
+        kernels=kernels,
     )
     # As in a night, the solution gets none of the environment's secrets.
     env = {
@@ -79,11 +81,14 @@ def kernelbench(
         for k, v in os.environ.items()
         if k in (*INHERITED, "PYTHONPATH", "CUDA_VISIBLE_DEVICES")
     }
-    env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])  # ninja
-    with ExitStack() as stack:
-        lock = partial(stack.enter_context, lock_visible_gpu(job.device))
-        found = records(job, machine.describe(job.device), env, on_compiled=lock)
-        [result] = (each for each in found if isinstance(each, Result))
+    environment, needs = measuring_environment(DEFAULT_CONFIG), KernelBenchKind.needs
+    with tempfile.TemporaryDirectory() as scratch:
+        compiling = replace(job, kernels=replace(kernels, compile_only=True))
+        run_harness(environment, needs, compiling, file := Path(scratch, "results"), env)
+        if not read_results(file).results:  # which would say why it does not compile
+            with lock_visible_gpu(job.device):
+                run_harness(environment, needs, job, file, env)
+        [result] = read_results(file).results
     details = result.details
     low, high = details["speedup_interval"] if result.speedup else (None, None)
     row = {

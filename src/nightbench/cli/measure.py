@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nightbench.cli.options import FINDINGS, DeviceChoice, Format, FormatOption
+from nightbench.cli.options import DEFAULT_CONFIG, FINDINGS, DeviceChoice, Format, FormatOption
 from nightbench.cli.output import print_rows, printable, progress_bar
 
 if TYPE_CHECKING:
@@ -36,14 +36,19 @@ def measure(
     style: FormatOption = Format.TABLE,
 ) -> None:
     """Measure one suite on this machine, with no repository and no history."""
+    import os
     import tempfile
 
-    from nightbench.harness import run
+    from nightbench.deploy.project_python import measuring_environment
     from nightbench.harness.devices import gpu_present
     from nightbench.home import write_whole
     from nightbench.records.job import BUILT_IN_NN, Job
-    from nightbench.records.results import Header, Result, Status
+    from nightbench.records.results import Status
+    from nightbench.tasks.commands.standalone import run_harness
     from nightbench.tasks.execution.gpu_lock import lock_visible_gpu
+    from nightbench.tasks.execution.suites.nn import NnKind
+    from nightbench.tasks.execution.suites.python import PythonKind
+    from nightbench.warehouse.result_file import read_results
 
     on_gpu = gpu_present() if device is None else device == DeviceChoice.CUDA
     job = Job(
@@ -57,25 +62,23 @@ def measure(
         dtypes=tuple(dict.fromkeys(dtype or ())),
         seed=seed,
     )
-    results: list[Result] = []
-    planned = 0
+    environment = measuring_environment(DEFAULT_CONFIG)
+    needs = (NnKind if suite == BUILT_IN_NN else PythonKind).needs
     with (
         lock_visible_gpu(job.device),
         progress_bar(job.suite) as progress,
         tempfile.TemporaryDirectory() as scratch,
     ):
+        (file := Path(scratch, "results")).touch()
 
-        def note(record: Header | Result) -> None:
-            nonlocal planned
-            if isinstance(record, Header):
-                planned += len(record.planned)
-            else:
-                results.append(record)
-            progress(len(results), planned)
+        def show_progress() -> None:
+            so_far = read_results(file)
+            progress(len(so_far.results), len(so_far.header.planned))
 
-        run.measure(job, Path(scratch, "results"), note)
+        run_harness(environment, needs, job, file, os.environ, show_progress)
+        results = read_results(file).results
         if out:
-            write_whole(out, Path(scratch, "results").read_bytes())
+            write_whole(out, file.read_bytes())
     _print_results(results, style)
     bad = (Status.INCORRECT, Status.ERROR, Status.MISSING)
     raise typer.Exit(FINDINGS if any(result.status in bad for result in results) else 0)

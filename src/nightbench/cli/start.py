@@ -10,6 +10,8 @@ from nightbench.cli.options import DEFAULT_CONFIG
 from nightbench.records import NightbenchError
 
 if TYPE_CHECKING:
+    from collections.abc import Collection
+
     from nightbench.deploy.discovery import Survey
 
 
@@ -39,8 +41,8 @@ def init(
 ) -> None:
     """Write a config for the benchmarks that a repository has, or else for a starter suite."""
     import os
-    from importlib.util import find_spec
 
+    from nightbench.deploy.project_python import project_python
     from nightbench.harness.devices import gpu_present
     from nightbench.tasks.execution.git import GitError, git
 
@@ -61,28 +63,45 @@ def init(
         name = str(Path(repository).resolve())
         repository = os.path.relpath(name, folder)
     project = re.sub(r"[^A-Za-z0-9_]+", "-", Path(name).name.removesuffix(".git")).strip("-_")
-    backend = "pytorch" if find_spec("torch") else "numpy"
+    python = project_python(*([folder / repository] if repository else []), folder)
+    backend = "pytorch" if "torch" in _packages_of(python) else "numpy"
+    python = Path(os.path.normpath(python))
+    shown = python.relative_to(folder) if python.is_relative_to(folder) else python
     survey = _survey(folder, repository)
     ready = [each for each in survey.suites if not each.lacks]
     values = {
         "project": project[:64] or "project",
         "url": repository,
         "ref": ref,
+        "python": str(shown),
         "survey": survey,
         "starter": not ready,
         "backend": backend,
         "on_gpu": (survey.uses_gpu if ready else backend == "pytorch") and gpu_present(),
     }
     config.write_text(template("nightbench.toml", **values), encoding="utf-8")
+    measuring = f"It measures with {shown}."
     following = "backfill HEAD~10..HEAD" if repository else "run"
     if ready:
         print(f"Wrote {config}, with these suites: {', '.join(each.name for each in ready)}.")
+        print(measuring)
         print(f"For a first verdict: nightbench {following}")
         return
     if not (kept := cases.exists()):
         cases.write_text(template("nightbench_cases.py", **values), encoding="utf-8")
     print(f"Wrote {config}" + (f", and kept {cases}." if kept else f" and {cases}."))
+    print(measuring)
     print(f"Make the cases call your library, and then: nightbench {following}")
+
+
+def _packages_of(python: Path) -> "Collection[str]":
+    """One that is too old is refused here, before a config names it."""
+    from nightbench.tasks.commands.standalone import environment_of
+
+    try:
+        return environment_of(str(python)).at({}).inventory.versions
+    except NightbenchError as error:
+        raise NightbenchError(f"{error}. Activate the project's environment first.") from None
 
 
 def _survey(folder: Path, repository: str | None) -> "Survey":

@@ -42,6 +42,7 @@ class Build(Section):
     env: dict[str, str] = Field(default_factory=dict)
     python_path: Strings = (".", "src")
     installed: Strings = ()
+    requirements: Strings = ("pyproject.toml", "uv.lock")
 
     @field_validator("package")
     @classmethod

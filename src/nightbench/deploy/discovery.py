@@ -49,6 +49,8 @@ class Survey:
     python_path: Sequence[str] = ()
     # The folder of the project to build, if it needs that.
     package: str | None = None
+    # The files that say what a commit needs. Empty if the default will do.
+    requirements: Sequence[str] = ()
     uses_gpu: bool = False
 
 
@@ -67,10 +69,16 @@ def survey(repository: Path) -> Survey:
         for root, is_package in _library(tree).values()
         if is_package and not any(map(root.is_relative_to, unbuilt))
     )
+    places = dict.fromkeys([*projects[:1], PurePosixPath()])
+    files = (
+        place / name for place in places for name in (*Build().requirements, "requirements.txt")
+    )
+    needs = [str(file) for file in files if file in tree.files]
     return Survey(
         suites=_suites(tree),
         python_path=() if roots.keys() <= {*Build().python_path} else list(roots),
         package=next((str(each) for each in projects[:1] if each in built), None),
+        requirements=() if {*needs} <= {*Build().requirements} else needs,
         uses_gpu=bool(tree.matching(GPU_LIBRARIES, "*.py")),
     )
 

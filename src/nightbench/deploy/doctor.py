@@ -18,9 +18,10 @@ from nightbench.records import NightbenchError
 from nightbench.tasks.delivery.smtp import MailServer, describe
 from nightbench.tasks.execution.container import docker, engine_problem
 from nightbench.tasks.execution.mirror import Mirror, git
+from nightbench.tasks.execution.packages.environment import open_runtime
 from nightbench.tasks.execution.process import tail
 from nightbench.tasks.execution.runtime import Command
-from nightbench.tasks.execution.suite_runner import draft_folder, open_runtime
+from nightbench.tasks.execution.suite_runner import draft_folder
 from nightbench.tasks.transfer.storage import Storage
 
 TIMEOUT_S = 120

@@ -1,4 +1,4 @@
-"""python -m nightbench.harness JOB.json OUT.jsonl"""
+"""python -m nightbench.harness JOB.json OUT.jsonl [REFUSAL.txt]"""
 
 import json
 import signal
@@ -24,11 +24,14 @@ def read_job(path: Path) -> Job:
 
 def main(arguments: list[str]) -> int:
     try:
-        if len(arguments) != 2:
+        if len(arguments) not in (2, 3):
             raise NightbenchError(f"usage: {__doc__}")
         measure(read_job(Path(arguments[0])), Path(arguments[1]))
     except NightbenchError as error:
-        print(error, file=sys.stderr)
+        if len(arguments) == 3:
+            Path(arguments[2]).write_text(str(error), encoding="utf-8", errors="replace")
+        else:
+            print(error, file=sys.stderr)
         return REFUSED
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

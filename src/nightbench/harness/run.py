@@ -3,7 +3,7 @@
 import os
 import shlex
 import tempfile
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -20,9 +20,7 @@ from nightbench.records.job import COMPILE_CACHES, DTYPES, Job
 from nightbench.records.results import Header, Result, json_line
 
 
-def measure(
-    job: Job, out: Path, on_record: Callable[[Header | Result], None] | None = None
-) -> None:
+def measure(job: Job, out: Path) -> None:
     """Append the job's records to `out` as they come. Raises NightbenchError if it cannot run."""
     _check(job)
     if os.environ.keys() & COMPILE_CACHES:  # The user keeps a cache of their own.
@@ -37,8 +35,6 @@ def measure(
         for record in stack.enter_context(closing(_records(job, header))):
             file.write(json_line(record))
             file.flush()
-            if on_record:
-                on_record(record)
 
 
 def _check(job: Job) -> None:

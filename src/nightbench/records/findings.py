@@ -161,6 +161,8 @@ class Context:
     # The case's counts and kernel times that rose, such as "launches: 21 → 22".
     counts: tuple[str, ...] = ()
     packages: tuple[PackageChange, ...] = ()
+    # The other environments in which the same case was measured, and is as it was.
+    spared: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -249,6 +251,12 @@ class Finding:
     def guilty_packages(self) -> tuple[PackageChange, ...]:
         search = self.investigation.package_search
         return search.culprits if search else ()
+
+    @property
+    def guilty_requirements(self) -> tuple[PackageChange, ...]:
+        """The packages through which its culprit commit has caused it."""
+        search = self.bisection.packages if self.bisection else None
+        return search.culprits if search and search.exact else ()
 
     @property
     def is_traced(self) -> bool:

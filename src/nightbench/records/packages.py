@@ -51,14 +51,28 @@ def package_changes(old: Mapping[str, str], new: Mapping[str, str]) -> tuple[Pac
         {key.removeprefix(PACKAGE): v for key, v in each.items() if key.startswith(PACKAGE)}
         for each in (old, new)
     )
+    return version_changes(before, after) if before and after else ()
+
+
+def version_changes(old: Mapping[str, str], new: Mapping[str, str]) -> tuple[PackageChange, ...]:
     return tuple(
-        PackageChange(name=name, old=before.get(name, ABSENT), new=after.get(name, ABSENT))
-        for name in sorted(before | after if before and after else ())
+        PackageChange(name=name, old=old.get(name, ABSENT), new=new.get(name, ABSENT))
+        for name in sorted({*old, *new})
         # The harness is always the one of the release that runs it.
-        if before.get(name) != after.get(name) and name != "nightbench"
+        if old.get(name) != new.get(name) and name != "nightbench"
     )
 
 
 def as_pin(changes: Iterable[PackageChange]) -> str:
     """The value for PACKAGES_PIN that undoes these changes."""
-    return " ".join(sorted(f"{each.name}=={each.old}" for each in changes))
+    return pin_of({each.name: each.old for each in changes})
+
+
+def pinned_versions(pin: str) -> dict[str, str]:
+    """By name, from a value of PACKAGES_PIN."""
+    pairs = (each.partition("==") for each in pin.split())
+    return {canonical(name): version for name, _, version in pairs}
+
+
+def pin_of(versions: Mapping[str, str]) -> str:
+    return " ".join(sorted(f"{name}=={version}" for name, version in versions.items()))

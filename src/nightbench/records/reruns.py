@@ -4,6 +4,7 @@ import statistics
 from dataclasses import dataclass
 from enum import StrEnum
 
+from nightbench.records.packages import PackageChange, PackageSearch
 from nightbench.records.runs import Commit, Pins
 
 # What a rerun compares: the good side, and the bad one.
@@ -81,3 +82,6 @@ class Bisection:
     note: str = ""
     # Where a later night goes on, if time ran out.
     resume: Span | None = None
+    # The packages that the culprit changes through its requirements, and which of them did it.
+    required: tuple[PackageChange, ...] = ()
+    packages: PackageSearch | None = None

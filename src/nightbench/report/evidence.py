@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
+from nightbench.records.environments import names_of
 from nightbench.records.findings import Finding, Origin
 from nightbench.records.findings import State as FindingState
 from nightbench.records.incidents import Incident, State
@@ -75,7 +76,7 @@ def lines_for(incident: Incident) -> list[str]:
         lines.append("It has never passed, so the fault may lie in the suite and not in a commit.")
     if len(findings[0].chart.past) == 1 and findings[0].verdict != Verdict.CONFIRMED:
         lines.append("Its baseline is a single run, which may have been a lucky one.")
-    lines += _environment(findings)
+    lines += _requirements(findings) + _environment(findings)
     if moved := list(dict.fromkeys(line for f in findings[:1] for line in f.context.controls)):
         lines.append(f"These moved too: {some(moved)}.")
     if len({f.series for f in findings}) > 1 and any(
@@ -112,6 +113,34 @@ def _unknowns(incident: Incident, findings: Sequence[Finding]) -> list[str]:
     return lines
 
 
+def _requirements(findings: Sequence[Finding]) -> list[str]:
+    """The packages that the culprit changes, and what trying them by themselves has shown."""
+    bisections = (each.bisection for each in findings if each.bisection)
+    if not (bisection := next((each for each in bisections if each.required), None)):
+        return []
+    changes, search = listed_packages(bisection.required, 8), bisection.packages
+    lines = [f"The culprit's requirements change these packages: {changes}."]
+    if search and search.culprits:
+        which = "It comes with" if search.exact else "It comes with one of"
+        lines.append(f"{which} {listed_packages(search.culprits, 8)}, with the code unchanged.")
+    elif search and not search.note:
+        lines.append("Their earlier versions make no difference.")
+    elif search:
+        lines.append(f"They were not shown to be the cause: {search.note}.")
+    return lines
+
+
+def _first_releases(findings: Sequence[Finding]) -> list[str]:
+    """Where a search has gone on within an upgrade."""
+    upgrades = {each.name: each for finding in findings for each in finding.context.packages}
+    guilty = next(filter(None, (each.guilty_packages for each in findings)), ())
+    return [
+        f"It begins with {each.name} {each.new}, within the change from {whole.old} to {whole.new}."
+        for each in guilty[:1]
+        if (whole := upgrades.get(each.name, each)) != each
+    ]
+
+
 def _environment(findings: Sequence[Finding]) -> list[str]:
     """What else changed, and which of it was tested."""
     lines = []
@@ -119,7 +148,10 @@ def _environment(findings: Sequence[Finding]) -> list[str]:
     tested = {each.name for f in findings for each in f.context.packages} if search else set()
     tested -= {each.name for each in search.untested} if search else set()
     changed = list(dict.fromkeys(line for f in findings for line in f.context.environment))
+    required = {each.name for f in findings if f.bisection for each in f.bisection.required}
+    changed = [line for line in changed if line.partition(": ")[0] not in required]
     if search and search.culprits:
+        lines += _first_releases(findings)
         changed = [line for line in changed if line.partition(": ")[0] not in tested]
         lines.append(
             f"The earlier versions of {plural(len(tested), 'changed package')} were tried."
@@ -170,7 +202,7 @@ def _comparison(finding: Finding) -> str:
         if len(moved) != 1:
             return ""
         name, ends = moved[0], [good[moved[0]], bad[moved[0]]]
-    words = ["nightbench", "compare", *ends, "--suite", finding.series.suite]
+    words = ["nightbench", "compare", *ends, "--suite", _suite(finding)]
     if name != MAIN:
         words += ["--repository", name]
     if not (finding.rerun.in_suite or _needs_its_suite(finding)):
@@ -178,3 +210,8 @@ def _comparison(finding: Finding) -> str:
     if finding.worker:
         words += ["--worker", finding.worker]
     return shlex.join(words)
+
+
+def _suite(finding: Finding) -> str:
+    """Its plain name would select it in every environment."""
+    return names_of(finding.series.suite)[1] if finding.context.spared else finding.series.suite

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from nightbench.records import FULL_SHA
 from nightbench.records.comparison import Row
+from nightbench.records.environments import DEFAULT, split_suite
 from nightbench.records.findings import Change, Finding, Loss, Origin, Series, relative_change
 from nightbench.records.findings import State as FindingState
 from nightbench.records.incidents import Incident, Outcome, State
@@ -101,7 +102,9 @@ def label(series: Series, metric: Metric = Metric.VALUE) -> str:
     else:
         cache = ", cold cache" if series.cache == "cold" else ""
         which = "" if metric == Metric.VALUE else f", {metric.spec.title}"
-        text = f"{series.case} ({series.backend}, {series.clock}{cache}{which})"
+        name = split_suite(series.suite)[1]
+        where = "" if name == DEFAULT else f", in {name}"
+        text = f"{series.case} ({series.backend}, {series.clock}{cache}{which}{where})"
     return shortened(text, MAX_LABEL)
 
 
@@ -209,8 +212,9 @@ def is_broken_build(finding: Finding) -> bool:
 def listed_findings(incident: Incident) -> list[Finding]:
     """The worst first. A broken build fails every suite on every worker, and is listed once."""
     findings = worst_first(incident.findings)
-    repeats = list(filter(is_broken_build, findings))[1:]
-    return [each for each in findings if each not in repeats] if repeats else findings
+    builds = [each for each in findings if is_broken_build(each)]
+    first = {each.failure.detail.partition("\n")[0]: id(each) for each in builds[::-1]}
+    return [each for each in findings if id(each) in first.values() or not is_broken_build(each)]
 
 
 def in_hindsight(incident: Incident) -> str:
@@ -228,7 +232,7 @@ def _summary(incident: Incident) -> str:
     findings = worst_first(incident.findings)
     worst = findings[0]
     whole = worst.series.whole_suite
-    names = {(f.series.suite, "" if whole else f.series.case) for f in incident.findings}
+    names = {(_suite_of(f), "" if whole else f.series.case) for f in incident.findings}
     if worst.series.suite == WHOLE_SUITE:
         workers = ", ".join(finding.series.backend for finding in incident.findings)
         # The night began and was never measured in full, so particular workers are at fault.
@@ -238,7 +242,7 @@ def _summary(incident: Incident) -> str:
     if len(names) > 1:
         subject = plural(len(names), "suite" if whole else "case")
     else:
-        name = f"suite {worst.series.suite}" if whole else worst.series.case
+        name = f"suite {_suite_of(worst)}" if whole else worst.series.case
         subject = shortened(name, MAX_NAME_IN_HEADLINE)
     broken_build = all(map(is_broken_build, findings))
     if incident.state == State.RESOLVED and broken_build and worst.state == FindingState.FIXED:
@@ -247,6 +251,7 @@ def _summary(incident: Incident) -> str:
         end = "fixed" if worst.state == FindingState.FIXED else "no longer tracked"
         return f"{subject} {end} (was {predicate(*findings)})"
     text = "the build broke" if broken_build else f"{subject} {predicate(*findings)}"
+    text += _where(findings)
     before, _, change, _ = summarised(worst)
     if change:
         text += f" (up to {change})" if len(names) > 1 and before and before > 0 else f" ({change})"
@@ -257,7 +262,9 @@ def _summary(incident: Incident) -> str:
             return f"{text} after one of {len(search.culprits)} package changes"
         return f"{text}, caused by {listed_packages(search.culprits, 2)}"
     if incident.culprit:
-        return f"{text}, caused by {short(incident.culprit.sha)}"
+        moved = next(filter(None, (f.guilty_requirements for f in findings)), ())
+        which = f" ({listed_packages(moved, 2)})" if moved else ""
+        return f"{text}, caused by {short(incident.culprit.sha)}{which}"
     if whole and incident.kind == Kind.MISSING:  # a worker's doing, and no commit's
         return f"{text} on {some(sorted({f.series.backend for f in incident.findings}), 3)}"
     if worst.bisection and len(suspects := worst.bisection.suspects) > 1:
@@ -269,6 +276,19 @@ def _summary(incident: Incident) -> str:
     if worst.context.suite_changed and incident.kind != Kind.ENVIRONMENT:
         return f"{text} since the suite changed"
     return text
+
+
+def _suite_of(finding: Finding) -> str:
+    return split_suite(finding.series.suite)[0]
+
+
+def _where(findings: Sequence[Finding]) -> str:
+    """Such as " only in `nightly`", if another environment has measured it and is as before."""
+    places = {split_suite(each.series.suite)[1] for each in findings}
+    spared = {name for each in findings for name in each.context.spared} - places
+    if places == {DEFAULT} and not spared:
+        return ""
+    return f" {'only ' if spared else ''}in {' and '.join(f'`{name}`' for name in sorted(places))}"
 
 
 def suspected_range(incident: Incident) -> str:

@@ -11,7 +11,6 @@ from nightbench.config.suites import AsvSuite
 from nightbench.records import NightbenchError
 from nightbench.records.job import Program
 from nightbench.tasks.execution.mirror import Mirror
-from nightbench.tasks.execution.package_overlay import installed
 from nightbench.tasks.execution.suites.context import SuiteRun
 from nightbench.tasks.execution.suites.existing import ExistingKind
 
@@ -55,14 +54,15 @@ def _first(matrix: dict[str, Any]) -> dict[str, str]:
 
 
 class AsvKind(ExistingKind[AsvSuite]):
+    needs = ("numpy", "asv-runner")
+
     def program(self, run: SuiteRun, benchmarks: Path) -> Program:
-        if "python" not in run.memo:
-            run.memo["python"] = installed(run.home, run.runtime).python.rpartition(".")[0]
+        version = run.built.environment.at({}).inventory.python.rpartition(".")[0]
         config = _config(run, self.suite)
         python = [run.runtime.python, "-P", "-m", "nightbench.harness.existing.asv"]
         return Program(
             command=[*python, str(benchmarks)],
-            backend=self.suite.backend or config.environment_name(run.memo["python"]),
+            backend=self.suite.backend or config.environment_name(version),
         )
 
     def environment(self, run: SuiteRun) -> dict[str, str]:

@@ -13,7 +13,12 @@ from nightbench.tasks.execution.output_limits import TooMuchOutput, check_size
 from nightbench.tasks.execution.process import ending
 from nightbench.tasks.execution.suites.collect import collect
 from nightbench.tasks.execution.suites.context import SuiteRun
-from nightbench.tasks.execution.suites.machine import record_gpu_health, record_machine
+from nightbench.tasks.execution.suites.harness_job import Adapt
+from nightbench.tasks.execution.suites.machine import (
+    record_gpu_health,
+    record_machine,
+    recording_imports,
+)
 from nightbench.tasks.execution.suites.protocol import SuiteKind
 from nightbench.warehouse.result_file import read_results
 
@@ -23,6 +28,8 @@ NO_OUTPUT = "crash: the command wrote nothing to $NIGHTBENCH_RESULTS"
 
 
 class CommandKind(SuiteKind[CommandSuite]):
+    needs = ()
+
     def run(self, run: SuiteRun) -> str:
         if failure := record_machine(run):
             return failure
@@ -33,7 +40,8 @@ class CommandKind(SuiteKind[CommandSuite]):
             cases = list(self.suite.cases)  # more than is needed, of which a rerun takes its part
         record_gpu_health(run)
         try:
-            failure, unreadable = self._run_in_batches(run, cases)
+            with recording_imports(run) as recorded:
+                failure, unreadable = self._run_in_batches(run, cases, recorded)
         except TooMuchOutput as error:
             return str(error)
         record_gpu_health(run)
@@ -41,7 +49,7 @@ class CommandKind(SuiteKind[CommandSuite]):
             return f"invalid value: a sharded command must run only $NIGHTBENCH_CASES, not {strays}"
         return failure or unreadable
 
-    def _run_in_batches(self, run: SuiteRun, cases: Sequence[str]) -> tuple[str, str]:
+    def _run_in_batches(self, run: SuiteRun, cases: Sequence[str], adapt: Adapt) -> tuple[str, str]:
         """Returns why the program first failed, and why its output could first not be read."""
         deadline = time.monotonic() + run.timeout_s
         failure, unreadable, wrote = "", "", False
@@ -49,7 +57,7 @@ class CommandKind(SuiteKind[CommandSuite]):
             batch = _first_batch(cases)
             cases = cases[len(batch) :]
             output = run.folder / ("output" if number == 1 else f"output-{number}")
-            failed = self._execute(run, batch, output, deadline)
+            failed = self._execute(run, batch, output, deadline, adapt)
             failure = failure or failed
             check_size(run.folder)
             if output.exists():
@@ -61,8 +69,10 @@ class CommandKind(SuiteKind[CommandSuite]):
                 break
         return failure, unreadable if wrote else NO_OUTPUT
 
-    def _execute(self, run: SuiteRun, cases: Sequence[str], output: Path, deadline: float) -> str:
-        command = run.command("sh", "-ec", self.suite.command)
+    def _execute(
+        self, run: SuiteRun, cases: Sequence[str], output: Path, deadline: float, adapt: Adapt
+    ) -> str:
+        command = adapt(run.command("sh", "-ec", self.suite.command))
         env = {**command.env, "NIGHTBENCH_RESULTS": str(output)}
         if cases:
             env["NIGHTBENCH_CASES"] = "\n".join(cases)

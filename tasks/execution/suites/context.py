@@ -61,7 +61,6 @@ class SuiteRun(SuiteContext):
     """One execution of a suite, on one worker and one built commit."""
 
     worker: Worker
-    runtime: Runtime
     built: Built
     folder: Path  # for the results and the log
     timeout_s: float
@@ -86,6 +85,10 @@ class SuiteRun(SuiteContext):
     turn: bool = False
 
     @property
+    def runtime(self) -> Runtime:
+        return self.built.environment.runtime
+
+    @property
     def results(self) -> Path:
         return self.folder / RESULTS_NAME
 
@@ -96,17 +99,17 @@ class SuiteRun(SuiteContext):
             for name in self.config.all_repositories
             for entry in self.built.python_path(self.config, name)
         ]
-        env = {"NIGHTBENCH_DEVICE": self.worker.device} | self.built.env(self.config)
-        return Command(
-            command=argv,
+        command = self.built.command(
+            argv,
+            self.config,
+            python_path,
             cwd=self.built.tree(),
-            env=env | self.built.search_path(self.config, self.runtime.harness_path, *python_path),
             folders=[self.built.folder, self.folder],
-            read_only=self.built.overlays,
             log=self.folder / "suite.log",
             timeout_s=self.timeout_s,
             worker=self.worker,
         )
+        return replace(command, env={"NIGHTBENCH_DEVICE": self.worker.device, **command.env})
 
     def python_module(self, module: str, *arguments: str) -> Command:
         return self.command(self.runtime.python, "-P", "-m", module, *arguments)

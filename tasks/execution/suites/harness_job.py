@@ -1,8 +1,12 @@
 """Running the harness, for the kinds of suite whose cases nightbench times itself."""
 
 import json
+import os
+import shutil
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from pathlib import Path
+from types import ModuleType
 
 from nightbench.config.suites import ReportingSuite, TimedSuite
 from nightbench.records.job import Job, Program
@@ -10,6 +14,17 @@ from nightbench.tasks.execution.runtime import Command, digest
 from nightbench.tasks.execution.suites.context import SuiteRun
 
 Adapt = Callable[[Command], Command]
+
+
+def with_startup(module: ModuleType, folder: Path) -> Adapt:
+    """Makes every Python that a command starts run a copy of `module`, which may write `folder`."""
+    shutil.copy(str(module.__file__), folder / "sitecustomize.py")
+
+    def adapted(command: Command) -> Command:
+        path = os.pathsep.join([str(folder), command.env["PYTHONPATH"]])
+        return replace(command.mounting(writable=[folder]), env={**command.env, "PYTHONPATH": path})
+
+    return adapted
 
 
 def job_for(run: SuiteRun, source: str, case_timeout_s: float) -> Job:

@@ -3,7 +3,6 @@
 import marshal
 import os
 import re
-import shutil
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -13,9 +12,8 @@ from pathlib import Path, PurePosixPath
 from nightbench.harness.environment import import_guard
 from nightbench.tasks.execution.commit_files import CommitFiles
 from nightbench.tasks.execution.layout import is_benchmark_folder, layout
-from nightbench.tasks.execution.runtime import Command
 from nightbench.tasks.execution.suites.context import SuiteRun
-from nightbench.tasks.execution.suites.harness_job import Adapt
+from nightbench.tasks.execution.suites.harness_job import Adapt, with_startup
 
 IMPORT = re.compile(r"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
 NOT_FOUND = re.compile(r"No module named '(\w+)'")
@@ -33,17 +31,10 @@ def with_checked_imports(
     if not run.built.pins:
         return measure(replace)
     with run.home.scratch() as folder:
-        shutil.copy(import_guard.__file__, folder / "sitecustomize.py")
         ours = [run.built.folder, cases if cases.is_dir() else cases.parent, *also_ours]
         roots = _roots(run, cases)
         (folder / import_guard.RULES).write_bytes(marshal.dumps(_rules(run, roots, ours)))
-
-        def guarded(command: Command) -> Command:
-            path = os.pathsep.join([str(folder), command.env["PYTHONPATH"]])
-            env = {**command.env, "PYTHONPATH": path}
-            return replace(command.mounting(writable=[folder]), env=env)
-
-        failure = measure(guarded)
+        failure = measure(with_startup(import_guard, folder))
         refusals = folder / import_guard.REFUSALS
         if not refusals.exists():
             return _with_advice(failure, run, roots)

@@ -12,6 +12,8 @@ from nightbench.tasks.execution.suites.protocol import SuiteKind
 
 
 class KernelBenchKind(SuiteKind[KernelBenchSuite]):
+    needs = ("numpy", "ninja")
+
     def run(self, run: SuiteRun) -> str:
         return self._run_harness(run, _kernels(run, self.suite))
 

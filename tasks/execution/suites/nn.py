@@ -8,6 +8,7 @@ from nightbench.tasks.execution.suites.protocol import SuiteKind
 
 
 class NnKind(SuiteKind[NnSuite]):
+    needs = ("numpy", "scipy")
     takes_turns = profiles = True
 
     def run(self, run: SuiteRun) -> str:

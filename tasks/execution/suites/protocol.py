@@ -21,6 +21,8 @@ class SuiteKind(ABC, Generic[Settings]):
     profiles: bool = False
     # Whether `pinned_path` lies in the measured repository by default, and not beside the config.
     in_repository: bool = False
+    # The packages that the harness imports for it. Those that an environment lacks are provided.
+    needs: tuple[str, ...] = ("numpy",)
 
     def __init__(self, suite: Settings) -> None:
         self.suite = suite

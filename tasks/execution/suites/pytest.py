@@ -9,6 +9,8 @@ from nightbench.tasks.execution.suites.existing import ExistingKind
 
 
 class PytestKind(ExistingKind[PytestSuite]):
+    needs = ("numpy", "pytest")
+
     def program(self, run: SuiteRun, benchmarks: Path) -> Program:
         python = [run.runtime.python, "-m", "nightbench.harness.existing.pytest_plugin"]
         return Program(command=[*python, str(benchmarks), *self.suite.arguments])

@@ -27,7 +27,7 @@ class Suite:
         config, home = self.project.config, self.project.home
         with temporary_night(config, home) as night, draft_folder(home) as folder:
             runner = SuiteRunner(config, home, night, "local")
-            self.built = runner.build({"main": commit} if commit else night.pins)
+            self.built = runner.build("ops", {"main": commit} if commit else night.pins)
             run = runner.whole_run("ops", self.built, folder)
             run = replace(run, exact="cases" in changes, **changes)
             self.failure = kind_of(run.suite).run(run)

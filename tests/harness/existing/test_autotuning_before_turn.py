@@ -41,7 +41,7 @@ def test_a_choice_made_during_collection_is_neither_stored_nor_timed(suite, proj
     config, home = project.config, project.home
     with temporary_night(config, home) as night, draft_folder(home) as folder:
         runner = SuiteRunner(config, home, night, "local", fresh=True)
-        waiting = WaitingRun(runner.whole_run("ops", runner.build(night.pins), folder))
+        waiting = WaitingRun(runner.whole_run("ops", runner.build("ops", night.pins), folder))
         try:
             waiting.wait_until_ready()
             stored = list(home.cache.rglob("*.autotune.json"))

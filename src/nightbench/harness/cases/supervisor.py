@@ -13,6 +13,7 @@ from nightbench.harness.processes.child import Child, ChildLost
 from nightbench.harness.processes.turns import wait_for_turn
 from nightbench.records import NightbenchError
 from nightbench.records.job import Job
+from nightbench.records.least_versions import TooOld
 from nightbench.records.results import Cell, Header, Result, Status, series_version
 
 CHILD = "nightbench.harness.cases.child"
@@ -98,6 +99,8 @@ class _Supervisor:
             if index == 0 or self._child is None:
                 try:
                     libraries = self._open_backend(framework)
+                except TooOld:
+                    raise
                 except (ChildLost, NightbenchError) as error:
                     reason = f"crash: {cell.backend} could not start: {error}"
                     yield from (self._error(rest, reason) for rest in cells[index:])

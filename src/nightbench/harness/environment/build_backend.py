@@ -1,13 +1,9 @@
 """Calls a PEP 517 hook of the project in the current folder, and writes its answer as JSON.
 
-python -P build_backend.py TOOLS ANSWER.json HOOK [ARGUMENT]
-
-TOOLS is a folder of build requirements, which goes ahead of this Python's own packages.
+python -P build_backend.py ANSWER.json HOOK [ARGUMENT]
 """
 
 import json
-import os
-import site
 import sys
 import tomllib
 from functools import reduce
@@ -24,12 +20,9 @@ def build_system(project: Path) -> dict[str, Any]:
     return DEFAULTS | dict(given.get("build-system", {}))
 
 
-def call(tools: str, hook: str, *arguments: str) -> object:
+def call(hook: str, *arguments: str) -> object:
     system = build_system(Path.cwd())
-    for variable, first in (("PATH", f"{tools}/bin"), ("PYTHONPATH", tools)):
-        os.environ[variable] = os.pathsep.join(filter(None, [first, os.environ.get(variable)]))
-    sys.path[:0] = [*(str(Path(each).resolve()) for each in system.get("backend-path", ())), tools]
-    site.addsitedir(tools)
+    sys.path[:0] = [str(Path(each).resolve()) for each in system.get("backend-path", ())]
     module, _, attributes = system["build-backend"].partition(":")
     backend = reduce(getattr, filter(None, attributes.split(".")), import_module(module))
     if hook.startswith("get_requires") and not hasattr(backend, hook):
@@ -38,5 +31,5 @@ def call(tools: str, hook: str, *arguments: str) -> object:
 
 
 if __name__ == "__main__":
-    tools, answer, *request = sys.argv[1:]
-    Path(answer).write_text(json.dumps(call(tools, *request)))
+    answer, *request = sys.argv[1:]
+    Path(answer).write_text(json.dumps(call(*request)))

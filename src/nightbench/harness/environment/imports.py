@@ -8,7 +8,10 @@ import sysconfig
 from pathlib import Path
 
 import nightbench
+from nightbench.harness.environment.import_record import top_level_modules
+from nightbench.harness.environment.packages import as_imported
 from nightbench.records.job import COMPILE_CACHES, TREE_VARIABLE
+from nightbench.records.packages import PACKAGE
 from nightbench.records.runs import SUITE_FILE
 
 # Modules that nightbench and the frameworks generate, in caches and temporary folders.
@@ -39,14 +42,15 @@ class OutsideImports:
         roots += [os.environ.get("XDG_CACHE_HOME") or os.path.expandvars("$HOME/.cache")]
         self._inside = tuple(f"{form}/" for root in roots for form in (root, Path(root).resolve()))
         self._seen: set[str] = set()
+        self._versions: dict[str, str] = {}
 
     def new_files(self) -> dict[str, str]:
-        """Digests of the files imported since the last call, keyed for a run's environment."""
+        """What has been imported since the last call, keyed for a run's environment."""
         modules = {
             name: each for name, each in sys.modules.copy().items() if name not in self._seen
         }
         self._seen.update(modules)
-        found = {}
+        found = self._new_versions() if any("." not in name for name in modules) else {}
         for name, module in modules.items():
             # From its dictionary, since asking a lazy module for an attribute would import it.
             file = getattr(module, "__dict__", {}).get("__file__")
@@ -55,6 +59,11 @@ class OutsideImports:
             if not name.startswith(GENERATED) and Path(file).is_file():
                 found[f"{SUITE_FILE}{file}"] = file_digest(Path(file))
         return found
+
+    def _new_versions(self) -> dict[str, str]:
+        """The suite may have changed the path, or run another Python than its supervisor."""
+        known, self._versions = self._versions, as_imported(sys.path, top_level_modules())
+        return {f"{PACKAGE}{k}": v for k, v in self._versions.items() - known.items()}
 
 
 def imports_commit(benchmarks: Path) -> bool:

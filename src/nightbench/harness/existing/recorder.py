@@ -27,6 +27,8 @@ from nightbench.harness.measuring.meter import Meter
 from nightbench.harness.measuring.modes import modes
 from nightbench.harness.measuring.prepared_call import PreparedCall
 from nightbench.harness.processes import turns
+from nightbench.records.job import REFUSED
+from nightbench.records.least_versions import TooOld, require_of_imported
 from nightbench.records.names import selects
 from nightbench.records.params import params_details
 from nightbench.records.results import Header, Result, Status, series_version
@@ -139,6 +141,11 @@ class Recorder:
 
     def begin(self, benchmark: Benchmark) -> None:
         """From now until `finish`, a crash or a hang of the program counts against this case."""
+        try:
+            require_of_imported()
+        except TooOld as error:  # The program might catch it, and go on.
+            events.report(events.Failed(str(error)))
+            os._exit(REFUSED)
         timeout_s = max(self.job.case_timeout_s, benchmark.timeout_s)
         events.report(Started(blanks=tuple(self.blanks(benchmark)), timeout_s=timeout_s))
 

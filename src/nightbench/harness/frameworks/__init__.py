@@ -1,10 +1,12 @@
 """Backends by name. A backend is a framework on a device, and is imported only when opened."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from nightbench.records import NightbenchError
 from nightbench.records.job import DeviceName
+from nightbench.records.least_versions import require_of_imported
 
 if TYPE_CHECKING:
     from nightbench.harness.frameworks.base import Backend
@@ -42,6 +44,8 @@ def check_backends(names: Sequence[str], owner: str) -> None:
 def open_backend(framework: str, device: DeviceName, keeps_settings: bool = False) -> "Backend":
     """It turns TF32 off, unless it `keeps_settings`."""
     try:
+        import_module(framework.partition("-")[0].removeprefix("py"))
+        require_of_imported()
         if framework.startswith("pytorch"):
             from nightbench.harness.frameworks.pytorch import PyTorch
 

@@ -3,12 +3,12 @@
 import hashlib
 import os
 import site
+import sys
 import tempfile
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from nightbench.harness.kernelbench.discovery import Pair, pairs
 from nightbench.harness.processes.child import Child, ChildLost
 from nightbench.records import NightbenchError
 from nightbench.records.job import Job, matches
+from nightbench.records.least_versions import require
 from nightbench.records.results import Header, Result, Status
 from nightbench.records.runs import Cause
 
@@ -59,25 +60,16 @@ class JudgeProcess(Child):
         self._home.cleanup()
 
 
-def records(
-    job: Job,
-    header: Header,
-    env: Mapping[str, str] = os.environ,
-    on_compiled: Callable[[], object] = lambda: None,
-) -> Generator[Header | Result, None, None]:
-    """A header, then a result for each solution. `env` is the solutions' environment.
-
-    `on_compiled` is called before the first use of the device.
-    """
+def records(job: Job, header: Header) -> Generator[Header | Result, None, None]:
+    """A header, then a result for each solution."""
     assert job.kernels
     if (models := job.kernels.model_cache) and not Path(models).is_dir():
         raise NightbenchError(f"the model cache {models} is not a folder")
     try:
         torch = version("torch")
     except PackageNotFoundError:
-        raise NightbenchError(
-            "KernelBench needs torch: pip install 'nightbench[kernelbench]'"
-        ) from None
+        raise NightbenchError(f"KernelBench needs torch, and {sys.executable} lacks it") from None
+    require({"torch": torch})
     chosen = [p for p in pairs(Path(job.source), job.kernels) if matches(p.case, job.cases)]
     if not chosen:
         raise NightbenchError(f"no problem of suite {job.suite!r} matches {', '.join(job.cases)}")
@@ -92,11 +84,10 @@ def records(
     with suppress(OSError):  # torch does not make this folder, and warns if it is not there
         Path(job.kernels.cache, "torch").mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // CORES_PER_COMPILER)) as pool:
-        failures = list(pool.map(partial(_prepare, env=env), requests))
+        failures = list(pool.map(_prepare, requests))
     if job.kernels.compile_only:
+        yield from filter(None, failures)
         return
-    if not all(failures):
-        on_compiled()
     spare = None
     try:
         for request, failure in zip(requests, failures, strict=True):
@@ -104,10 +95,10 @@ def records(
                 yield failure
                 continue
             # The next process imports torch meanwhile, which does not affect the device clock.
-            child, spare = spare or JudgeProcess(device, env), None
+            child, spare = spare or JudgeProcess(device, os.environ), None
             with closing(child):
                 if device.is_gpu and request is not requests[-1]:
-                    spare = JudgeProcess(device, env)
+                    spare = JudgeProcess(device, os.environ)
                 result = _ask(child, request, job.case_timeout_s)
             yield result
     finally:
@@ -145,7 +136,7 @@ def _request(job: Job, pair: Pair, torch: str, architecture: str) -> Request:
     return Request(job, pair, blank, env)
 
 
-def _prepare(request: Request, env: Mapping[str, str]) -> Result | None:
+def _prepare(request: Request) -> Result | None:
     """Compile a solution's extensions without the GPU. Returns a result only if it has failed."""
     pair, blank = request.pair, request.blank
     if pair.solution is None:
@@ -161,7 +152,7 @@ def _prepare(request: Request, env: Mapping[str, str]) -> Result | None:
     for lock in folder.glob("*/lock"):  # left by a build that was killed, and waited on for ever
         lock.unlink()
     hidden = replace(request, env={**request.env, "CUDA_VISIBLE_DEVICES": ""}, compile_only=True)
-    with closing(JudgeProcess(device_named(request.job.device), env)) as child:
+    with closing(JudgeProcess(device_named(request.job.device), os.environ)) as child:
         result = _ask(child, hidden, COMPILE_TIMEOUT_S)
     if result.status == Status.OK:
         with suppress(FileNotFoundError):
