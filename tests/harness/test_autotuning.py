@@ -36,12 +36,16 @@ def launch(x, out):
     (TURN / f"used {{launched[-1]}} {{'after' if (TURN / 'go').exists() else 'before'}}").touch()
     return out
 """
-WITHOUT_A_GPU = """
+NO_DRIVER = """
+import triton
 from types import SimpleNamespace
 from triton.backends.compiler import GPUTarget
 
-driver = SimpleNamespace(get_current_target=lambda: GPUTarget("cuda", 90, 32))
+target = GPUTarget("cuda", 90, 32)
+driver = SimpleNamespace(get_current_target=lambda: target, get_benchmarker=lambda: timer)
 triton.runtime.driver.set_active(driver)
+"""
+WITHOUT_A_GPU = """
 double.fn.fn.run = lambda *arguments, **options: None
 
 @case(inputs=lambda rng: [rng.random(1024, "float32")], **on_numpy)
@@ -97,11 +101,14 @@ def take_turn(run_job, write_cases, tmp_path):
 
 @pytest.mark.parametrize(
     ("device", "case"),
-    [("cpu", WITHOUT_A_GPU), pytest.param("cuda", ON_A_GPU, marks=pytest.mark.gpu)],
+    [
+        ("cpu", NO_DRIVER + TUNED + WITHOUT_A_GPU),
+        pytest.param("cuda", TUNED + ON_A_GPU, marks=pytest.mark.gpu),
+    ],
     ids=["cpu", "cuda"],
 )
 def test_triton_chooses_again_in_its_turn_and_stores_no_earlier_choice(take_turn, device, case):
-    results, used, early = take_turn(TUNED + case, device=device)
+    results, used, early = take_turn(case, device=device)
     assert {each.status for each in results} == {"ok"}, results
     assert used == {"used 256 before", "used 128 after"}
     assert not [name for name in early if name.endswith(".autotune.json")]

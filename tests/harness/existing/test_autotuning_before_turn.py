@@ -11,7 +11,8 @@ import mylib, triton
 from triton.backends.compiler import GPUTarget
 
 os.environ["TRITON_CACHE_AUTOTUNING"] = "1"
-driver = types.SimpleNamespace(get_current_target=lambda: GPUTarget("cuda", 90, 32))
+target = GPUTarget("cuda", 90, 32)
+driver = types.SimpleNamespace(get_current_target=lambda: target, get_benchmarker=lambda: timer)
 triton.runtime.driver.set_active(driver)
 best, launched = 256, []
 
@@ -21,7 +22,7 @@ def timer(call, quantiles):
 
 configs = [triton.Config(dict(BLOCK=n)) for n in (128, 256)]
 
-@triton.autotune(configs, key=["n"], do_bench=timer)
+@triton.autotune(configs, key=["n"])
 @triton.jit
 def kernel(n, BLOCK):
     pass

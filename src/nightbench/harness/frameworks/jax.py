@@ -70,8 +70,8 @@ class Jax(Backend):
         return self.device.is_gpu
 
     def operators(self, work: Workload, calls: int) -> list[Launch] | None:
-        """Of one call, since the profiler is slow to start. An old JAX cannot read its traces."""
-        if not hasattr(jax.profiler, "ProfileData"):
+        """Of one call, since the profiler is slow to start. An older JAX cannot read a trace."""
+        if not getattr(jax.profiler, "ProfileData", None):
             return None
         call = work.ready()
         options = jax.profiler.ProfileOptions()
