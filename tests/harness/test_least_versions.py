@@ -10,6 +10,7 @@ import textwrap
 import pytest
 from uv import find_uv_bin
 
+from nightbench.records.least_versions import LEAST
 from nightbench.records.packages import PACKAGE
 from nightbench.warehouse.result_file import read_results
 from scenes import ROOT, without
@@ -20,7 +21,7 @@ pytestmark = [
     pytest.mark.skipif(sys.version_info >= (3, 13), reason="numpy 1.26 has no wheel for it"),
 ]
 
-LEAST = {"torch": "2.6.0", "numpy": "1.26.0", "pytest": "7.0.0", "pluggy": "1.2.0"}
+VERSIONS = {name: f"{LEAST[name]}.0" for name in ("torch", "numpy", "pytest")} | {"pluggy": "1.2.0"}
 # torch 2.6 and its Triton import the first without requiring it. The suite nn needs the second.
 ALSO = ["setuptools", "scipy"]
 
@@ -87,7 +88,7 @@ class ModelNew(torch.nn.Module):
 def install(folder):
     python = folder / "bin/python"
     subprocess.run([find_uv_bin(), "venv", "--quiet", "-p", sys.executable, folder], check=True)
-    wanted = [*(f"{name}=={version}" for name, version in LEAST.items()), *ALSO]
+    wanted = [*(f"{name}=={version}" for name, version in VERSIONS.items()), *ALSO]
     command = [find_uv_bin(), "pip", "install", "--quiet", "-p", python, *wanted]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if done.returncode:
@@ -105,7 +106,7 @@ def measure(python, folder, files, **job):
     env = os.environ | {"PYTHONPATH": str(ROOT / "src")}
     subprocess.run(command, cwd=folder, env=env, check=True)
     found = read_results(folder / "out.jsonl")
-    assert {name: found.header.environment[PACKAGE + name] for name in LEAST} == LEAST
+    assert {name: found.header.environment[PACKAGE + name] for name in VERSIONS} == VERSIONS
     return {(each.case, each.backend): each for each in found.results}
 
 

@@ -308,7 +308,7 @@ def test_a_run_off_the_branch_is_compared_with_the_branch_and_its_culprit_is_unm
     project.cli("run", "--ref=topic")
     assert "The culprit is unmerged" in body(project.emails()[-1])
     page.goto((project.home.report / "runs.html").as_uri())
-    page.get_by_role("row").filter(has_text="off the branch").get_by_role("link").first.click()
+    page.get_by_role("row").filter(has_text="on topic").get_by_role("link").first.click()
     page.locator("main").get_by_role("link", name="Compare").click()
     expect(page.locator(".figures strong")).to_have_text("2.0×")
 

@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from scenes import sha
+from scenes import CONFIG, sha
 
 OLD = {"torch": "2.6.0", "numpy": "1.26.4", "six": "1.17.0", "<b>gone</b>": "1"}
 NEW = {"torch": "2.11.0+cu130", "numpy": "1.26.4", "six": "1.17.0", "constructor": "3"}
@@ -123,7 +123,7 @@ def test_the_overview_opens_only_the_environment_that_needs_a_look(page, project
         project.repository.commit({"more.sh": script % status})
         project.cli("run", "--no-report")
     open_report(page, project)
-    expect(page.locator(".verdict li small")).to_contain_text("in nightly")
+    expect(page.locator(".verdict li")).to_contain_text("in `nightly`")
     expect(page.locator(".environments summary b")).to_have_text(["default", "nightly", "old"])
     expect(page.locator(".environments [open] summary")).to_contain_text(
         re.compile("nightly 3.measured, ✕ 1 incorrect")
@@ -137,17 +137,15 @@ def test_the_overview_opens_only_the_environment_that_needs_a_look(page, project
         expect(page.locator(".grid").first.locator("th")).to_have_text(["Case", *backends])
 
 
-def slow_down_a_branch(project):
-    project.repository.git("switch", "--quiet", "--create", "release/1")
-    project.commit(mul=80)
-    project.cli("run", "--ref=release/1")
-    project.repository.git("switch", "--quiet", "main")
-    project.times["mul"] = 20
-
-
 def test_an_incident_of_another_branch_is_shown_as_its_own(page, project):
     project.nights(2)
-    slow_down_a_branch(project)
+    project.configure(base=CONFIG.replace('ref = "main"', 'ref = "main"\nbranches = ["release/*"]'))
+    project.repository.git("switch", "--quiet", "--create", "release/1")
+    project.commit(mul=80)
+    project.repository.git("switch", "--quiet", "main")
+    for _ in range(2):
+        project.commit(mul=20)
+        project.cli("run", "--no-report")
     open_report(page, project)
     expect(page.locator(".verdict > strong")).to_have_text("✓ No regression")
     expect(page.locator(".verdict li")).to_have_count(0)
@@ -157,6 +155,8 @@ def test_an_incident_of_another_branch_is_shown_as_its_own(page, project):
     expect(page.locator(".notice")).to_contain_text("belongs to release/1")
     page.get_by_role("link", name="Incidents").click()
     expect(page.locator("h2, h3")).to_have_text(["Open on other branches", "release/1"])
+    page.get_by_role("link", name="Runs").click()
+    expect(page.get_by_role("row").filter(has_text="on release/1")).to_contain_text("slowdown")
 
     [(incident,)] = project.sql("SELECT id FROM incidents")
     project.cli("incidents", "mute", incident, "--until=2999-01-01", "--reason=known")

@@ -18,7 +18,7 @@ from nightbench.report.site.incidents import Written, write_incident_pages
 from nightbench.report.site.kernels import write_kernels
 from nightbench.report.site.overview import MAX_MOVES, LastNight, sections_of
 from nightbench.report.site.pages import Site
-from nightbench.report.site.runs import RunPage, to_page
+from nightbench.report.site.runs import RunPage, branch_note, to_page
 from nightbench.report.site.series import SeriesFiles
 from nightbench.report.site.trends import Move, Shift, Trend, trends
 from nightbench.report.wording import by_urgency
@@ -70,7 +70,9 @@ def build_site(
                     shifts += trend.shifts()
     series.write()
     comparing.write()
-    site.page("runs.html", "runs.html", listed=listed, first_seen=first_seen)
+    site.page(
+        "runs.html", "runs.html", listed=listed, first_seen=first_seen, branch_note=branch_note
+    )
     written = Written(site, sections_of(site, listed, nights, incidents, moves, shifts, coverage))
     write_incident_pages(written, home, incidents, incidents)
     shutil.copytree(str(files("nightbench.report") / "static"), folder / "static")

@@ -12,7 +12,7 @@ from nightbench.records.runs import Run
 from nightbench.report import addresses
 from nightbench.report import wording as say
 from nightbench.report.site.pages import Site, as_json
-from nightbench.report.site.runs import packages_of
+from nightbench.report.site.runs import branch_note, packages_of
 from nightbench.report.site.trends import Trend
 from nightbench.warehouse import queries
 from nightbench.warehouse.store import Connection
@@ -53,14 +53,15 @@ class CompareFiles:
         for n, start in enumerate(range(0, len(history.runs), step)):
             packed = base64.b64encode(values[:, start : start + step].T.tobytes())
             self.site.data(f"{name}-{n}", as_json(packed.decode()))
-        ids, subjects = defaultdict(list), {e.run.run_id: e.subject for e in trend.listed}
+        ids, listed = defaultdict(list), {each.run.run_id: each for each in trend.listed}
         for run_id, column in history.columns.items():
             ids[column].append(run_id)
         runs = [
             {
                 "ids": ids[column],
                 "commit": run.commit_sha,
-                "subject": subjects[run.run_id][:80],
+                "subject": listed[run.run_id].subject[:80],
+                "branch": branch_note(listed[run.run_id]),
                 "when": say.moment(run.measured_at),
                 "packages": self._package_file(run),
             }

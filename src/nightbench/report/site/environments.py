@@ -1,10 +1,9 @@
-"""The named environments of runs, suites and incidents."""
+"""The named environments of runs and suites."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from nightbench.records.environments import DEFAULT, split_suite, suite_in
-from nightbench.records.incidents import Incident
 from nightbench.warehouse.queries.runs import Listed
 
 
@@ -15,12 +14,6 @@ def environment_of(suite: str) -> str:
 def in_order(environments: Iterable[str]) -> list[str]:
     """Each once, the default first."""
     return sorted(set(environments), key=lambda name: (name != DEFAULT, name))
-
-
-def environments_of(incident: Incident) -> list[str]:
-    """Those of its series, unless that is only the default."""
-    found = in_order(environment_of(each.series.suite) for each in incident.findings)
-    return [] if found == [DEFAULT] else found
 
 
 class Environments:

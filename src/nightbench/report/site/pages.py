@@ -8,7 +8,6 @@ from pathlib import Path
 
 from nightbench.records.runs import MAIN
 from nightbench.report.addresses import run_page
-from nightbench.report.site.environments import environments_of
 from nightbench.report.templating import templates
 
 
@@ -42,8 +41,7 @@ class Site:
 
     def render(self, path: str, template: str, **context: object) -> str:
         root = "../" * path.count("/")
-        shared = {"site": self, "root": root, "environments_of": environments_of}
-        return templates.get_template(f"site/{template}").render(context | shared)
+        return templates.get_template(f"site/{template}").render(context, site=self, root=root)
 
     def page(self, path: str, template: str, **context: object) -> None:
         self.write(path, self.render(path, template, **context))

@@ -24,16 +24,24 @@ LEAST_RESULTS = 200
 
 
 def to_page(listed: Sequence[Listed], also: Collection[str]) -> set[str]:
-    """The ids of the runs that get a page: each worker's latest of each suite always does."""
+    """The ids of the runs that get a page: each worker's latest of a suite and branch does."""
     chosen, seen, room = set(), set(), PAGED_RESULTS
     for each in listed:
         run = each.run
         room -= max(sum(each.counts.values()), LEAST_RESULTS)
-        place = run.project, run.suite, run.device, run.worker, each.on_branch
+        place = run.project, run.suite, run.device, run.worker, branch_note(each)
         if room >= 0 or place not in seen or run.run_id in also:
             chosen.add(run.run_id)
         seen.add(place)
     return chosen
+
+
+def branch_note(listed: Listed) -> str:
+    """Where a run's commit is. It is empty for the tracked branch."""
+    if listed.on_branch:
+        return ""
+    run = listed.run
+    return f"on {run.branch}" if run.branch and run.forked_from else "off the branch"
 
 
 def packages_of(run: Run) -> dict[str, str]:
@@ -76,6 +84,10 @@ class RunPage:
     def of_result(self, result: Result) -> tuple[Change | None, str]:
         """Its change and the address of its series, if the tracked branch has that."""
         return self.compared.get(id(result), (None, ""))
+
+    @property
+    def branch_note(self) -> str:
+        return branch_note(self.listed)
 
     @property
     def has_baseline(self) -> bool:

@@ -82,12 +82,11 @@ const named = (names) => [["", names.map((name) => [name, name])]];
 
 function pointsOf(runs) {
   const newest = runs.toReversed().sort((a, b) => b.when.localeCompare(a.when));
-  const off = (run) => (run.table.onBranch ? "" : "off the branch");
   const commits = new Map(newest.filter((run) => run.commit).map((run) => [run.commit, run]));
   return [
     ["", [["latest", "The latest runs"]]],
-    ["Commits", [...commits].map(([sha, run]) => [`commit:${sha}`, placeOf([sha.slice(0, 10), off(run), run.subject])])],
-    ["Runs", newest.map((run) => [`run:${run.ids[0]}`, placeOf([run.when || `run ${run.column + 1}`, run.table.suite, run.commit?.slice(0, 10), off(run)])])],
+    ["Commits", [...commits].map(([sha, run]) => [`commit:${sha}`, placeOf([sha.slice(0, 10), run.branch, run.subject])])],
+    ["Runs", newest.map((run) => [`run:${run.ids[0]}`, placeOf([run.when || `run ${run.column + 1}`, run.table.suite, run.commit?.slice(0, 10), run.branch])])],
   ];
 }
 
