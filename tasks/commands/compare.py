@@ -108,6 +108,8 @@ def _touched_suites(
 def _measure(suites: Sequence["_Suite"], a: Pins, b: Pins) -> None:
     """Suites take turns, so that a noisy one cannot spend the whole budget."""
     turns = {suite: suite.pairs_until_settled(a, b) for suite in suites}
+    for suite in suites:
+        suite.build(a, b)
     with suppress(OutOfTime), suites[0].sampler.gpu_for(a, b) if suites else nullcontext():
         while turns:
             for suite, turn in list(turns.items()):
@@ -138,12 +140,19 @@ class _Suite:
     ) -> None:
         """`judged` are cases that have their verdict already."""
         self.name, self.judged, self.is_cut_short = name, frozenset(judged), False
+        self._deadline = deadline
         self.sampler = Sampler(runner, name, deadline, may_use_own_benchmarks=True)
         self.verdicts = SuiteComparison(runner.config.detection, self.wants)
 
     @property
     def is_unmeasured(self) -> bool:
         return self.verdicts.is_unmeasured(self.is_cut_short)
+
+    def build(self, *ends: Pins) -> None:
+        """Before the GPU is reserved. Each environment may have builds of its own."""
+        for pins in ends:
+            if time.monotonic() < self._deadline:
+                self.sampler.runner.build(self.name, pins)
 
     def wants(self, *names: str) -> bool:
         """A case, by the name that people see and any that it is recorded under."""
@@ -157,7 +166,8 @@ class _Suite:
     def pairs_until_settled(self, a: Pins, b: Pins) -> Iterator[Pairs]:
         def undecided(pairs: Pairs) -> Collection[Series] | None:
             if not pairs[-1][0].built:
-                raise NightbenchError(f"the first commit does not build: {pairs[-1][0].failure}")
+                cause = pairs[-1][0].failure
+                raise NightbenchError(f"the first commit does not build for {self.name}: {cause}")
             log.info("Measured pair %d of %s", len(pairs), self.name)
             left = self.verdicts.undecided(pairs)
             self.sampler.recheck = self.verdicts.checks

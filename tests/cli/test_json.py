@@ -5,13 +5,14 @@ import json
 import re
 import types
 import typing
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pytest
 
 from nightbench.records.explanations import Cause
 from nightbench.report.json_output import comparisons, incidents, nights, parts
-from scenes import ROOT
+from nightbench.tasks.commands import watchdog
+from scenes import CONFIG, ROOT, call_main, history_csv, sha
 
 PAGE = (ROOT / "docs/json.md").read_text(encoding="utf-8")
 SCHEMA = {
@@ -99,6 +100,69 @@ def test_a_suite_with_no_verdict_on_its_cases_has_a_row(project):
     )
     (row,) = printed(project, "list of Compared", 3, "compare", "main", "main", "--budget=0")
     assert (row["suite"], row["verdict"], row["answer"]) == ("ops", "inconclusive", "inconclusive")
+
+
+@pytest.mark.slow
+def test_a_night_an_incident_and_a_bisection_name_the_culprit(project):
+    project.nights(1)
+    guilty, tip = project.commit("Slow it", mul=60), project.commit()
+    (night,) = printed(project, "Nights", 1, "run")["nights"]
+    assert (night["verdict"], night["commits"], night["counts"]) == ("regression", [tip], {"ok": 2})
+    times = {each["case_name"]: each["value"] for each in night["results"]}
+    assert times == pytest.approx({"add": 10, "mul": 60}, rel=0.01)
+    (incident,) = night["incidents"]
+    assert (incident["culprit"]["sha"], incident["culprit"]["subject"]) == (guilty, "Slow it")
+    (finding,) = incident["findings"]
+    assert (finding["before"], finding["after"]) == pytest.approx((20, 60), rel=0.01)
+    assert (finding["first_bad_commit"], finding["rerun"]["bad_commit"]) == (tip, guilty)
+    assert printed(project, "Incident", 0, "incidents", "show", incident["id"]) == incident
+    assert json.loads(project.cli("incidents", "--format=json", "show", incident["id"]).stdout)
+    again = printed(project, "Bisected", 1, "bisect", incident["id"])
+    assert (again["cleared"], again["attempt"][0]["cause"]["commit"]["sha"]) == (False, guilty)
+
+
+@pytest.mark.slow
+def test_a_backfill_has_its_commits_and_a_run_each_branch(project):
+    project.configure(
+        "[environments.other]", CONFIG.replace('ref = "main"', 'ref = "main"\nbranches = "release"')
+    )
+    tip = project.commit()
+    (night,) = printed(project, "Nights", 0, "backfill", "main~1..main", "--no-report")["nights"]
+    assert night["commits"] == [project.first, tip]
+    assert [(r["commit_sha"], r["suite"], r["environment"]) for r in night["results"][::2]] == [
+        (commit, *suite)
+        for commit in night["commits"]
+        for suite in (("ops", "default"), ("ops@other", "other"))
+    ]
+    project.repository.git("checkout", "--quiet", "-b", "release")
+    project.commit(mul="incorrect")
+    found = printed(project, "Nights", 0, "run", "--no-report")["nights"]
+    verdicts = [(each["branch"], each["verdict"]) for each in found]
+    assert verdicts == [(None, "no regression"), ("release", "regression")]
+
+
+def test_a_night_that_fails_says_in_which_stage(project):
+    done = call_main("run", "--ref=nope", "--no-report", "--format=json", cwd=project.path)
+    check(found := json.loads(done.stdout), "Nights")
+    (night,) = found["nights"]
+    assert (done.returncode, night["verdict"]) == (2, "failed")
+    assert "no ref or commit 'nope'" in night["errors"]["pin"]
+
+
+def test_the_watchdog_gives_its_incident(project, monkeypatch):
+    assert printed(project, "Watched", 0, "watchdog") == {"overdue": False, "incident": None}
+    watch = watchdog.watch
+    monkeypatch.setattr(watchdog, "write_report", lambda *_: None)
+    monkeypatch.setattr(watchdog, "watch", lambda *it: watch(*it[:3], it[3] + timedelta(3)))
+    found = printed(project, "Watched", 1, "watchdog")
+    assert (found["overdue"], found["incident"]["kind"]) == (True, "missing")
+
+
+def test_replay_gives_both_levels(project, tmp_path):
+    project.cli("import", history_csv(tmp_path / "a.csv", {"a": [10] * 10 + [12] * 20}))
+    (row,) = printed(project, "list of Replayed", 0, "replay")
+    assert (row["before"], row["after"]) == pytest.approx((10, 12))
+    assert (row["last_good_commit"], row["first_bad_commit"]) == (sha(9), sha(10))
 
 
 @pytest.mark.slow

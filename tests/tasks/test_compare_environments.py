@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from nightbench.records import NightbenchError
@@ -15,6 +17,15 @@ BENCH = """
 import os
 time = 10 * int(os.environ.get("FACTOR", 1))
 open(os.environ["NIGHTBENCH_RESULTS"], "w").write('{"case": "add", "median_us": %d}' % time)
+"""
+CASES = """
+import os
+import numpy as np
+from nightbench import case
+
+@case(inputs=lambda: [np.ones(100)], backends=["numpy"])
+def total(x):
+    return sum(x.sum() for _ in range(int(os.environ.get("FACTOR", 1))))
 """
 
 
@@ -56,3 +67,33 @@ def test_the_summary_names_both_environments(project):
     sha = project.repository.git("rev-parse", "main")[:10]
     result = project.cli("compare", "--b-env=nightly", "--budget=0")
     assert f"from `{sha}` in `default` to `{sha}` in `nightly`" in result.stdout
+
+
+def test_two_environments_are_set_side_by_side_at_one_commit(project):
+    result = project.cli("compare", "HEAD", "HEAD", "--b-env=nightly", "--format=json")
+    (row,) = json.loads(result.stdout)
+    assert (result.exit_code, row["suite"], row["before"], row["after"]) == (1, "ops", 10, 20)
+    assert [row[end]["environment"] for end in "ab"] == ["default", "nightly"]
+
+
+def test_by_default_each_suite_is_compared_in_each_of_its_environments(project):
+    result = project.cli("compare", "main", "main", "--suite=ops", "--format=json")
+    rows = {
+        (r["suite"], r["environment"], r["before"], r["after"]) for r in json.loads(result.stdout)
+    }
+    assert rows == {("ops", "default", 10, 10), ("ops@nightly", "nightly", 20, 20)}
+    assert "Compared in these environments: default, nightly." in result.stderr
+
+
+@pytest.mark.slow
+def test_environments_are_compared_and_explained_with_no_repository(project):
+    (project.path / "cases.py").write_text(CASES)
+    suite = '[suites.py]\nkind = "python"\npath = "cases.py"\n[workers.local]\ndevice = "cpu"\n'
+    project.configure('[environments.nightly]\nenv = { FACTOR = "30" }', f'project = "a"\n{suite}')
+    result = project.cli("compare", "--a-env=nightly")
+    assert "no regression from `nightly` to `default`\n\n1 faster" in result.stdout
+    (why,) = json.loads(
+        project.cli("explain", "--b-env=nightly", "--case=*", "--format=json").stdout
+    )
+    assert (why["a"]["commit"], why["series"]["environment"]) == (None, "nightly")
+    assert why["explanation"]["after"] > why["explanation"]["before"]

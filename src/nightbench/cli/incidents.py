@@ -8,8 +8,17 @@ from typing import Annotated
 
 import typer
 
-from nightbench.cli.options import DEFAULT_HOME, Format, FormatOption, HomeOption, moment, open_home
-from nightbench.cli.output import print_rows, printable
+from nightbench.cli.options import (
+    DEFAULT_HOME,
+    Format,
+    FormatOption,
+    HomeOption,
+    Style,
+    StyleOption,
+    moment,
+    open_home,
+)
+from nightbench.cli.output import print_json, print_rows, printable
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -29,7 +38,8 @@ def incidents(
     from nightbench.warehouse.state import read_incidents
 
     if context.invoked_subcommand:
-        context.default_map = {context.invoked_subcommand: {"home": home}}
+        given = {"home": home} | ({"style": Style.JSON} if style == Format.JSON else {})
+        context.default_map = {context.invoked_subcommand: given}
         return
     columns = ["id", "kind", "state", "first_bad_commit", "culprit_commit", "summary", "project"]
     columns += ["opened_at", "muted_until", "reason", "ref"]
@@ -46,13 +56,17 @@ def incidents(
 
 
 @app.command()
-def show(incident: Id, home: HomeOption = DEFAULT_HOME) -> None:
+def show(incident: Id, style: StyleOption = Style.TEXT, home: HomeOption = DEFAULT_HOME) -> None:
     """Print an incident, with every series and each commit that bisection tried."""
     from nightbench.report.email import as_text
+    from nightbench.report.json_output.incidents import Incident
     from nightbench.report.wording import short, worst_first
     from nightbench.tasks.commands.triage import find
 
     found = find(open_home(home), incident)
+    if style == Style.JSON:
+        print_json(Incident.of(found))
+        return
     lines = [as_text(None, found, len(found.findings)), f"  State: {found.state}"]
     lines += [f"  Triaged by {found.triaged_by}"] if found.triaged_by else []
     if bisection := worst_first(found.findings)[0].bisection:

@@ -2,7 +2,8 @@
 
 import logging
 import sys
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,9 +15,11 @@ from nightbench.cli.options import (
     FINDINGS,
     ConfigOption,
     HomeOption,
+    Style,
+    StyleOption,
     open_home,
 )
-from nightbench.cli.output import printable, progress_bar
+from nightbench.cli.output import print_json, printable, progress_bar
 from nightbench.records import NightbenchError
 
 if TYPE_CHECKING:
@@ -28,12 +31,14 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+Show = Callable[["LocalDriver"], None]
 ReportOption = Annotated[bool, typer.Option(help="Write the report afterwards.")]
 
 
 def run(
     ref: Annotated[str | None, typer.Option(help="Measure this branch, tag or SHA.")] = None,
     report: ReportOption = True,
+    style: StyleOption = Style.TEXT,
     config: ConfigOption = DEFAULT_CONFIG,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
@@ -49,28 +54,31 @@ def run(
     policy = load_for_nights(config, folder)
     channels = Channels.of(policy.alerts)
     scheduled = ref is None and _unattended()
-    # The notify stage emails an aborted night. This alerts on the errors that it cannot cover.
-    with alerting(policy, folder, channels, Activity.NIGHT) if scheduled else nullcontext():
-        # Imported here, since an upgrade may have broken a library that it needs.
-        from nightbench.tasks.pipeline import LocalDriver, Stage
+    with _showing(style) as show:
+        # The notify stage emails an aborted night. This alerts on the errors that it cannot cover.
+        with alerting(policy, folder, channels, Activity.NIGHT) if scheduled else nullcontext():
+            # Imported here, since an upgrade may have broken a library that it needs.
+            from nightbench.tasks.pipeline import LocalDriver, Stage
 
-        require_no_hosts(policy)
-        prune(policy.retention, folder)  # first, since a full disk may be what stops the night
-        upgrade(folder)
-        driver = LocalDriver(policy, folder, progress_bar, ref)
-        stages = [stage for stage in Stage if report or stage != Stage.REPORT]
-        error = driver.run_night(stages)
-        _print_night(driver)
-        if error and not driver.failure_was_emailed:
-            raise error
-    if ref is None and driver.night and driver.outcome:
-        _run_branches(policy, folder, driver.night, stages)
+            require_no_hosts(policy)
+            prune(policy.retention, folder)  # first, since a full disk may be what stops the night
+            upgrade(folder)
+            driver = LocalDriver(policy, folder, progress_bar, ref)
+            stages = [stage for stage in Stage if report or stage != Stage.REPORT]
+            error = driver.run_night(stages)
+            show(driver)
+            if error and not driver.failure_was_emailed:
+                raise error
+        if ref is None and driver.night and driver.outcome:
+            _run_branches(policy, folder, driver.night, stages, show)
     if error:
         raise error
     raise typer.Exit(FINDINGS if driver.outcome and driver.outcome.incidents else 0)
 
 
-def _run_branches(config: "Config", home: "Home", tracked: "Night", stages: list["Stage"]) -> None:
+def _run_branches(
+    config: "Config", home: "Home", tracked: "Night", stages: list["Stage"], show: Show
+) -> None:
     """Each sends its own email. None changes the exit status, which is the tracked branch's."""
     from nightbench.tasks.commands.branches import due_branches
     from nightbench.tasks.pipeline import LocalDriver
@@ -81,11 +89,11 @@ def _run_branches(config: "Config", home: "Home", tracked: "Night", stages: list
         log.error("No further branch is measured: %s", cause)
         return
     for name, ref in due.items():
-        print(printable(f"\nBranch {name}"), flush=True)
+        log.info("Measuring the branch %s", name)
         driver = LocalDriver(config, home, progress_bar, ref)
         if error := driver.run_night(stages):
             log.error("The night of the branch %s failed: %s", name, error)
-        _print_night(driver)
+        show(driver)
 
 
 def load_for_nights(config: Path, home: "Home") -> "Config":
@@ -104,6 +112,7 @@ def backfill(
     span: Annotated[str, typer.Argument(metavar="A..B", help="The commits after A, up to B.")],
     every: Annotated[int, typer.Option(min=1, metavar="N", help="Only every Nth commit.")] = 1,
     report: ReportOption = True,
+    style: StyleOption = Style.TEXT,
     config: ConfigOption = DEFAULT_CONFIG,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
@@ -125,17 +134,23 @@ def backfill(
     driver = LocalDriver.resume(policy, folder, nights[-1])
     error = driver.run_night(Stage.LOAD.through(Stage.REPORT if report else Stage.CONCLUDE))
     load_stage_times(folder, [night.night_id for night in nights])
-    _print_night(driver)
+    with _showing(style) as show:
+        show(driver)
     if error:
         raise error
     raise typer.Exit(FINDINGS if driver.outcome and driver.outcome.incidents else 0)
 
 
-def watchdog(config: ConfigOption = DEFAULT_CONFIG, home: HomeOption = DEFAULT_HOME) -> None:
+def watchdog(
+    style: StyleOption = Style.TEXT,
+    config: ConfigOption = DEFAULT_CONFIG,
+    home: HomeOption = DEFAULT_HOME,
+) -> None:
     """Send an email if a night is overdue, and retry unsent alerts. Run it from cron."""
     from datetime import UTC, datetime
 
     from nightbench.home import Home
+    from nightbench.report.json_output.incidents import Watched
     from nightbench.report.wording import headline
     from nightbench.tasks.commands.watchdog import watch
     from nightbench.tasks.delivery.failures import load_or_alert
@@ -143,11 +158,43 @@ def watchdog(config: ConfigOption = DEFAULT_CONFIG, home: HomeOption = DEFAULT_H
 
     policy = load_or_alert(config, Home(home))
     incident = watch(policy, Home(home), Channels.of(policy.alerts), datetime.now(UTC))
-    print(headline(incident) if incident else "No night is overdue.")
+    if style == Style.JSON:
+        print_json(Watched.of(incident))
+    else:
+        print(headline(incident) if incident else "No night is overdue.")
     raise typer.Exit(FINDINGS if incident and incident.is_active else 0)
 
 
+@contextmanager
+def _showing(style: Style) -> Iterator[Show]:
+    """Text is printed as each night ends. JSON is one value, which is printed last."""
+    if style == Style.TEXT:
+        yield _print_night
+        return
+    drivers: list[LocalDriver] = []
+    try:
+        yield drivers.append
+    finally:
+        if drivers:
+            _print_json(drivers)
+
+
+def _print_json(drivers: list["LocalDriver"]) -> None:
+    from nightbench.report.json_output.nights import Night, Nights
+    from nightbench.tasks.pipeline import cause_of
+
+    nights = []
+    for it in drivers:
+        errors = {task: cause_of(error) for task, error in it.errors.items()}
+        nights.append(
+            Night.of(it.home, it.night_id, it.night, it.outcome, errors, it.report, it.email)
+        )
+    print_json(Nights(nights=nights))
+
+
 def _print_night(driver: "LocalDriver") -> None:
+    if driver.night and driver.night.branch:
+        print(printable(f"\nBranch {driver.night.branch}"))
     if driver.outcome:
         print_outcome(driver.config, driver.outcome)
     if driver.report:

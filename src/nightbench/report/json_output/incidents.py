@@ -36,7 +36,9 @@ class Cause:
 
     @classmethod
     def of(cls, it: findings.Finding) -> "Cause":
-        bisection, search = it.bisection or reruns.Bisection(suspects=()), _package_search(it)
+        bisection = it.bisection or reruns.Bisection(suspects=())
+        # A culprit may have done it through its requirements.
+        search = bisection.packages or it.investigation.package_search or packages.PackageSearch()
         return cls(
             commit=Commit.of(it.culprit) if it.culprit else None,
             suspects=list(map(Commit.of, bisection.suspects)),
@@ -49,10 +51,6 @@ class Cause:
             explanation=Explanation.of(it.explanation) if it.explanation else None,
             note="; ".join(filter(None, [bisection.note, search.note])),
         )
-
-
-def _package_search(finding: findings.Finding) -> packages.PackageSearch:
-    return finding.investigation.package_search or packages.PackageSearch()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,6 +36,7 @@ class Result:
 class Night:
     id: str
     ref: str | None
+    branch: str | None
     commit_sha: str | None
     commits: list[str]
     started_at: datetime | None
@@ -68,6 +69,7 @@ class Night:
         return cls(
             id=night_id,
             ref=night.ref if night else None,
+            branch=night.branch if night else None,
             commit_sha=sha,
             commits=list((night and night.backfill_range) or filter(None, [sha])),
             started_at=night.started_at if night else None,
