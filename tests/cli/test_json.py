@@ -9,7 +9,13 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from histories import SERIES
 from nightbench.records.explanations import Cause
+from nightbench.records.findings import Finding, Origin
+from nightbench.records.kinds import Kind
+from nightbench.records.packages import PackageChange, PackageSearch
+from nightbench.records.reruns import Bisection
+from nightbench.records.runs import Commit, Point
 from nightbench.report.json_output import comparisons, incidents, nights, parts
 from nightbench.tasks.commands import watchdog
 from scenes import CONFIG, ROOT, call_main, history_csv, sha
@@ -139,6 +145,20 @@ def test_a_backfill_has_its_commits_and_a_run_each_branch(project):
     found = printed(project, "Nights", 0, "run", "--no-report")["nights"]
     verdicts = [(each["branch"], each["verdict"]) for each in found]
     assert verdicts == [(None, "no regression"), ("release", "regression")]
+
+
+@pytest.mark.parametrize("through_a_commit", [False, True])
+def test_a_package_is_a_cause_by_itself_or_through_a_commit(through_a_commit):
+    search = PackageSearch(culprits=(PackageChange(name="a", old="none", new="2"),), exact=True)
+    bisection = Bisection(suspects=(), culprit=Commit(sha=sha(1)), packages=search)
+    known = {"bisection": bisection} if through_a_commit else {"package_search": search}
+    finding = Finding(kind=Kind.ERROR, origin=Origin.FAILURE, series=SERIES, first_bad=Point())
+    cause = incidents.Cause.of(finding.knowing(**known))
+    assert (cause.packages, cause.packages_exact) == (
+        [parts.Package(name="a", old=None, new="2")],
+        True,
+    )
+    assert bool(cause.commit) == through_a_commit
 
 
 def test_a_night_that_fails_says_in_which_stage(project):

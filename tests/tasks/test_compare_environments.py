@@ -23,7 +23,7 @@ import os
 import numpy as np
 from nightbench import case
 
-@case(inputs=lambda: [np.ones(100)], backends=["numpy"])
+@case(inputs=lambda rng: [np.ones(100)], backends=["numpy"])
 def total(x):
     return sum(x.sum() for _ in range(int(os.environ.get("FACTOR", 1))))
 """
