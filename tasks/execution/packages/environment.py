@@ -91,6 +91,7 @@ class Environment:
         python = [f"--python={self.runtime.python}"]
         if config.runtime.kind == "container":
             python = [f"--python={sys.executable}", f"--python-version={inventory.python}"]
+            python.append("--link-mode=copy")  # or the container's chown would change uv's cache
         index = sources.from_config(self.settings.index, config.folder)
         given = sources.from_config(config.runtime.package_sources, config.folder)
         origins = Origins(

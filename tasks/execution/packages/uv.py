@@ -45,8 +45,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Uv:
-    # The options that say which Python the wheels are for.
-    python: Sequence[str]
+    # Those that say which Python the wheels are for.
+    options: Sequence[str]
     timeout_s: float
 
     def resolve(self, inventory: Inventory, request: Request) -> dict[str, str]:
@@ -75,9 +75,8 @@ class Uv:
             raise Unavailable(f"uv installed {found} for {name}=={version}: see its settings")
 
     def unpack(self, wheel: str, sources: Sources, target: Path, *options: str) -> None:
-        # With hard links, a build or the container's chown would change uv's cache.
         with _workspace(sources) as folder:
-            self._run(folder, [wheel], target, ["--no-deps", "--link-mode=copy", *options])
+            self._run(folder, [wheel], target, ["--no-deps", *options])
 
     def _dry_run(self, folder: Path, wanted: Sequence[str], options: list[str]) -> dict[str, str]:
         plan = self._run(folder, wanted, folder / "target", ["--dry-run", *options])
@@ -91,7 +90,7 @@ class Uv:
             "--no-build",
             "--color=never",
         ]
-        command += ["--no-python-downloads", f"--target={target}", *self.python, *options]
+        command += ["--no-python-downloads", f"--target={target}", *self.options, *options]
         env = {key: value for key, value in os.environ.items() if key not in IGNORED_VARIABLES}
         env["UV_INDEX_STRATEGY"] = "unsafe-first-match"  # The caller has vetted every source.
         pipes = {
