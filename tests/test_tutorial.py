@@ -16,6 +16,7 @@ COMMAND = re.compile(r"^\$ (.*)\n((?:[^$].*\n|\n)*)", re.MULTILINE)
 # What differs between two readers. The regression is a wrong result, so no timing can change more.
 MASKS = {
     r"(?<=\.\d{6})\d+": "",  # the last digits of a float depend on the CPU
+    r"measures with \S+": "measures with PYTHON",
     r"Measured on .*": "Measured on DEVICE",
     r"/\S*/mylib/": "FOLDER/",
     r"\d{8}T\d{6}-[0-9a-f]{6}": "NIGHT",
