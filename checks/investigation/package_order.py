@@ -7,7 +7,6 @@ from graphlib import TopologicalSorter
 import numpy as np
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion
-from scipy.sparse.csgraph import connected_components
 
 from nightbench.records.packages import ABSENT, PackageChange, canonical
 
@@ -19,6 +18,8 @@ def upgrade_order(
     changes: Sequence[PackageChange], old: Requires, new: Requires
 ) -> list[tuple[PackageChange, ...]]:
     """After each step every requirement holds. Packages that must move together share a step."""
+    from scipy.sparse.csgraph import connected_components  # slow to import
+
     place = {each.name: n for n, each in enumerate(changes)}
     waits_for = np.zeros((len(changes), len(changes)), bool)
     for n, change in enumerate(changes):
