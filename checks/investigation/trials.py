@@ -105,8 +105,10 @@ def _events(finding: Finding) -> list[Event]:
     is_the_edit = finding.origin == Origin.NEW_SERIES and (
         rerun.at_both or rerun.obstacle == Obstacle.EDITED
     )
-    if is_the_edit or not (finding.change.size or finding.kind.is_failure):
+    if is_the_edit:
         return [Event.NO_CHANGE]
+    if not (finding.change.size or finding.kind.is_failure):  # Only a count has risen.
+        return [] if may_blame_a_package(finding) else [Event.NO_CHANGE]
     if rerun.at_both:
         return [Event.AT_BOTH]
     # A remainder's spans leave out the culprit's, so their reruns cannot clear the whole range.
