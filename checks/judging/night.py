@@ -14,6 +14,7 @@ from nightbench.checks.history.statuses import failing_suite, suite_series
 from nightbench.checks.incidents.recovery import is_recovering
 from nightbench.checks.incidents.states import Event, ended
 from nightbench.checks.investigation.planner import has_work
+from nightbench.checks.judging.environments import finished, passing, with_spared
 from nightbench.checks.judging.suite import SuiteJudge, identified
 from nightbench.config import Detection
 from nightbench.records.findings import Finding, Origin, Series
@@ -73,6 +74,7 @@ def judge(
     silenced = {f.id for each in incidents if each.is_silenced for f in each.findings}
     devices: dict[str, set[str]] = {}
     all_series: list[Series] = []
+    sound: list[Series] = []
     failed, unjudged, no_direction, recovering = [], 0, 0, set[str]()
     for suite, runs in suite_runs.items():
         # Where a run came back after it was given up, the real one counts.
@@ -81,6 +83,7 @@ def judge(
         )
         tonight = {run.worker: run for run in ours}
         devices[suite] = {run.device for run in tonight.values()}
+        sound += finished(tonight.values())
         for worker, run in tonight.items():
             failed += [f"{suite} on {worker}"] if run.failure else []
             earlier = [r for r in runs if r.worker == worker and r.night_id != night.night_id]
@@ -94,8 +97,10 @@ def judge(
             findings |= {f.id: f for f in replace(suite_judge, silenced=silenced).judged(known)}
             recovering |= {f.id for f in known if is_recovering(history, findings[f.id])}
             all_series += history.series
+            sound += passing(history)
             unjudged += too_little_history(history)
             no_direction += int((np.isfinite(history.value[:, -1]) & ~history.has_direction).sum())
+    findings |= {f.id: f for f in with_spared(findings.values(), sound)}
     for finding in list(findings.values()):
         if _is_unmeasured(finding.series, night, devices):
             # Any night that gets this far answers the watchdog.

@@ -90,7 +90,7 @@ def test_a_broken_environment_spares_the_others(project, environment):
     assert "there is no program 'no-such-python'" in runs["ops@gone"]
     assert "uv could not install pkg9" in runs["ops@nightly"]
     [email] = project.emails()
-    assert "the build broke in `gone` and `nightly`" in email["Subject"]
+    assert "the build broke only in `gone` and `nightly`" in email["Subject"]
     assert all(cause in body(email) for cause in ("no-such-python", "pkg9"))
     made = project.home.cache.glob("builds/*/trees/main/made")
     assert sorted(each.read_text() for each in made) == ["\n", "b\n"]
