@@ -51,3 +51,16 @@ def test_a_scheduled_night_is_followed_by_one_for_each_branch_that_is_due(projec
     ]
     slower = "SELECT ref, culprit_commit FROM incidents WHERE kind = 'slower' AND state = 'open'"
     assert project.sql(slower) == [("release/1", guilty)]
+
+
+@pytest.mark.slow
+def test_nights_do_not_pile_up_runs_that_nothing_starts(project, airflow):
+    """Without a scheduler they stay queued, as they do while their DAG is paused."""
+    project.repository.git("branch", "release")
+    project.configure(base=CONFIG.replace('ref = "main"', 'ref = "main"\nbranches = "release"'))
+    for _ in range(2):
+        assert airflow.run_dag("nightbench_lib"), airflow.troubles()
+        with closing(sqlite3.connect(airflow.folder / "airflow.db")) as db:
+            query = "SELECT state FROM dag_run WHERE dag_id = 'nightbench_lib_branches'"
+            assert db.execute(query).fetchall() == [("queued",)]
+    assert "is paused, or has not finished" in airflow.log.read_text()

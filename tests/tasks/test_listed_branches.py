@@ -311,3 +311,18 @@ def test_what_names_a_branch(project, tmp_path):
     refs = ["HEAD", "heads/side", "refs/heads/v1", "v1", "side~0", project.first]
     assert list(map(branches.name_of, refs)) == ["main", "side", "v1", None, None, None]
     assert branches.fork(tip, project.first) == root
+
+
+@pytest.mark.slow
+def test_a_branchs_incident_is_bisected_again_with_the_branchs_benchmarks(project):
+    files = {"ops.py": "old = 10", "bench/__init__.py": "", "bench/a.py": TRACK.format("old")}
+    project.repository.commit(files)
+    listing(project, "release", base=ASV)
+    night(project)
+    with on(project, "release"):
+        guilty = project.repository.commit({"ops.py": "old = 20"})
+    night(project)
+    project.repository.commit({"ops.py": "new = 10", "bench/a.py": TRACK.format("new")})
+    [(incident,)] = project.sql("SELECT id FROM incidents")
+    assert guilty in project.cli("bisect", incident).stdout
+    assert project.sql(OPEN) == [("release", guilty)]
