@@ -1,25 +1,19 @@
 # The image in which commits are built and measured. nightbench builds it, with a copy of the
-# harness as the context. The base is any Debian or Ubuntu image with Python 3.11 or later in apt.
+# harness and of install-missing.sh as the context. The base is any Debian or Ubuntu image that has
+# Python 3.11 or later, or has it in apt. A base that lacks nothing is built on with no network.
 # Layers run from what changes least to what changes most.
 ARG BASE_IMAGE=nvidia/cuda:13.0.1-devel-ubuntu24.04
 FROM ${BASE_IMAGE}
 
-ENV PATH=/opt/nightbench/venv/bin:/usr/local/cuda/bin:${PATH} PIP_NO_CACHE_DIR=1 \
-    PYTHONPATH=/opt/nightbench/harness
+ENV PATH=/opt/nightbench/venv/bin:/usr/local/cuda/bin:${PATH} PYTHONPATH=/opt/nightbench/harness \
+    PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 ENTRYPOINT []
-RUN apt-get update \
-    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-        ca-certificates python3-dev python3-venv \
-    && rm -rf /var/lib/apt/lists/* \
-    && python3 -m venv /opt/nightbench/venv \
-    && pip install numpy==2.4.6 scipy==1.17.1 nvidia-ml-py==13.620.70 absl-py==2.3.1 ninja==1.13.0
+COPY install-missing.sh /opt/nightbench/
+# Folders are mounted at their own paths, which for root lie in /root.
+RUN chmod o+x /root && sh /opt/nightbench/install-missing.sh python
 
 ARG APT_PACKAGES="build-essential git"
-RUN if [ -n "${APT_PACKAGES}" ]; then \
-        apt-get update \
-        && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends ${APT_PACKAGES} \
-        && rm -rf /var/lib/apt/lists/*; \
-    fi
+RUN sh /opt/nightbench/install-missing.sh apt ${APT_PACKAGES}
 
 # A base without nvcc gets NVIDIA's wheels of it, apart from the copies that frameworks pin.
 ARG CUDA_VERSION=""

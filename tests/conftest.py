@@ -14,7 +14,7 @@ from github_stand_in import REPOSITORY, TOKEN, serving_github
 from nightbench.harness.devices import gpu_present
 from nightbench.home import Home
 from nightbench.startup import collect_garbage_less
-from nightbench.tasks.execution.container import engine_problem
+from nightbench.tasks.execution.engine import NoEngine, find_engine
 from scenes import PreparedProject, free_port, parse_email, without
 from wheels import Environment
 
@@ -48,8 +48,11 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not gpu_present():
         pytest.skip("there is no NVIDIA GPU")
-    if item.get_closest_marker("docker") and (problem := engine_problem()):
-        without("DOCKER", f"there is no Docker engine: {problem}")
+    if item.get_closest_marker("docker"):
+        try:
+            find_engine("docker")
+        except NoEngine as problem:
+            without("DOCKER", str(problem))
 
 
 @pytest.hookimpl(wrapper=True)

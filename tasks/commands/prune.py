@@ -11,7 +11,8 @@ from pathlib import Path
 from nightbench.config import Config, Retention
 from nightbench.home import Home
 from nightbench.records import NightbenchError
-from nightbench.tasks.execution.container import IMAGE, docker, engine_problem
+from nightbench.tasks.execution.engine import DOCKER, PODMAN, NoEngine, find_engine
+from nightbench.tasks.execution.image import remove_image
 from nightbench.tasks.transfer.storage import Storage
 
 log = logging.getLogger(__name__)
@@ -55,13 +56,11 @@ def _prune_cache(home: Home, days: float) -> None:
 
 
 def _prune_images(home: Home, days: float) -> None:
-    for stamp in _older((home.cache / "images").glob("*.log"), days):
-        tag = f"{IMAGE}:{stamp.stem}"
-        with home.lock("image"):
-            if _older([stamp], days) and not engine_problem():
-                docker("image", "rm", tag)
-                if docker("image", "inspect", tag).returncode:  # else a container still has it
-                    stamp.unlink()
+    for engine in (DOCKER, PODMAN):
+        for image_log in _older((home.cache / engine.image_logs).glob("*.log"), days):
+            with home.lock("image"), suppress(NoEngine):
+                if _older([image_log], days):
+                    remove_image(find_engine(engine.program), image_log)
 
 
 def _older(paths: Iterable[Path], days: float) -> list[Path]:

@@ -16,7 +16,8 @@ from nightbench.deploy.serving import unhealthy
 from nightbench.home import Home
 from nightbench.records import NightbenchError
 from nightbench.tasks.delivery.smtp import MailServer, describe
-from nightbench.tasks.execution.container import docker, engine_problem
+from nightbench.tasks.execution.engine import Engine, NoEngine, find_engine
+from nightbench.tasks.execution.gpu_request import gpu_options
 from nightbench.tasks.execution.mirror import Mirror, git
 from nightbench.tasks.execution.packages.environment import open_runtime
 from nightbench.tasks.execution.process import tail
@@ -55,12 +56,13 @@ def examine(config: Config | None, home: Home, host: str | None) -> Iterator[Dia
     for name in config.all_repositories:
         fix = "Check its url, and that this user has its token or SSH key."
         checks.append((f"repository {name}", partial(_repository, config, home, name), fix))
-    fix = 'Start Docker and join the group docker, or set runtime.kind = "host".'
+    fix = 'Start Docker and join the group docker, install Podman, or set runtime.kind = "host".'
     checks.append(("engine", partial(_engine, config, bool(ours)), fix))
     for name in ours:
         fix = (
-            "Install NVIDIA's driver and, for containers, its Container Toolkit. Check `gpu` "
-            'against `nvidia-smi -L`, or set device = "cpu".'
+            "Install NVIDIA's driver and, for containers, its Container Toolkit, whose CDI spec "
+            "must be written again after a driver's upgrade. Check `gpu` against `nvidia-smi -L`, "
+            'or set device = "cpu".'
         )
         checks.append((f"worker {name}", partial(_device, config, home, name), fix))
         fix = "Install python3-dev and build-essential, and nightbench's extra for the framework."
@@ -117,18 +119,41 @@ def _repository(config: Config, home: Home, name: str) -> str:
 def _engine(config: Config, has_workers: bool) -> str:
     if config.runtime.kind == "host" or not has_workers:
         raise Skipped("nothing is measured in a container here")
-    if problem := engine_problem():
-        raise NightbenchError(problem)
-    return "Docker " + docker("version", "--format", "{{.Server.Version}}").stdout.strip()
+    engine = find_engine(config.runtime.engine)
+    return f"{engine.name} {engine.version}{', rootless' if engine.rootless else ''}"
+
+
+def _needed_engine(config: Config) -> Engine:
+    try:
+        return find_engine(config.runtime.engine)
+    except NoEngine:
+        raise Skipped("it needs the engine") from None
+
+
+def _gpu_request(config: Config, name: str) -> str:
+    """The option with which a container asks for the worker's GPU, if it does."""
+    if config.runtime.kind == "host":
+        return ""
+    engine, worker = _needed_engine(config), config.workers[name]
+    return gpu_options(engine, worker.gpu)[0] if worker.device == "cuda" else ""
 
 
 def _device(config: Config, home: Home, name: str) -> str:
     """The device's name as a measurement sees it. For a container, this builds the image."""
-    said = _ask_harness(config, home, name, "machine")
-    return str(json.loads(said.splitlines()[-1])["device"])
+    request = _gpu_request(config, name)  # It may fail, which is better before a long build.
+    how = f" (asked for with {request})" if request else ""
+    try:
+        said = _ask_harness(config, home, name, "machine")
+    except NightbenchError as error:
+        raise NightbenchError(f"{error}{how}") from None
+    return f"{json.loads(said.splitlines()[-1])['device']}{how}"
 
 
 def _toolchain(config: Config, home: Home, name: str) -> str:
+    try:
+        _gpu_request(config, name)
+    except NightbenchError:
+        raise Skipped("it needs the worker's GPU") from None
     kinds = {config.suites[suite].kind for suite in config.suites_of(name)}
     _ask_harness(config, home, name, "toolchain", *kinds)
     return "nothing is missing for its frameworks and suites"
@@ -136,8 +161,6 @@ def _toolchain(config: Config, home: Home, name: str) -> str:
 
 def _ask_harness(config: Config, home: Home, name: str, module: str, *arguments: str) -> bytes:
     """What a module of harness/environment prints, in the runtime, about a worker's device."""
-    if config.runtime.kind == "container" and engine_problem():
-        raise Skipped("it needs the engine")
     worker, runtime = config.workers[name], open_runtime(config, home)
     with draft_folder(home) as folder:
         command = Command(
