@@ -53,8 +53,29 @@ def test_a_refused_sender_or_recipient_is_named(project, mailbox, address):
 def test_no_engine_is_a_problem_only_for_containers(project, monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none")
     assert examined(project)[1]["engine"]["state"] == "skipped"
-    project.configure("[runtime]\nkind = 'container'")
-    assert examined(project)[1]["engine"]["state"] == "problem"
+    project.configure("[runtime]\nkind = 'container'\nengine = 'docker'")
+    checks = examined(project)[1]
+    assert checks["engine"]["state"] == "problem"
+    assert having("skipped", checks) >= {"worker local", "toolchain of local"}
+
+
+def test_a_gpu_that_podman_cannot_be_asked_for_is_named_before_any_build(
+    project, monkeypatch, tmp_path
+):
+    info = {"host": {"security": {"rootless": True}}, "version": {"Version": "5.4.2"}}
+    (tmp_path / "podman").write_text(f"#!/bin/sh\necho '{json.dumps(info)}'\n")
+    (tmp_path / "podman").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    on_gpu = CONFIG.replace('device = "cpu"', "gpu = 99")
+    project.configure("[runtime]\nkind = 'container'\nengine = 'podman'", on_gpu)
+    checks = examined(project)[1]
+    assert checks["engine"]["detail"] == "Podman 5.4.2, rootless"
+    assert checks["worker local"]["state"] == "problem"
+    assert "names GPU 99" in checks["worker local"]["detail"]
+    assert "nvidia-ctk cdi generate" in checks["worker local"]["detail"]
+    assert checks["toolchain of local"]["state"] == "skipped"
+    assert not (project.home.cache / "images").exists()
 
 
 def test_with_no_config_it_still_looks_at_the_machine(tmp_path):
