@@ -27,7 +27,7 @@ NOBODY = "65534:65534"
 class Container:
     harness_path = Path("/opt/nightbench/harness")
     engine: Engine = DOCKER
-    variables: Mapping[str, str] = {"HOME": "/tmp", "USER": "nightbench"}
+    python = PYTHON
 
     def __init__(self, config: Config, home: Home, python: str | None = None) -> None:
         """`python` is a program in the image, to use in place of the image's own."""
@@ -43,9 +43,6 @@ class Container:
         self.image = harness_image(self.engine, config, home)
         self.environment: Mapping[str, str] = {"runtime": "container", "image": self.image.id}
         self.python = python or PYTHON
-        if python and "/" in python:
-            # `python` in a command means the one that measures.
-            self.variables = {**self.variables, "PATH": f"{Path(python).parent}:{self.image.path}"}
 
     def run(self, command: Command) -> int | None:
         name = f"nightbench-{uuid.uuid4().hex[:12]}"
@@ -69,9 +66,8 @@ class Container:
         options += ["--cap-drop=ALL", "--security-opt=no-new-privileges"]
         options += ["--log-driver=none"]  # or the engine keeps a copy of the output, with no limit
         options += ["--stop-timeout=0"]  # or Podman's `rm --force` waits, with the GPU in use
-        options += [
-            f"--env={key}={value}" for key, value in {**self.variables, **command.env}.items()
-        ]
+        env = {"HOME": "/tmp", "USER": "nightbench", **self._path(command), **command.env}
+        options += [f"--env={key}={value}" for key, value in env.items()]
         if command.worker and command.worker.device == "cuda":
             options += gpu_options(self.engine, command.worker.gpu)
         else:
@@ -83,6 +79,13 @@ class Container:
         if command.worker:
             return [*options, "--network=none", f"--label={_gpu_label(self.home, command.worker)}"]
         return options + ([f"--network={self.network}"] if self.network else [])
+
+    def _path(self, command: Command) -> dict[str, str]:
+        """PATH, unless the image's will do. `python` in a command means the one that measures."""
+        first = list(command.programs)
+        if self.python != PYTHON and "/" in self.python:
+            first.append(Path(self.python).parent)
+        return {"PATH": ":".join(map(str, [*first, self.image.path]))} if first else {}
 
     def _user(self) -> tuple[str, ...]:
         """The options with which we can use and delete the files that the container writes."""

@@ -306,11 +306,11 @@ def test_a_build_changes_nothing_in_the_mirror_and_the_engine_keeps_no_log(proje
 def test_a_folder_of_any_name_is_mounted_and_another_python_comes_first(project, engine):
     (folder := project.path / 'a "b", c=d').mkdir()
     text = "touch written; command -v python3; cd /root; echo $PATH"
-    command = script(project, text, cwd=folder, folders=[folder])
+    command = script(project, text, cwd=folder, folders=[folder], programs=[folder])
     container = Container(project.config, project.home, python="/usr/bin/python3")
     first, path = output(container, command).splitlines()
     assert first == container.python == "/usr/bin/python3"
-    assert str(Path(PYTHON).parent) in path.split(":")
+    assert path.split(":")[:3] == [str(folder), "/usr/bin", str(Path(PYTHON).parent)]
     assert (folder / "written").exists()
 
 
