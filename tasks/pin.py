@@ -4,7 +4,7 @@ import logging
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from nightbench.artifacts import cases_path, copy_cases, plan_path, read_night
@@ -51,9 +51,6 @@ def pin(
         try:
             return mirrors[name].resolve(wanted)
         except NightbenchError:
-            if purpose == "passing":  # a pull request's checkout has no local branches
-                with suppress(NightbenchError):
-                    return mirrors[name].resolve(f"origin/{wanted}")
             if fallbacks and name in fallbacks and wanted == refs[name]:
                 return fallbacks[name]
             raise

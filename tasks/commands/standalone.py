@@ -23,12 +23,12 @@ def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "nightbench")
 
 
-def environment_of(python: str, config: Config | None = None) -> Environment:
+def environment_of(python: str, cache: Path, config: Config | None = None) -> Environment:
     """On the host, with the `config`'s sources of packages."""
     least = {"project": "any", "suites": {"nn": {"kind": "nn"}}, "workers": {"any": {}}}
     config = config or Config.model_validate(least)
     runtime = config.runtime.model_copy(update={"kind": "host", "python": python})
-    return Environment(config.model_copy(update={"runtime": runtime}), Home(user_cache()), DEFAULT)
+    return Environment(config.model_copy(update={"runtime": runtime}), Home(cache), DEFAULT)
 
 
 def run_harness(

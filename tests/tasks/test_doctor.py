@@ -84,8 +84,19 @@ def test_with_no_config_it_still_looks_at_the_machine(tmp_path):
     assert "git version" in printed
 
 
-def test_a_kernelbench_suite_without_a_compiler_or_ninja_is_a_problem(monkeypatch, tmp_path):
+def test_a_kernelbench_suite_without_a_compiler_is_a_problem(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CXX", raising=False)
     assert lacking("cpu", kernelbench=False) == []
-    assert {"a C++ compiler", "ninja"} <= {each.split(",")[0] for each in lacking("cpu", True)}
+    assert "a C++ compiler" in {each.split(",")[0] for each in lacking("cpu", True)}
+
+
+@pytest.mark.slow
+def test_a_framework_that_is_too_old_is_named_with_its_environment(project, environment):
+    environment.wheel("torch", "2.5.1")
+    environment.configure("[environments.old]\npip = 'torch'\n[suites.nn]\nkind = 'nn'")
+    check = examined(project)[1]["toolchain of local"]
+    assert (check["state"], check["detail"]) == (
+        "problem",
+        "in the environment old: torch 2.5.1 is too old: the least version is 2.6",
+    )

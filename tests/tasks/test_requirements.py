@@ -3,7 +3,7 @@
 import pytest
 
 from nightbench.records import NightbenchError
-from scenes import body, reproduce
+from scenes import BASE_IMAGE, body, reproduce, require_base_image
 from wheels import index_of
 
 
@@ -161,3 +161,21 @@ def test_a_file_that_cannot_be_read_is_named(project, seen):
     seen.configure("[build]\nrequirements = 'requirments.txt'")
     with pytest.raises(NightbenchError, match=r"has no requirments\.txt"):
         seen.build()
+
+
+@pytest.mark.docker
+def test_a_container_gets_a_commits_and_an_environments_packages(project, environment):
+    require_base_image()
+    for version, cost in (("1.0", 1), ("2.0", 10)):
+        environment.wheel("pkg0", version, cost)
+    environment.wheel("pkg1", "1.0", cost=3)
+    image = f"base_image = '{BASE_IMAGE}'\napt = []\ncuda = ''\npip = []\nbuild_network = 'host'"
+    environment.configure(f"kind = 'container'\n{image}\n[environments.more]\npip = 'pkg1'")
+    for files in (None, needs("pkg0<2")):
+        project.repository.commit(files)
+        assert project.cli("run", "--no-report").exit_code == 0
+    guilty = project.repository.commit(needs("pkg0>=2"))
+    project.cli("run", "--no-report")
+    assert project.emails()[0]["Subject"].endswith(f"{guilty[:10]} (pkg0 1.0 to 2.0)")
+    latest = dict(project.sql("SELECT env, round(median_us) FROM latest"))
+    assert latest == {"default": 100, "more": 300}

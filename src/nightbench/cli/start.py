@@ -96,10 +96,13 @@ def init(
 
 def _packages_of(python: Path) -> "Collection[str]":
     """One that is too old is refused here, before a config names it."""
+    import tempfile
+
     from nightbench.tasks.commands.standalone import environment_of
 
     try:
-        return environment_of(str(python)).at({}).inventory.versions
+        with tempfile.TemporaryDirectory() as cache:
+            return environment_of(str(python), Path(cache)).at({}).inventory.versions
     except NightbenchError as error:
         raise NightbenchError(f"{error}. Activate the project's environment first.") from None
 

@@ -4,7 +4,8 @@ import json
 import os
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -15,14 +16,17 @@ from nightbench.deploy.embedded import AIRFLOW, EmbeddedAirflow, pools
 from nightbench.deploy.serving import unhealthy
 from nightbench.home import Home
 from nightbench.records import NightbenchError
+from nightbench.records.environments import DEFAULT, split_suite
+from nightbench.records.least_versions import require
 from nightbench.tasks.delivery.smtp import MailServer, describe
 from nightbench.tasks.execution.engine import Engine, NoEngine, find_engine
 from nightbench.tasks.execution.gpu_request import gpu_options
 from nightbench.tasks.execution.mirror import Mirror, git
-from nightbench.tasks.execution.packages.environment import open_runtime
+from nightbench.tasks.execution.packages.environment import Environment
 from nightbench.tasks.execution.process import tail
 from nightbench.tasks.execution.runtime import Command
 from nightbench.tasks.execution.suite_runner import draft_folder
+from nightbench.tasks.execution.suites import kind_of
 from nightbench.tasks.transfer.storage import Storage
 
 TIMEOUT_S = 120
@@ -65,7 +69,7 @@ def examine(config: Config | None, home: Home, host: str | None) -> Iterator[Dia
             'or set device = "cpu".'
         )
         checks.append((f"worker {name}", partial(_device, config, home, name), fix))
-        fix = "Install python3-dev and build-essential, and nightbench's extra for the framework."
+        fix = "Upgrade what is too old, and install python3-dev and build-essential."
         checks.append((f"toolchain of {name}", partial(_toolchain, config, home, name), fix))
     checks += [
         (
@@ -143,7 +147,7 @@ def _device(config: Config, home: Home, name: str) -> str:
     request = _gpu_request(config, name)  # It may fail, which is better before a long build.
     how = f" (asked for with {request})" if request else ""
     try:
-        said = _ask_harness(config, home, name, "machine")
+        said = _ask_harness(Environment(config, home, DEFAULT), name, (), "machine")
     except NightbenchError as error:
         raise NightbenchError(f"{error}{how}") from None
     return f"{json.loads(said.splitlines()[-1])['device']}{how}"
@@ -154,14 +158,26 @@ def _toolchain(config: Config, home: Home, name: str) -> str:
         _gpu_request(config, name)
     except NightbenchError:
         raise Skipped("it needs the worker's GPU") from None
-    kinds = {config.suites[suite].kind for suite in config.suites_of(name)}
-    _ask_harness(config, home, name, "toolchain", *kinds)
+    by_environment = defaultdict(list)
+    for suite in config.suites_of(name):
+        by_environment[split_suite(suite)[1]].append(config.suites[suite])
+    for place, suites in by_environment.items():
+        environment = Environment(config, home, place)
+        needs = sorted({each for suite in suites for each in kind_of(suite).needs})
+        try:
+            require(environment.at({}).inventory.versions if needs else {})
+            _ask_harness(environment, name, needs, "toolchain", *(each.kind for each in suites))
+        except NightbenchError as error:
+            raise NightbenchError(f"in the environment {place}: {error}") from None
     return "nothing is missing for its frameworks and suites"
 
 
-def _ask_harness(config: Config, home: Home, name: str, module: str, *arguments: str) -> bytes:
+def _ask_harness(
+    environment: Environment, name: str, needs: Sequence[str], module: str, *arguments: str
+) -> bytes:
     """What a module of harness/environment prints, in the runtime, about a worker's device."""
-    worker, runtime = config.workers[name], open_runtime(config, home)
+    worker, runtime, home = environment.config.workers[name], environment.runtime, environment.home
+    layers = environment.for_device({}, needs, worker.device).layers
     with draft_folder(home) as folder:
         command = Command(
             command=[
@@ -173,8 +189,9 @@ def _ask_harness(config: Config, home: Home, name: str, module: str, *arguments:
                 *arguments,
             ],
             cwd=folder,
-            env={"PYTHONPATH": str(runtime.harness_path)},
+            env={"PYTHONPATH": os.pathsep.join(map(str, [runtime.harness_path, *layers]))},
             folders=[folder],
+            read_only=layers,
             log=folder / "machine.log",
             timeout_s=TIMEOUT_S,
             worker=worker,

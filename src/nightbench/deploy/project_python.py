@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from nightbench.config import load_config
-from nightbench.tasks.commands.standalone import environment_of
+from nightbench.tasks.commands.standalone import environment_of, user_cache
 from nightbench.tasks.execution.packages.environment import Environment
 
 # Each marks an environment that holds one tool and nothing else, made by uv or pipx.
@@ -35,10 +35,10 @@ def project_python(*folders: Path) -> Path:
 def measuring_environment(config_path: Path) -> Environment:
     """For the commands that need no config: nightbench's own, unless that holds nothing else."""
     if not is_installed_apart():
-        return environment_of(sys.executable)
+        return environment_of(sys.executable, user_cache())
     folders = [Path.cwd(), *Path.cwd().parents]
     named = os.environ.get("NIGHTBENCH_CONFIG") or config_path
     found = next(filter(Path.exists, (folder / named for folder in folders)), None)
     config = load_config(found) if found else None
     python = config.runtime.python if config else None
-    return environment_of(python or str(project_python(*folders)), config)
+    return environment_of(python or str(project_python(*folders)), user_cache(), config)

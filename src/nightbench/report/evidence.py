@@ -183,8 +183,8 @@ def reproduction(incident: Incident, one_machine: bool = True) -> str:
         return _comparison(worst)
     # A failure that no commit was shown to cause is there whenever its commit is measured.
     fails = worst.kind in (Kind.INCORRECT, Kind.ERROR) and worst.verdict != Verdict.NOT_REPRODUCED
-    sha = (worst.detected or worst.first_bad).commit_sha
-    return shlex.join(["nightbench", "run", "--ref", sha]) if fails and sha and one_machine else ""
+    ref = incident.ref or (worst.detected or worst.first_bad).commit_sha
+    return shlex.join(["nightbench", "run", "--ref", ref]) if fails and ref and one_machine else ""
 
 
 def _comparison(finding: Finding) -> str:

@@ -28,11 +28,6 @@ from nightbench.tasks.execution.packages.uv import Request, Uv, as_installed, ex
 from nightbench.tasks.execution.runtime import Host, Runtime
 
 
-def open_runtime(config: Config, home: Home, python: str | None = None) -> Runtime:
-    kind = Container if config.runtime.kind == "container" else Host
-    return kind(config, home, python)
-
-
 class Environment:
     """From the bottom up, its packages are the Python's own, those that `pip` lists, those that
     the commit requires, and those that the pins ask for."""
@@ -44,7 +39,8 @@ class Environment:
 
     @cached_property
     def runtime(self) -> Runtime:
-        return open_runtime(self.config, self.home, self.settings.python)
+        kind = Container if self.config.runtime.kind == "container" else Host
+        return kind(self.config, self.home, self.settings.python)
 
     @property
     def variables(self) -> dict[str, str]:

@@ -70,9 +70,9 @@ class Origins:
 
     def is_certain(self, name: str) -> bool:
         """Whether its other versions are known to come from where this one does."""
-        is_named = set(self.usual) <= set(self.named)
-        is_installed = name in self.own.versions
-        return name in self.known or is_named or (is_installed and bool(self._of_installed(name)))
+        if name in self.known or set(self.usual) <= set(self.named):
+            return True
+        return bool(self._of_installed(name)) if name in self.own.versions else name in PUBLIC
 
     def _of_installed(self, name: str) -> Sources:
         version = self.own.versions[name]

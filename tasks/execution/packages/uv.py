@@ -70,7 +70,9 @@ class Uv:
 
     def install(self, name: str, version: str, sources: Sources, target: Path) -> None:
         """One wheel, without its dependencies. The user's own settings may override versions."""
-        self.unpack(f"{name}==={version}", sources, target)
+        # Nothing prunes uv's cache, and a nightly wheel of a framework would add gigabytes a week.
+        options = ["--no-cache"] if ".dev" in version else []
+        self.unpack(f"{name}==={version}", sources, target, *options)
         if (found := packages.installed([str(target)]).get(name, "nothing")) != version:
             raise Unavailable(f"uv installed {found} for {name}=={version}: see its settings")
 

@@ -17,10 +17,6 @@ def lacking(device: str, kernelbench: bool) -> list[str]:
             found.append("Python.h, which Triton and torch.compile need")
         if not shutil.which(os.environ.get("CXX", "c++")):
             found.append("a C++ compiler, which Triton and torch.compile need")
-        if kernelbench and not shutil.which("ninja"):
-            found.append("ninja, which load_inline needs")
-    if on_gpu and find_spec("jax") and not find_spec("absl"):
-        found.append("absl-py, which JAX's profiler needs")
     return found
 
 
