@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Make a minimal Debian base image without a registry: base-image.sh TAG. Needs root and debootstrap.
+# Make a minimal Debian base image without a registry: base-image.sh TAG [docker|podman]
+# Needs root and debootstrap.
 set -euo pipefail
 root=$(mktemp -d)
 trap 'rm -rf "$root"' EXIT
@@ -9,5 +10,6 @@ rm -rf "$root"/var/cache/apt/archives/*.deb
 # Trust what this machine trusts, since its package mirrors may be private ones.
 bundle=/usr/local/share/host-certificates.pem
 cp /etc/ssl/certs/ca-certificates.crt "$root$bundle"
-tar -C "$root" -c . | docker import --change "ENV PIP_CERT=$bundle SSL_CERT_FILE=$bundle" \
+tar -C "$root" -c . | "${2:-docker}" import \
+    --change "ENV PIP_CERT=$bundle" --change "ENV SSL_CERT_FILE=$bundle" \
     --change "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin" - "$1"

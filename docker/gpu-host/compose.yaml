@@ -29,6 +29,8 @@ services:
       - ${PROJECT_FOLDER:?}:${PROJECT_FOLDER:?}:ro
       - ${NIGHTBENCH_LOCKS:-/tmp/nightbench-locks}:${NIGHTBENCH_LOCKS:-/tmp/nightbench-locks}
       - /var/run/docker.sock:/var/run/docker.sock
+      - /etc/cdi:/etc/cdi:ro  # to see which GPUs the engine can give through CDI
+      - /var/run/cdi:/var/run/cdi:ro
     restart: unless-stopped
     logging: {driver: local}  # Docker's default keeps the output without limit
     stop_grace_period: 2m

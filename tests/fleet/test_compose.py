@@ -88,7 +88,8 @@ def test_a_scheduled_night_finds_a_slowdown_and_sends_one_email(fleet, scene):
 def test_hosts_share_no_volume_and_only_the_hub_has_a_warehouse(fleet):
     def mounts(*container):
         [found] = json.loads(docker("inspect", fleet.container(*container)).stdout)
-        return {mount["Source"] for mount in found["Mounts"]} - {"/var/run/docker.sock"}
+        of_the_engine = ("docker.sock", "/cdi")
+        return {m["Source"] for m in found["Mounts"] if not m["Source"].endswith(of_the_engine)}
 
     a, b, hub = mounts("a"), mounts("b"), mounts("hub", "keeper")
     assert len(a | b | hub) == len(a) + len(b) + len(hub)
