@@ -3,7 +3,7 @@
 import pytest
 
 from nightbench.records import NightbenchError
-from scenes import BASE_IMAGE, body, reproduce, require_base_image
+from scenes import BASE_IMAGE, body, free_port, reproduce, require_base_image
 from wheels import index_of
 
 
@@ -179,3 +179,17 @@ def test_a_container_gets_a_commits_and_an_environments_packages(project, enviro
     assert project.emails()[0]["Subject"].endswith(f"{guilty[:10]} (pkg0 1.0 to 2.0)")
     latest = dict(project.sql("SELECT env, round(median_us) FROM latest"))
     assert latest == {"default": 100, "more": 300}
+
+
+def test_an_index_for_some_packages_is_not_asked_for_others(project, seen, monkeypatch):
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    seen.stand_in_for_pypi(seen.wheels)
+    index = (
+        f"[[tool.uv.index]]\nname = 'own'\nurl = 'http://me:s3cr3t@127.0.0.1:{free_port()}/t0k3n'"
+    )
+    project.repository.commit(needs("pkg0>=2", more=f"{index}\nexplicit = true"))
+    assert seen.added() == {"pkg0": "3.0"}
+    source = "[tool.uv.sources]\npkg0.index = 'own'"
+    project.repository.commit(needs("pkg0>=2", more=f"{index}\nexplicit = true\n{source}"))
+    failure = seen.build().failure
+    assert [each in failure for each in ("127.0.0.1", "s3cr3t", "t0k3n")] == [True, False, False]

@@ -46,7 +46,7 @@ class Origins:
     layers: Layers
     # The Python's own packages.
     own: Inventory
-    # By the config and the project, for any package.
+    # By the config and the project.
     named: Sources
     # Where the rest is looked for: `runtime.package_sources`, or else this machine's indexes.
     usual: Sources
@@ -55,13 +55,20 @@ class Origins:
     # The source of each installed package that has been looked for, or None.
     found: dict[object, Source | None] = field(default_factory=dict)
 
+    @property
+    def general(self) -> Sources:
+        """The named sources that serve for any package."""
+        return tuple(each for each in self.named if not each.explicit)
+
     def knowing(self, more: Mapping[str, Sources]) -> "Origins":
         return replace(self, known={**self.known, **more})
 
     def of(self, name: str, version: str = "", is_vouched_for: bool = False) -> Sources:
         """A name `is_vouched_for` if the user typed it, or a trusted package requires it."""
         is_installed = name in self.own.versions
-        sources = self.known.get(name) or (is_installed and self._of_installed(name)) or self.named
+        sources = (
+            self.known.get(name) or (is_installed and self._of_installed(name)) or self.general
+        )
         if name in PUBLIC or (is_vouched_for and not (is_installed or name in self.known)):
             sources = joined(sources, self.usual)
         if not sources:
@@ -76,8 +83,8 @@ class Origins:
 
     def _of_installed(self, name: str) -> Sources:
         version = self.own.versions[name]
-        candidates = joined(self.named, self.usual)
-        if self.named != candidates:
+        candidates = joined(self.general, self.usual, self.named)
+        if not set(candidates) <= set(self.named):
             candidates = joined(candidates, _pytorchs(version))
         if (key := (name, candidates)) not in self.found:
             is_plain = len(candidates) == len(self.named) == 1

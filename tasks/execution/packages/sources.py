@@ -5,7 +5,7 @@ import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -28,6 +28,8 @@ class Source:
     flat: bool = False
     # uv finds an index's login in variables that have this name.
     name: str = field(default="", compare=False)
+    # The project uses it only for the packages that it assigns to it.
+    explicit: bool = field(default=False, compare=False)
 
 
 Sources = tuple[Source, ...]
@@ -68,7 +70,8 @@ def from_uv_settings(table: Mapping[str, Any], folder: Path) -> Iterator[Source]
     for each in (table, table.get("pip", {})):
         for index in each.get("index", ()):
             flat = index.get("format") == "flat"
-            yield from located(index.get("url"), folder, flat, index.get("name", ""))
+            for found in located(index.get("url"), folder, flat, index.get("name", "")):
+                yield replace(found, explicit=bool(index.get("explicit")))
         for url in (*each.get("extra-index-url", ()), each.get("index-url")):
             yield from located(url, folder)
         for url in each.get("find-links", ()):

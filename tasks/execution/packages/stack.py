@@ -55,7 +55,7 @@ class Stack:
         first = (origins.known[canonical(each.name)] for each in unmet)
         request = Request(
             wanted=sorted(set(map(str, unmet))),
-            sources=joined(*first, origins.named, origins.usual),
+            sources=joined(*first, origins.general, origins.usual),
             constraints=constraints,
             overrides=overrides,
         )

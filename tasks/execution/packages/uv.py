@@ -164,8 +164,11 @@ def _stand_in_for(inventory: Inventory, target: Path) -> None:
 
 
 def _cause(said: str) -> str:
-    """The address of an index may hold a password, and this text may go into an email."""
-    lines = (line for line in said.splitlines() if not line.startswith("Using "))
-    return " ".join(word for line in lines for word in line.split() if "://" not in word)[
-        :MAX_CAUSE
-    ]
+    """An index's address may hold a secret, and this text may go into an email."""
+    words = (w for line in said.splitlines() if not line.startswith("Using ") for w in line.split())
+    return " ".join(map(_host_if_url, words))[:MAX_CAUSE]
+
+
+def _host_if_url(word: str) -> str:
+    host = re.search(r"://(?:.*@)?([\w.-]*)", word)
+    return host[1] if host else word
