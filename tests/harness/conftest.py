@@ -5,7 +5,7 @@ import pytest
 
 from nightbench.harness.run import measure
 from nightbench.records.job import Job
-from nightbench.records.results import Result
+from nightbench.records.results import Result, json_line
 
 PREAMBLE = """\
 import os, sys, time
@@ -28,14 +28,20 @@ def write_cases(tmp_path):
 
 
 @pytest.fixture
-def run_job(tmp_path):
+def run_job(tmp_path, monkeypatch):
     """Measures a job and returns its results, once sure that each planned cell has just one."""
 
     def run(source, device="cpu", **settings):
         records = []
+
+        def noted(record):
+            records.append(record)
+            return json_line(record)
+
+        monkeypatch.setattr("nightbench.harness.run.json_line", noted)
         out = tmp_path / "out.jsonl"
         out.unlink(missing_ok=True)
-        measure(Job(suite="ops", source=source, device=device, **settings), out, records.append)
+        measure(Job(suite="ops", source=source, device=device, **settings), out)
         assert len([json.loads(line) for line in out.read_text().splitlines()]) == len(records)
         results = [record for record in records if isinstance(record, Result)]
         assert tuple(result.cell for result in results) == records[0].planned
