@@ -157,7 +157,9 @@ def test_only_the_tracked_branch_may_name_a_source(project, seen):
 def test_a_file_that_cannot_be_read_is_named(project, seen):
     project.repository.commit({"pyproject.toml": "[project"})
     assert "pyproject.toml is not valid at" in seen.build().failure
-    project.repository.commit(needs())
+    project.repository.commit(needs() | {"needs.txt": "pkg0=2.0"})
+    seen.configure("[build]\nrequirements = 'needs.txt'")
+    assert "'pkg0=2.0' is no requirement" in seen.build().failure
     seen.configure("[build]\nrequirements = 'requirments.txt'")
     with pytest.raises(NightbenchError, match=r"has no requirments\.txt"):
         seen.build()

@@ -15,6 +15,7 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from nightbench.checks.investigation.package_order import parsed
 from nightbench.records.packages import canonical
 from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.packages import Unavailable
@@ -26,6 +27,9 @@ ENTRY = re.compile(r"(.*?)(?:\[([\w\s,.-]*)\])?", re.DOTALL)
 OPTION = re.compile(r"(-[a-z]|--[a-z-]+)[\s=]*(\S*).*")
 INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url")
 FOLDER_OPTIONS = ("-f", "--find-links")
+# An empty line, an option, a path, a URL, or a line that takes a variable from the environment.
+NAMES_NO_PACKAGE = re.compile(r"^$|^[-.]|/|\$\{")
+MAX_SHOWN = 60
 FILE_OPTIONS = {"-r": False, "--requirement": False, "-c": True, "--constraint": True}
 
 
@@ -199,9 +203,11 @@ class _Reader:
                 self._include(file.parent / value, only_bounds or FILE_OPTIONS[option])
             elif option in (*INDEX_OPTIONS, *FOLDER_OPTIONS):
                 self.found.sources += located(value, self._folder(file), option in FOLDER_OPTIONS)
-            else:
+            elif requirement := list(parsed([re.split(r"\s--", line)[0]])):
                 listed = self.found.bounds if only_bounds else self.found.needed
-                listed += self.inventory.applying([re.split(r"\s--", line)[0]])
+                listed += self.inventory.applying(map(str, requirement))
+            elif not NAMES_NO_PACKAGE.search(line):
+                raise ValueError(f"{line[:MAX_SHOWN]!r} is no requirement in pip's format")
 
 
 def _likeness(version: str, installed: str) -> tuple[bool, bool, Version]:
