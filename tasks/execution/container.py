@@ -12,7 +12,7 @@ from nightbench.harness.devices import allowed_gpu, gpu_index
 from nightbench.home import Home
 from nightbench.locks import Held
 from nightbench.records import NightbenchError
-from nightbench.tasks.execution.engine import DOCKER, Engine, NoEngine, find_engine
+from nightbench.tasks.execution.engine import Engine, NoEngine, find_engine
 from nightbench.tasks.execution.gpu_lock import lock_gpu
 from nightbench.tasks.execution.gpu_request import NO_OTHER_GPUS, gpu_options
 from nightbench.tasks.execution.image import harness_image
@@ -26,8 +26,6 @@ NOBODY = "65534:65534"
 
 class Container:
     harness_path = Path("/opt/nightbench/harness")
-    engine: Engine = DOCKER
-    python = PYTHON
 
     def __init__(self, config: Config, home: Home, python: str | None = None) -> None:
         """`python` is a program in the image, to use in place of the image's own."""

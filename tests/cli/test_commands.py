@@ -30,7 +30,11 @@ def test_the_starter_runs_as_it_is(tmp_path, in_repository, shell):
         (CONFIG, ["run", "--ref", "nope"], "has no ref or commit 'nope'"),
         (CONFIG, ["run", "--config", "other.toml"], "other.toml does not exist"),
         (CONFIG.replace('url = "lib"', 'url = "gone"'), ["run"], "cannot reach the repository"),
-        (CONFIG + "[runtime]\nkind = 'container'", ["run"], "there is no Docker engine"),
+        (
+            CONFIG + "[runtime]\nkind = 'container'\nengine = 'docker'",
+            ["run"],
+            "there is no Docker engine",
+        ),
         (CONFIG + "[suites.x]\nkind = 'python'\npath = 'x.py'", ["run"], "x.py does not exist"),
         (CONFIG, ["sql", "FROM results"], "there is no history"),
     ],

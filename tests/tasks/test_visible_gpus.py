@@ -8,6 +8,7 @@ from nightbench.harness.devices import device_named, gpu_uuid
 from nightbench.harness.devices.cuda import lookup
 from nightbench.records import NightbenchError
 from nightbench.tasks.execution import container, gpu_lock
+from nightbench.tasks.execution.engine import DOCKER
 from nightbench.tasks.execution.runtime import Command, Host
 from scenes import CONFIG
 
@@ -86,7 +87,7 @@ def output_on_host(project, worker, *arguments):
 
 def given_to_a_container(project, worker):
     runtime = object.__new__(container.Container)  # Its options need no engine.
-    runtime.home = project.home
+    runtime.home, runtime.engine, runtime.python = project.home, DOCKER, container.PYTHON
     [gpus] = (each for each in runtime.options(command(project, worker)) if "--gpus" in each)
     return gpus.removeprefix("--gpus=device=")
 

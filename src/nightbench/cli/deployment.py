@@ -74,7 +74,7 @@ def doctor(
     config: ConfigOption = DEFAULT_CONFIG,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Check git, Docker, the GPUs, storage, mail and Airflow. Exits 1 on a problem."""
+    """Check git, the container engine, GPUs, storage, mail and Airflow. Exits 1 on a problem."""
     from nightbench.config import optional_config
     from nightbench.deploy.doctor import examine
     from nightbench.home import Home

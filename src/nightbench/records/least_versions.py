@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from nightbench.records import NightbenchError
 
-LEAST = {"numpy": "1.26", "torch": "2.6", "jax": "0.5", "pytest": "7.0"}
+LEAST = {"numpy": "1.26", "torch": "2.6", "jax": "0.5", "pytest": "7.0", "pluggy": "1.2"}
 
 
 class TooOld(NightbenchError):

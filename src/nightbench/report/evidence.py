@@ -40,7 +40,7 @@ def lines_for(incident: Incident) -> list[str]:
             f"It has lasted {plural(findings[0].runs, 'run')}. The rerun shows it at "
             f"{shown or 'neither commit, so its cause is unknown'}."
         )
-    elif rerun and rerun.at_both and not incident.kind.is_failure:
+    elif rerun and rerun.at_both and not (incident.kind.is_failure or findings[0].guilty_packages):
         lines.append("The good commit is worse now too, so part of the change is no commit's.")
     if any(finding.metric == Metric.MEAN for finding in findings):
         lines.append(
@@ -79,7 +79,7 @@ def lines_for(incident: Incident) -> list[str]:
     lines += _requirements(findings) + _environment(findings)
     if moved := list(dict.fromkeys(line for f in findings[:1] for line in f.context.controls)):
         lines.append(f"These moved too: {some(moved)}.")
-    if len({f.series for f in findings}) > 1 and any(
+    if len({f.series.case for f in findings}) > 1 and any(
         finding.context.everywhere for finding in findings
     ):
         lines.append("Nearly every case of the suite moved.")
