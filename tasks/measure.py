@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from nightbench.config import Config
-from nightbench.home import Home, load, publish, save
+from nightbench.home import Home, load, load_readable, publish, save
 from nightbench.records.runs import ABSENT_ENDING, Night, Run, why_nothing
 from nightbench.tasks.execution.log_follower import following, now_and_then
 from nightbench.tasks.execution.output_limits import trim_run
@@ -57,6 +57,8 @@ def run_suite(runner: SuiteRunner, suite: str, progress: Progress | None = None)
         # A shard may happen to get only cases that are skipped.
         if not (failure or idle or (shard and found.results)):
             failure = why_nothing(found.results, found.header)
+        if built.note:
+            log.info("%s", built.note)
         run = replace(
             run,
             device=found.header.device or run.device,
@@ -66,7 +68,7 @@ def run_suite(runner: SuiteRunner, suite: str, progress: Progress | None = None)
                 **runner.fingerprint(suite),
             },
             failure=failure,
-            note=" ".join(built.left_out),
+            note=built.note,
         )
         statuses = Counter(result.status for result in found.results).most_common()
         gave = [f"{count:,} {status}" for status, count in statuses] + failure.splitlines()[:1]
@@ -84,6 +86,11 @@ def record_absence(
     )
     with draft_folder(home) as folder:
         return _store(home, folder, run)
+
+
+def run_notes(home: Home, night_id: str) -> list[str]:
+    runs = load_readable(sorted(home.runs.glob(f"{night_id}.*/{MANIFEST_NAME}")), Run)
+    return list(dict.fromkeys(run.note for run in runs if run.note))
 
 
 def _blank(config: Config, night: Night, worker: str, suite: str) -> Run:

@@ -22,6 +22,7 @@ from nightbench.records.runs import Pins
 from nightbench.report.wording import label
 from nightbench.tasks.commands.ends import Ends, only, pinned
 from nightbench.tasks.commands.touched import files_by_case
+from nightbench.tasks.execution.packages import Unavailable, notes
 from nightbench.tasks.execution.paired_runs import Sampler
 from nightbench.tasks.execution.suite_runner import SuiteRunner
 from nightbench.tasks.explain import Explainer
@@ -37,7 +38,9 @@ def compare(
 ) -> Comparison:
     with pinned(config, home, named) as ends:
         runner, old, new = ends.runner, ends.a, ends.b
-        deadline, names = time.monotonic() + budget_s, config.suites_of(runner.worker)
+        names = config.suites_of(runner.worker)
+        packages = _about_packages(runner, names, old, new)
+        deadline = time.monotonic() + budget_s
         known = {n: files_by_case(runner, n, old, deadline) for n in names if touched_first}
         changed = ends.changed_files() if known else set()
         first = list(_touched_suites(runner, known, changed, deadline))
@@ -88,7 +91,21 @@ def compare(
         ),
         only_in_a=ends.only_in_a(),
         touched=touched,
+        packages=packages,
     )
+
+
+def _about_packages(
+    runner: SuiteRunner, suites: Sequence[str], a: Pins, b: Pins
+) -> tuple[str, ...]:
+    """Raises if an environment cannot be made, since that is no commit's regression."""
+    lines = []
+    for suite in suites:
+        for pins in (a, b):
+            runner.environment_of(suite, pins).at({})
+        with suppress(Unavailable):  # which fails the build
+            lines += notes.of_a_comparison(runner.packages(suite, a), runner.packages(suite, b))
+    return tuple(dict.fromkeys(lines))
 
 
 def _touched_suites(

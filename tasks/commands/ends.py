@@ -125,7 +125,8 @@ def pinned(config: Config, home: Home, ends: Ends) -> Iterator[Pinned]:
             own_benchmarks=tuple(edited),
             omits_changes=not tree and _names_head(mirror, ends) and has_changes(mirror, ours),
         )
-        yield Pinned(SuiteRunner(config, home, night, worker, fresh=True), old, new, sides, mirror)
+        runner = SuiteRunner(config, home, night, worker, fresh=True, proposed=new.get(MAIN))
+        yield Pinned(runner, old, new, sides, mirror)
 
 
 def _pins(commits: Pins, setup: Setup) -> Pins:

@@ -18,6 +18,7 @@ from nightbench.tasks.execution.commit_files import CommitFiles
 from nightbench.tasks.execution.layout import PROJECT_FILES
 from nightbench.tasks.execution.log_follower import following
 from nightbench.tasks.execution.mirror import GitError, Mirror
+from nightbench.tasks.execution.packages import notes
 from nightbench.tasks.execution.packages.environment import Environment
 from nightbench.tasks.execution.packages.stack import Stack
 from nightbench.tasks.execution.packages.wheel_build import build_package
@@ -39,8 +40,8 @@ class Built:
     environment: Environment = field(kw_only=True)
     # The folders of packages that go before the installed ones.
     layers: tuple[Path, ...] = ()
-    # Why each package that the commit requires, and that is absent, could not be had.
-    left_out: tuple[str, ...] = ()
+    # Which of the commit's requirements are not met, and why.
+    note: str = ""
     # The commit of each repository.
     pins: Pins = field(default_factory=dict)
 
@@ -106,7 +107,7 @@ def build(environment: Environment, pins: Pins, attempt: str, fresh: bool = Fals
         home.cache / "builds" / digest(*key),
         environment=environment,
         layers=stack.layers,
-        left_out=stack.left_out,
+        note=" ".join(notes.of_a_commit(stack)),
         pins=pins,
     )
     ours = f"attempt-{digest(attempt)}"

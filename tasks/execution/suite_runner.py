@@ -37,6 +37,8 @@ class SuiteRunner:
     worker: str
     # To compare two commits fairly, use nothing that was built or compiled before this night.
     fresh: bool = False
+    # The commit that a comparison is to judge.
+    proposed: str | None = None
     # Its copies share them, since each takes a process to look at.
     environments: dict[str, Environment] = field(default_factory=dict, repr=False)
     _memo: dict[str, str] = field(default_factory=dict, init=False)
@@ -52,21 +54,23 @@ class SuiteRunner:
 
     def environment(self, name: str) -> Environment:
         if name not in self.environments:
-            self.environments[name] = Environment(self.config, self.home, name, self.night)
+            self.environments[name] = Environment(
+                self.config, self.home, name, self.night, self.proposed
+            )
         return self.environments[name]
 
-    def _environment_of(self, suite: str, pins: Pins) -> Environment:
+    def environment_of(self, suite: str, pins: Pins) -> Environment:
         return self.environment(pins.get(ENVIRONMENT_PIN) or split_suite(suite)[1])
 
     def packages(self, suite: str, pins: Pins) -> Stack:
         """All that the suite is measured with there. Raises Unavailable."""
         needs = kind_of(self.config.suites[suite]).needs
         device = self.config.workers[self.worker].device
-        return self._environment_of(suite, pins).for_device(pins, needs, device)
+        return self.environment_of(suite, pins).for_device(pins, needs, device)
 
     def build(self, suite: str, pins: Pins) -> Built:
         """The commits as the suite is measured on them, in its environment."""
-        environment = self._environment_of(suite, pins)
+        environment = self.environment_of(suite, pins)
         attempt = self.night.cases_of  # the nights of one backfill share this id
         try:
             layers = self.packages(suite, pins).layers
@@ -80,7 +84,7 @@ class SuiteRunner:
         work = suite.model_dump(exclude_defaults=True, exclude=SCHEDULING_KEYS)
         how = self.config.build.model_dump(exclude_defaults=True, exclude=SCHEDULING_KEYS)
         tables = {f"suites.{suite_name}": work, "build": how}
-        if variables := self._environment_of(suite_name, {}).settings.env:
+        if variables := self.environment_of(suite_name, {}).settings.env:
             tables[f"environments.{split_suite(suite_name)[1]}"] = variables
         for table, settings in tables.items():
             found[f"{SUITE_SETTINGS}[{table}]"] = digest(json.dumps(settings, sort_keys=True))

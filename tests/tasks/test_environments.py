@@ -1,5 +1,6 @@
 """Several environments in one night, and a Python that has nothing of nightbench's."""
 
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -88,7 +89,7 @@ def test_a_broken_environment_spares_the_others(project, environment):
     runs = dict(project.sql("SELECT suite, failure FROM runs"))
     assert (runs["ops"], runs["ops@own"]) == (None, None)
     assert "there is no program 'no-such-python'" in runs["ops@gone"]
-    assert "uv could not install pkg9" in runs["ops@nightly"]
+    assert "its index has none of its packages" in runs["ops@nightly"]
     [email] = project.emails()
     assert "the build broke only in `gone` and `nightly`" in email["Subject"]
     assert all(cause in body(email) for cause in ("no-such-python", "pkg9"))
@@ -167,3 +168,36 @@ def test_a_command_with_no_config_uses_the_projects_python(project, environment,
     (project.path / "cases.py").write_text(f"import pkg0\n{CASES}")
     done = project.cli("measure", project.path / "cases.py", "--device", "cpu", "--format", "csv")
     assert (done.exit_code, done.stdout.count(",ok,")) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("pip", "cause"), [(["pkg0"], "has none of"), (["pkg0", "pkg1"], "pkg0 is not")]
+)
+def test_a_public_package_does_not_stand_in_for_what_the_index_lacks(
+    project, environment, pip, cause
+):
+    environment.install("1.0", ["pkg0"])
+    environment.wheel("pkg0", "9.0", folder=project.path / "public")
+    environment.wheel("pkg1", "1.0", folder=project.path / "nightly")
+    environment.stand_in_for_pypi(project.path / "public")
+    table = f"[environments.n]\npip = {pip}\nindex = '{index_of(project.path / 'nightly')}'"
+    environment.configure(table, sources="")
+    with pytest.raises(NightbenchError, match=f"environments.n: .*{cause}"):
+        project.cli("compare", "--b-env", "n")
+
+
+@pytest.mark.slow
+def test_last_nights_wheel_is_tried_though_the_index_has_dropped_it(project, environment):
+    index = nightly(project, environment)
+    for day, cost in ((1, 1), (2, 10)):
+        shutil.rmtree(index)
+        environment.wheel("pkg0", f"3.0.dev{day}", cost, folder=index)
+        project.cli("run", "--no-report")
+    assert project.emails()[0]["Subject"].endswith("caused by pkg0 3.0.dev1 to 3.0.dev2")
+
+
+def test_a_further_python_gets_the_requirements_that_it_lacks(project, environment):
+    environment.wheel("pkg0", "1.0")
+    environment.configure(f"[environments.bare]\npython = '{environment.python}'")
+    project.repository.commit({"pyproject.toml": "project.dependencies = ['pkg0']"})
+    assert (environment.added(), environment.added("ops@bare")) == ({}, {"pkg0": "1.0"})

@@ -118,7 +118,11 @@ def test_a_package_that_cannot_be_built_is_a_failed_build(project, tmp_path, fil
         ({"pyproject.toml": "version_file = 'mylib/_version.py'"}, {"package": "."}),
         (
             {"python/pyproject.toml": "[tool.maturin]", "python/mylib/__init__.py": ""},
-            {"package": "python", "python_path": ["python"]},
+            {
+                "package": "python",
+                "python_path": ["python"],
+                "requirements": ["python/pyproject.toml"],
+            },
         ),
         (
             {"a/setup.py": "", "a/src/ns/lib/__init__.py": "", "performer/__init__.py": ""},

@@ -140,8 +140,7 @@ def test_a_new_name_is_not_taken_from_an_index_that_nobody_named(project, seen):
     seen.stand_in_for_pypi(seen.wheels)
     project.repository.commit(needs("pkg0>=2", "pkg2"))
     assert seen.added() == {"pkg0": "3.0"}
-    [note] = seen.build().left_out
-    assert "pkg2 is not fetched" in note
+    assert "pkg2 is not fetched" in seen.build().note
 
 
 def test_only_the_tracked_branch_may_name_a_source(project, seen):
@@ -162,6 +161,9 @@ def test_a_file_that_cannot_be_read_is_named(project, seen):
     assert "'pkg0=2.0' is no requirement" in seen.build().failure
     seen.configure("[build]\nrequirements = 'requirments.txt'")
     with pytest.raises(NightbenchError, match=r"has no requirments\.txt"):
+        seen.build()
+    seen.configure("[build]\nrequirements = 'pyproject.toml[gup]'")
+    with pytest.raises(NightbenchError, match=r"has no 'gup' in pyproject\.toml"):
         seen.build()
 
 
@@ -195,3 +197,28 @@ def test_an_index_for_some_packages_is_not_asked_for_others(project, seen, monke
     project.repository.commit(needs("pkg0>=2", more=f"{index}\nexplicit = true\n{source}"))
     failure = seen.build().failure
     assert [each in failure for each in ("127.0.0.1", "s3cr3t", "t0k3n")] == [True, False, False]
+
+
+@pytest.mark.slow
+def test_a_bump_that_its_author_has_installed_is_still_measured(project, seen):
+    project.repository.git("checkout", "--quiet", "-b", "bump")
+    project.repository.commit(needs("pkg0==2.0"))
+    seen.install("2.0", ["pkg0"], pkg0={"cost": 10})
+    done = project.cli("compare", "main", "bump")
+    assert (done.exit_code, "These packages differ: pkg0 1.0 to 2.0" in done.stdout) == (1, True)
+    project.repository.git("branch", "--force", "main", "bump")
+    assert seen.added() == {}
+    project.repository.git("branch", "--force", "main", project.repository.commit(needs("pkg0>2")))
+    assert seen.added() == {"pkg0": "3.0"}
+
+
+@pytest.mark.slow
+def test_a_verdict_says_which_requirements_it_left_unmet(project, environment):
+    environment.install("1.0", ["pkg0"])
+    for version in ("2.0", "3.0"):
+        project.repository.commit(needs(f"pkg0=={version}"))
+    assert "left unmet: pkg0==3.0 (1.0 is installed)." in project.cli("run", "--no-report").stdout
+    assert (
+        "A change of requirements was not measured"
+        in project.cli("compare", "main~1", "main").stdout
+    )

@@ -193,10 +193,14 @@ def _print_json(drivers: list["LocalDriver"]) -> None:
 
 
 def _print_night(driver: "LocalDriver") -> None:
+    from nightbench.tasks.measure import run_notes
+
     if driver.night and driver.night.branch:
         print(printable(f"\nBranch {driver.night.branch}"))
     if driver.outcome:
         print_outcome(driver.config, driver.outcome)
+        for note in run_notes(driver.home, driver.night_id):
+            print(printable(note))
     if driver.report:
         print(f"Report: {driver.report}")
     if driver.email:

@@ -104,7 +104,7 @@ def _packages_of(python: Path) -> "Collection[str]":
         with tempfile.TemporaryDirectory() as cache:
             return environment_of(str(python), Path(cache)).at({}).inventory.versions
     except NightbenchError as error:
-        raise NightbenchError(f"{error}. Activate the project's environment first.") from None
+        raise NightbenchError(f"{error}. Activate another environment, and try again.") from None
 
 
 def _survey(folder: Path, repository: str | None) -> "Survey":

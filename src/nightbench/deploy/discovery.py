@@ -118,7 +118,7 @@ def _pytest(tree: CommitFiles) -> Iterator[Found]:
     """One suite for each outermost folder of benchmarks or tests, and for each file outside one."""
     paths: dict[PurePosixPath, list[PurePosixPath]] = {}
     for file in tree.matching("benchmark", "*.py"):
-        if FIXTURE.search(tree.text(file)) and file.name != "conftest.py":
+        if FIXTURE.search(tree.text(file)) and file.name not in ("conftest.py", "noxfile.py"):
             folders = (each for each in file.parents[::-1] if is_benchmark_folder(each.name))
             paths.setdefault(next(folders, file), []).append(file)
     for outermost, files in paths.items():

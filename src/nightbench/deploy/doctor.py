@@ -69,7 +69,10 @@ def examine(config: Config | None, home: Home, host: str | None) -> Iterator[Dia
             'or set device = "cpu".'
         )
         checks.append((f"worker {name}", partial(_device, config, home, name), fix))
-        fix = "Upgrade what is too old, and install python3-dev and build-essential."
+        fix = (
+            "Mend that environment's Python, packages or index. Headers and a compiler come with "
+            "python3-dev and build-essential."
+        )
         checks.append((f"toolchain of {name}", partial(_toolchain, config, home, name), fix))
     checks += [
         (
@@ -158,7 +161,7 @@ def _toolchain(config: Config, home: Home, name: str) -> str:
         _gpu_request(config, name)
     except NightbenchError:
         raise Skipped("it needs the worker's GPU") from None
-    by_environment = defaultdict(list)
+    by_environment, problems = defaultdict(list), []
     for suite in config.suites_of(name):
         by_environment[split_suite(suite)[1]].append(config.suites[suite])
     for place, suites in by_environment.items():
@@ -168,7 +171,10 @@ def _toolchain(config: Config, home: Home, name: str) -> str:
             require(environment.at({}).inventory.versions if needs else {})
             _ask_harness(environment, name, needs, "toolchain", *(each.kind for each in suites))
         except NightbenchError as error:
-            raise NightbenchError(f"in the environment {place}: {error}") from None
+            cause = str(error).removeprefix(f"environments.{place}: ")
+            problems.append(f"in the environment {place}: {cause}")
+    if problems:
+        raise NightbenchError("\n".join(problems))
     return "nothing is missing for its frameworks and suites"
 
 

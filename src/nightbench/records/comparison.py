@@ -140,6 +140,8 @@ class Comparison:
     # Commits that A has and B lacks.
     only_in_a: int = 0
     touched: Touched | None = None
+    # How the two ends' packages differ, and which of their requirements are not met.
+    packages: tuple[str, ...] = ()
 
     @property
     def times(self) -> list[Row]:

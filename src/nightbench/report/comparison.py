@@ -82,6 +82,7 @@ def notes(comparison: Comparison) -> list[str]:
     places = dict.fromkeys(split_suite(row.series.suite)[1] for row in comparison.rows)
     if places.keys() - {DEFAULT}:
         lines.append(f"Compared in these environments: {', '.join(places)}.")
+    lines += comparison.packages
     if a and b and comparison.only_in_a:
         lines.append(
             f"A is no ancestor of B: it has {say.plural(comparison.only_in_a, 'commit')} that B "

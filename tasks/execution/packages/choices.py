@@ -2,7 +2,7 @@
 
 A requirement comes to be unmet in one of two ways. If a commit changed it, it is followed. If the
 environment was like that when nightbench first saw it, or the user has changed the package since,
-then that package is kept as it is at every commit.
+then that package is kept as it is at every commit, until the tracked branch's head is met.
 """
 
 from collections.abc import Callable, Mapping
@@ -47,7 +47,7 @@ def _updated(
         chosen = changed & unmet - set(last.followed)
         # Nor is one that would have met the requirement, had a commit not changed that too.
         chosen &= {*last.kept, *unmet_at(last.tip)} if chosen else set()
-        kept = set(last.kept) - changed | chosen
+        kept = (set(last.kept) - changed | chosen) & unmet
     return Choices(
         tip=tip, versions=versions, kept=tuple(sorted(kept)), followed=tuple(sorted(unmet - kept))
     )

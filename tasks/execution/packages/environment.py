@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from datetime import UTC, datetime
+from functools import cached_property, partial
 
 from packaging.requirements import Requirement
 
@@ -10,7 +11,6 @@ from nightbench.config import Config
 from nightbench.config.tables import Environment as Settings
 from nightbench.home import Home
 from nightbench.records import NightbenchError
-from nightbench.records.environments import DEFAULT
 from nightbench.records.job import DeviceName
 from nightbench.records.packages import ABSENT, PACKAGES_PIN, canonical, pinned_versions
 from nightbench.records.runs import MAIN, Night, Pins
@@ -19,7 +19,7 @@ from nightbench.tasks.execution.packages import Unavailable, sources
 from nightbench.tasks.execution.packages.following import Follower
 from nightbench.tasks.execution.packages.inventory import Inventory, inventory_of
 from nightbench.tasks.execution.packages.layers import Layers
-from nightbench.tasks.execution.packages.origins import Origins
+from nightbench.tasks.execution.packages.origins import PUBLIC, Origins
 from nightbench.tasks.execution.packages.requirements import (
     sources_in,
 )
@@ -32,8 +32,16 @@ class Environment:
     """From the bottom up, its packages are the Python's own, those that `pip` lists, those that
     the commit requires, and those that the pins ask for."""
 
-    def __init__(self, config: Config, home: Home, name: str, night: Night | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        home: Home,
+        name: str,
+        night: Night | None = None,
+        proposed: str | None = None,
+    ) -> None:
         self.config, self.home, self.name, self.night = config, home, name, night
+        self.proposed = proposed
         self.settings = config.environments.get(name, Settings())
         self._stacks: dict[object, Stack | Unavailable] = {}
 
@@ -73,17 +81,20 @@ class Environment:
     def _required(self, sha: str | None) -> Stack:
         if sha and self.config.build.requirements:
             return self._once(sha, lambda: self._follower.at(sha))
-        return self._once(None, self._listed)
+        return self._once(None, self._base)
 
-    def _own(self) -> Stack:
-        config = self.config
+    def _base(self) -> Stack:
         try:
-            inventory = inventory_of(self.home, self.runtime)
+            return self._listed()
         except NightbenchError as error:
-            if self.name == DEFAULT:
+            if self.name not in self.config.environments:
                 raise
             # The other environments are still measured.
             raise Unavailable(f"environments.{self.name}: {error}") from None
+
+    def _own(self) -> Stack:
+        config = self.config
+        inventory = inventory_of(self.home, self.runtime)
         python = [f"--python={self.runtime.python}"]
         if config.runtime.kind == "container":
             python = [f"--python={sys.executable}", f"--python-version={inventory.python}"]
@@ -105,17 +116,39 @@ class Environment:
         """What is not pinned is resolved once for each night."""
         own = self._own()
         wanted = own.inventory.applying(self.settings.pip)
-        is_pinned = all(map(_is_pinned, wanted))
-        if is_pinned and not (self.settings.index or own.inventory.unmet(wanted)):
+        is_met = all(map(_is_pinned, wanted)) and not own.inventory.unmet(wanted)
+        if not wanted or (is_met and not self.settings.index):
             return own
-        index = sources.from_config(self.settings.index, self.config.folder)
+        names = [canonical(each.name) for each in wanted]
         request = Request(
-            wanted=list(map(str, wanted)),
-            sources=sources.joined(index, own.origins.usual),
-            newest=[each.name for each in wanted],
+            wanted=list(map(str, wanted)), sources=self._sources(own.origins, names), newest=names
         )
-        when = "" if is_pinned or not self.night else self.night.cases_of
-        return own.resolving(request, when).checked(wanted)
+        return own.resolving(request, self._when).checked(wanted)
+
+    def _sources(self, origins: Origins, names: Sequence[str]) -> sources.Sources:
+        """The index, and then those of the names that it lacks.
+
+        It must have one of them, or a wrong address would measure a stable release as the nightly.
+        """
+        index, uv = sources.from_config(self.settings.index, self.config.folder), origins.layers.uv
+        elsewhere, cause = [] if index else list(names), ""
+        for name in names if index else ():
+            try:
+                origins.layers.remembered((name, self._when), partial(uv.newest, name, index, True))
+            except Unavailable as error:
+                elsewhere, cause = [*elsewhere, name], str(error)
+        if index and elsewhere == names:
+            raise Unavailable(f"its index has none of its packages: {cause}")
+        # An installed package may be private, and is then not taken from this machine's indexes.
+        doubtful = (name for name in elsewhere if name in origins.own.versions.keys() - PUBLIC)
+        return sources.joined(index, *map(origins.of, doubtful), origins.usual)
+
+    @cached_property
+    def _when(self) -> object:
+        """Changes when its packages are to be resolved anew."""
+        is_pinned = all(map(_is_pinned, map(Requirement, self.settings.pip)))
+        night = self.night.cases_of if self.night else str(datetime.now(UTC))
+        return self.settings.index, self.settings.pip, "" if is_pinned else night
 
     @cached_property
     def _follower(self) -> Follower:
@@ -129,6 +162,8 @@ class Environment:
             base=base,
             settled=frozenset(map(canonical, (*listed, *config.build.installed))),
             tip=self.night.branch_tip,
+            proposed=self.proposed,
+            may_lack=not self.settings.python,
         )
 
 

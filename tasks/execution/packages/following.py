@@ -11,7 +11,6 @@ from nightbench.config.tables import Build
 from nightbench.home import Home
 from nightbench.records import NightbenchError, PermanentError
 from nightbench.records.packages import canonical
-from nightbench.report.wording import some
 from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.packages import Unavailable
 from nightbench.tasks.execution.packages.choices import kept_packages
@@ -35,6 +34,10 @@ class Follower:
     settled: frozenset[str]
     # Where the tracked branch stands.
     tip: str
+    # The commit that a comparison proposes, if this is for one.
+    proposed: str | None
+    # Whether a package's absence can be a choice, which it is not in a further Python.
+    may_lack: bool
 
     def at(self, sha: str) -> Stack:
         """A package that is absent and cannot be had is left out: a suite that needs it will fail.
@@ -43,8 +46,9 @@ class Follower:
         """
         asked, inventory, kept = self._vetted(sha), self.base.inventory, self._kept
         followed = (each for each in asked.of(inventory) if canonical(each.name) not in kept)
+        passed_over = [r for r in inventory.unmet(asked.of(inventory)) if canonical(r.name) in kept]
         unmet = [each for each in inventory.unmet(followed) if canonical(each.name) not in kept]
-        stack = replace(self.base, origins=self._origins(asked))
+        stack = replace(self.base, origins=self._origins(asked), unmet=tuple(passed_over))
         if not unmet:
             return stack
         constraints, overrides = self._limits(asked)
@@ -132,6 +136,9 @@ class Follower:
         """The packages that stay as they are, whatever a commit asks for."""
         key, versions = f"{self.config.project}@{self.environment}", self.base.inventory.versions
         chosen = kept_packages(self.home, key, self.tip, versions, self._unmet_at)
-        if shown := chosen and sorted(chosen & self._unmet_at(self.tip) - self.settled):
-            log.info("Left as they are, although the project asks otherwise: %s", some(shown))
+        if not self.may_lack:
+            chosen &= versions.keys()
+        # The user has installed what their own change asks for, which is no choice against it.
+        if chosen and self.proposed and self._mirror.between(self.tip, self.proposed):
+            chosen &= self._unmet_at(self.proposed)
         return self.settled | chosen

@@ -68,6 +68,10 @@ class Layers:
         parts = list(map(_key, wheels)), [(each.name, each.version) for each in ours]
         return self._cached(("layer", parts, sorted(hidden)), assemble)
 
+    def holding(self, wheel: Wheel) -> Path | None:
+        """The folder in which it is installed already, if it is."""
+        return folder if (folder := self._folder(_key(wheel))).exists() else None
+
     def _folder(self, key: object) -> Path:
         return self.home.cache / "packages" / digest(key, self.runtime.python, self.tag)
 

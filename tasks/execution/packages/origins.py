@@ -82,10 +82,9 @@ class Origins:
         return bool(self._of_installed(name)) if name in self.own.versions else name in PUBLIC
 
     def _of_installed(self, name: str) -> Sources:
-        version = self.own.versions[name]
         candidates = joined(self.general, self.usual, self.named)
         if not set(candidates) <= set(self.named):
-            candidates = joined(candidates, _pytorchs(version))
+            candidates = joined(candidates, *map(_pytorchs, self.own.versions.values()))
         if (key := (name, candidates)) not in self.found:
             is_plain = len(candidates) == len(self.named) == 1
             self.found[key] = candidates[0] if is_plain else self._matching(name, candidates)

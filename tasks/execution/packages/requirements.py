@@ -47,7 +47,7 @@ class Requirements:
     origins: dict[str, Sources] = field(default_factory=dict)
     # The packages that the repository itself holds.
     projects: set[str] = field(default_factory=set)
-    # The entries whose file it lacks.
+    # The files and the extras that were named, and that it lacks.
     absent: list[str] = field(default_factory=list)
 
     @property
@@ -159,6 +159,9 @@ class _Reader:
         optional = settings.get("project", {}).get("optional-dependencies", {})
         tables = {**settings.get("dependency-groups", {}), **optional}
         groups = {canonical(name): entries for name, entries in tables.items()}
+        self.found.absent += [
+            f"{each!r} in {file}" for each in extras if canonical(each) not in groups
+        ]
         waiting = list(extras)
         while waiting:
             entries = groups.pop(canonical(waiting.pop()), ())

@@ -31,6 +31,8 @@ class Stack:
     layers: tuple[Path, ...] = ()
     # Why each requirement that is absent could not be had.
     left_out: tuple[str, ...] = ()
+    # The commit's requirements that the user has chosen not to meet.
+    unmet: tuple[Requirement, ...] = ()
 
     def meeting(
         self,
@@ -61,13 +63,15 @@ class Stack:
         )
         return replace(self, origins=origins).resolving(request, hidden=hidden).checked(wanted)
 
-    def resolving(self, request: Request, when: str = "", hidden: Collection[str] = ()) -> "Stack":
+    def resolving(
+        self, request: Request, when: object = "", hidden: Collection[str] = ()
+    ) -> "Stack":
         """The answer to a request is kept for as long as `when` is the same."""
         layers, inventory = self.origins.layers, self.inventory
         key = request, [each.url for each in request.sources], inventory.versions, when
         versions: dict[str, str] = {}
         if request.wanted:
-            versions = layers.remembered(key, lambda: layers.uv.resolve(inventory, request))
+            versions = layers.remembered(key, lambda: self._resolve(request))
 
         def wheel(name: str, version: str) -> Wheel:
             # What the user has asked for brings its own dependencies.
@@ -83,6 +87,18 @@ class Stack:
             wheels += [wheel(name, inventory.versions[name]) for name in linked]
             stack = self._with(wheels, hidden=hidden)
         return stack
+
+    def _resolve(self, request: Request) -> dict[str, str]:
+        """An index of nightly wheels may have dropped one that is still in the cache."""
+        layers, inventory, held = self.origins.layers, self.inventory, {}
+        wanted = {canonical(each.name): each for each in inventory.applying(request.wanted)}
+        for name in wanted.keys() & self.origins.known if not request.newest else ():
+            wheel = Wheel(name, _pin(wanted[name]), self.origins.known[name])
+            if not wanted[name].extras and (folder := layers.holding(wheel)):
+                inventory, held[name] = inventory.with_layer(folder), wheel.version
+        needs = inventory.applying(text for name in held for text in inventory.requires[name])
+        texts = [*request.wanted, *(str(each) for each in needs if not each.url)]
+        return held | layers.uv.resolve(inventory, replace(request, wanted=texts))
 
     def checked(self, wanted: Sequence[Requirement]) -> "Stack":
         """uv's settings on this machine may override what it was asked for."""

@@ -170,5 +170,5 @@ def _cause(said: str) -> str:
 
 
 def _host_if_url(word: str) -> str:
-    host = re.search(r"://(?:.*@)?([\w.-]*)", word)
+    host = re.search(r"://(?:.*@)?([\w.-]*(?::\d+)?)", word)
     return host[1] if host else word

@@ -11,6 +11,7 @@ from nightbench.harness.cases.meter import CaseMeter, guard_autotuning
 from nightbench.harness.clocks import uneven_budget_s
 from nightbench.harness.devices import device_named
 from nightbench.harness.environment.imports import OutsideImports
+from nightbench.harness.environment.packages import installed
 from nightbench.harness.failures import summary
 from nightbench.harness.frameworks import open_backend
 from nightbench.harness.frameworks.base import CONTROL_INPUT
@@ -22,6 +23,7 @@ from nightbench.records.results import Cell, Status
 
 def serve(supervisor: Connection) -> None:
     job: Job = supervisor.recv()
+    known = installed()  # before the cases can change the path
     try:
         # Before the cases are imported, which may already create a CUDA context.
         health = device_named(job.device).health()
@@ -43,7 +45,7 @@ def serve(supervisor: Connection) -> None:
         return
     backend.uneven_budget_s = uneven_budget_s(job.case_timeout_s)
     meter = CaseMeter(backend, health, job)
-    imports = OutsideImports(Path(job.source))
+    imports = OutsideImports(Path(job.source), known=known)
     while True:
         match supervisor.recv():
             case Siblings(pids):

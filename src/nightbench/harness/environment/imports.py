@@ -5,6 +5,7 @@ import os
 import site
 import sys
 import sysconfig
+from collections.abc import Mapping
 from pathlib import Path
 
 import nightbench
@@ -31,7 +32,8 @@ class OutsideImports:
     So are caches and the folders in `ours`, since what they hold is made from other files.
     """
 
-    def __init__(self, cases: Path, *ours: str) -> None:
+    def __init__(self, cases: Path, *ours: str, known: Mapping[str, str] | None = None) -> None:
+        """`known` are the versions of packages that the run has recorded already."""
         trees = [value for name, value in os.environ.items() if name.startswith(TREE_VARIABLE)]
         roots = [*trees, sysconfig.get_path("stdlib"), *site.getsitepackages()]
         roots += [site.getusersitepackages(), str(Path(nightbench.__file__).parent)]
@@ -42,7 +44,7 @@ class OutsideImports:
         roots += [os.environ.get("XDG_CACHE_HOME") or os.path.expandvars("$HOME/.cache")]
         self._inside = tuple(f"{form}/" for root in roots for form in (root, Path(root).resolve()))
         self._seen: set[str] = set()
-        self._versions: dict[str, str] = {}
+        self._versions = known or {}
 
     def new_files(self) -> dict[str, str]:
         """What has been imported since the last call, keyed for a run's environment."""
