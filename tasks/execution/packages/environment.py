@@ -19,7 +19,7 @@ from nightbench.tasks.execution.packages import Unavailable, sources
 from nightbench.tasks.execution.packages.following import Follower
 from nightbench.tasks.execution.packages.inventory import Inventory, inventory_of
 from nightbench.tasks.execution.packages.layers import Layers
-from nightbench.tasks.execution.packages.origins import PUBLIC, Origins
+from nightbench.tasks.execution.packages.origins import PUBLIC, Origins, refusal
 from nightbench.tasks.execution.packages.requirements import (
     sources_in,
 )
@@ -140,7 +140,9 @@ class Environment:
         if index and elsewhere == names:
             raise Unavailable(f"its index has none of its packages: {cause}")
         # An installed package may be private, and is then not taken from this machine's indexes.
-        doubtful = (name for name in elsewhere if name in origins.own.versions.keys() - PUBLIC)
+        doubtful = [name for name in elsewhere if name in origins.own.versions.keys() - PUBLIC]
+        if refused := [name for name in doubtful if not origins.is_certain(name)]:
+            raise Unavailable(refusal(refused[0]))
         return sources.joined(index, *map(origins.of, doubtful), origins.usual)
 
     @cached_property
