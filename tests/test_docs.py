@@ -4,7 +4,6 @@ import re
 import shlex
 import shutil
 import tomllib
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -132,10 +131,6 @@ def typed(text):
     return [shlex.split(line, comments=True)[1:] for line in ours]
 
 
-def find_all_but_torch(name, package=None):
-    return None if name == "torch" else find_spec(name, package)
-
-
 def set_the_scene(project, name):
     """Make only what the page takes for granted. Returns the values that replace its examples."""
     if name == "existing-benchmarks":
@@ -184,7 +179,7 @@ def test_the_commands_of_a_page_work(project, path, monkeypatch):
     examples = set_the_scene(project, path.stem)
     monkeypatch.chdir(project.path)
     # `init` then writes NumPy cases, which spares each process the seconds of importing torch.
-    monkeypatch.setattr("importlib.util.find_spec", find_all_but_torch)
+    monkeypatch.setattr("nightbench.cli.start._packages_of", lambda python: ())
     for words in typed(PAGES[path]):
         asked = [examples.get(word, word) for word in words] + ["--help"] * (words[0] in SERVERS)
         result = project.cli(*asked)
