@@ -17,6 +17,7 @@ WORLDS, CHUNK = 400, 100
 
 
 @pytest.mark.parametrize("first", range(0, WORLDS, CHUNK))
+@pytest.mark.slow_variants
 def test_no_world_breaks_a_rule(first):
     played = [play(seed) for seed in range(first, first + CHUNK)]
     assert [story(each) for each in played if each.broken] == []
@@ -144,6 +145,7 @@ def replay_every_suspect(patch):
         (replay_every_suspect, "replay_lists_what_nights_send"),
     ],
 )
+@pytest.mark.slow_variants
 def test_breaking_a_rule_on_purpose_breaks_a_world(monkeypatch, sabotage, rule):
     sabotage(monkeypatch)
     worlds = map(play, range(WORLDS))

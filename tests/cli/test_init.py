@@ -71,6 +71,7 @@ def test_the_first_verdict_takes_two_commands(tmp_path):
         ({"CONDA_PREFIX": "conda", "CONDA_DEFAULT_ENV": "base"}, ".venv"),
     ],
 )
+@pytest.mark.slow_variants
 def test_the_projects_python_is_written_down(tmp_path, monkeypatch, variables, expected):
     repository = Repository(tmp_path / "mylib")
     repository.commit({"requirements.txt": "numpy"})

@@ -148,6 +148,7 @@ def test_a_backfill_has_its_commits_and_a_run_each_branch(project):
 
 
 @pytest.mark.parametrize("through_a_commit", [False, True])
+@pytest.mark.slow_variants
 def test_a_package_is_a_cause_by_itself_or_through_a_commit(through_a_commit):
     search = PackageSearch(culprits=(PackageChange(name="a", old="none", new="2"),), exact=True)
     bisection = Bisection(suspects=(), culprit=Commit(sha=sha(1)), packages=search)

@@ -29,6 +29,7 @@ def slowed(project):
     return guilty, incident
 
 
+@pytest.mark.slow
 def test_a_small_slowdown_among_many_commits_is_named_in_one_night_and_told_once(project):
     project.configure(
         base=CONFIG.replace("[suites", 'commit_url = "https://forge.test/{sha}"\n[suites')

@@ -71,6 +71,7 @@ def go_offline(project):
 
 
 @pytest.mark.parametrize("kind", [*KINDS, "worktree", "detached"])
+@pytest.mark.slow_variants
 def test_an_old_commit_is_checked_out(project, kind, tmp_path):
     project.repository.git("tag", "--annotate", "--message=v1", "v1", project.commit(mul=30))
     project.commit(mul=40)
@@ -125,6 +126,7 @@ def test_a_mirror_keeps_its_history_when_the_clone_becomes_shallow(project):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow_variants
 def test_what_a_clone_has_needs_no_origin(project, kind, tmp_path):
     project.commit(mul=40)
     work = clone(project, *KINDS[kind])
@@ -159,6 +161,7 @@ def test_only_the_files_of_measured_commits_are_fetched(project, tmp_path):
 
 
 @pytest.mark.parametrize("options", [[], ["--depth=1", "+feature:refs/remotes/origin/feature"]])
+@pytest.mark.slow_variants
 def test_a_pull_request_is_compared_with_a_branch_that_only_its_origin_has(project, options):
     project.repository.git("checkout", "--quiet", "-b", "feature")
     project.commit(mul="incorrect")

@@ -76,6 +76,7 @@ def test_two_environments_are_set_side_by_side_at_one_commit(project):
     assert [row[end]["environment"] for end in "ab"] == ["default", "nightly"]
 
 
+@pytest.mark.slow
 def test_by_default_each_suite_is_compared_in_each_of_its_environments(project):
     result = project.cli("compare", "main", "main", "--suite=ops", "--format=json")
     rows = {

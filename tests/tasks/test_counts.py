@@ -182,6 +182,7 @@ def test_a_slowdown_that_only_a_count_shows_is_fixed_once_the_count_is_back(proj
     assert line.startswith("Fixed since: add slower" if last == 3 else "add slower")
 
 
+@pytest.mark.slow
 def test_a_backfill_lists_improvements_and_what_was_fixed(project):
     start = project.commit(add=timed(10), mul=timed(20))
     project.commit()

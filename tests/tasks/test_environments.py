@@ -173,6 +173,7 @@ def test_a_command_with_no_config_uses_the_projects_python(project, environment,
 @pytest.mark.parametrize(
     ("pip", "cause"), [(["pkg0"], "has none of"), (["pkg0", "pkg1"], "pkg0 is not")]
 )
+@pytest.mark.slow_variants
 def test_a_public_package_does_not_stand_in_for_what_the_index_lacks(
     project, environment, pip, cause
 ):

@@ -52,6 +52,7 @@ def explained(project, backend, source):
     return json.loads(project.cli("explain", a, b, "--case=double", "--format=json").stdout)
 
 
+@pytest.mark.slow
 def test_a_change_below_the_threshold_is_given_no_cause(project):
     a = start(project, "numpy", "[detection]\nmin_change = 1e6\n")
     b = project.repository.commit({"ops.py": VALIDATES})
@@ -171,6 +172,7 @@ def test_the_author_is_copied_only_in_a_listed_domain(project, mailbox, domain, 
     assert list(recipients) == ["team@example.com"] + ["author@example.com"] * copied
 
 
+@pytest.mark.slow
 def test_compare_finds_a_result_that_only_a_later_process_gets_wrong(project, tmp_path):
     source = f"""
         import os

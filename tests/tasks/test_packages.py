@@ -50,6 +50,7 @@ def test_a_package_that_was_added_is_a_suspect_too(project, environment):
     assert project.emails()[0]["Subject"] == "[lib] op slower (2.0x), caused by adding extra 2.0"
 
 
+@pytest.mark.slow
 def test_a_version_that_cannot_be_had_is_listed_as_untested(project, environment):
     names = NAMES[:2]
     environment.night_with("1.0", names)
@@ -70,6 +71,7 @@ def test_a_renamed_package_keeps_its_module(project, environment):
     assert "op slower (2.0x), caused by" in email["Subject"]
 
 
+@pytest.mark.slow
 def test_another_crash_with_the_earlier_versions_clears_nothing(project, environment):
     environment.night_with("1.0", ["pkg0"])
     environment.wheel("pkg0", "1.0", status="error crash: ImportError")
@@ -78,6 +80,7 @@ def test_another_crash_with_the_earlier_versions_clears_nothing(project, environ
     assert "another failure hides it" in body(project.emails()[0])
 
 
+@pytest.mark.slow
 def test_a_library_that_its_framework_loads_by_path_is_not_cleared(project, environment):
     environment.night_with("1.0", ["nvidia_cudnn"], nvidia_cudnn={"module": "pkg0"})
     wrong = {"module": "pkg0", "status": "incorrect"}
@@ -144,6 +147,7 @@ def test_a_build_for_one_cuda_comes_from_its_own_index(project, environment):
 
 
 @pytest.mark.parametrize("whose", ["project", "variable", "user"])
+@pytest.mark.slow_variants
 def test_an_override_does_not_swap_the_version_asked_for(project, environment, monkeypatch, whose):
     environment.install("3.0", ["pkg0"])
     for version in ("1.0", "2.0"):

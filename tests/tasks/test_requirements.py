@@ -129,6 +129,7 @@ def test_a_version_that_the_user_installs_later_is_a_choice_too(project, seen):
 
 
 @pytest.mark.parametrize("requirement", ["pkg0>=9", "pkg0 @ git+https://example.com/pkg0@v2"])
+@pytest.mark.slow_variants
 def test_the_wrong_version_is_never_measured_in_silence(project, seen, requirement):
     project.repository.commit(needs(requirement))
     assert seen.build().failure.startswith("build: the commit's requirements cannot be met")
@@ -143,6 +144,7 @@ def test_a_new_name_is_not_taken_from_an_index_that_nobody_named(project, seen):
     assert "pkg2 is not fetched" in seen.build().note
 
 
+@pytest.mark.slow
 def test_only_the_tracked_branch_may_name_a_source(project, seen):
     seen.stand_in_for_pypi(project.path / "empty")
     index = f"[[tool.uv.index]]\nurl = '{index_of(seen.wheels)}'"
@@ -185,6 +187,7 @@ def test_a_container_gets_a_commits_and_an_environments_packages(project, enviro
     assert latest == {"default": 100, "more": 300}
 
 
+@pytest.mark.slow
 def test_an_index_for_some_packages_is_not_asked_for_others(project, seen, monkeypatch):
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     seen.stand_in_for_pypi(seen.wheels)
@@ -222,3 +225,19 @@ def test_a_verdict_says_which_requirements_it_left_unmet(project, environment):
         "A change of requirements was not measured"
         in project.cli("compare", "main~1", "main").stdout
     )
+
+
+@pytest.mark.slow
+def test_a_choice_outlasts_a_broken_file_and_covers_a_file_that_is_named_later(
+    project, environment
+):
+    environment.install("1.0", ["pkg0", "pkg1"])
+    for name in ("pkg0", "pkg1"):
+        environment.wheel(name, "2.0")
+    first = project.repository.commit(needs("pkg0==2.0") | {"more.txt": "pkg1==2.0"})
+    assert environment.added() == {}
+    project.repository.commit({"pyproject.toml": "[project"})
+    assert environment.added(main=first) == {}
+    project.repository.commit(needs("pkg0==2.0"))
+    environment.configure("[build]\nrequirements = ['pyproject.toml', 'more.txt']")
+    assert environment.added() == {}

@@ -94,6 +94,7 @@ def test_it_is_compared_with_where_it_left_the_base(project):
     assert files_of(project.repository.path) == before
 
 
+@pytest.mark.slow
 def test_in_a_merge_what_is_merged_is_no_change(project, caplog):
     git = project.repository.git
     git("branch", "feature")
@@ -187,6 +188,7 @@ def test_our_own_files_are_no_change(project):
 
 
 @pytest.mark.parametrize("change", ["times.json", "new.py"])
+@pytest.mark.slow_variants
 def test_a_comparison_of_head_says_that_it_leaves_changes_out(project, change):
     write(project.repository.path, {change: WRONG})
     for b, is_told in (("HEAD", True), ("main", True), (project.first, False)):
@@ -194,6 +196,7 @@ def test_a_comparison_of_head_says_that_it_leaves_changes_out(project, change):
         assert ("uncommitted changes, which are left out" in result.stdout) == is_told
 
 
+@pytest.mark.slow
 def test_the_linked_worktree_that_one_stands_in_is_measured(project, monkeypatch):
     project.repository.git("worktree", "add", "--quiet", "--detach", "../a $worktree")
     write(linked := project.path / "a $worktree", {"times.json": WRONG, "deep/file": ""})
@@ -201,6 +204,7 @@ def test_the_linked_worktree_that_one_stands_in_is_measured(project, monkeypatch
     assert project.cli("compare", "main").exit_code == 1
 
 
+@pytest.mark.slow
 def test_a_remote_url_needs_a_clone_to_stand_in(project, monkeypatch):
     project.configure(base=CONFIG.replace('url = "lib"', 'url = "https://example.invalid/a/lib"'))
     monkeypatch.chdir(project.repository.path)

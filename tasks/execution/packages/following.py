@@ -124,21 +124,21 @@ class Follower:
             origins={name: found for name, found in asked.origins.items() if own.isdisjoint(found)},
         )
 
-    def _unmet_at(self, sha: str) -> set[str]:
+    def _unmet_at(self, sha: str) -> set[str] | None:
         try:
             asked = (sha == self.tip and self._at_tip) or self._asked(sha)
         except NightbenchError:
-            return set()
+            return None
         return self.base.inventory.unmet_names(asked.of(self.base.inventory))
 
     @cached_property
     def _kept(self) -> frozenset[str]:
         """The packages that stay as they are, whatever a commit asks for."""
         key, versions = f"{self.config.project}@{self.environment}", self.base.inventory.versions
-        chosen = kept_packages(self.home, key, self.tip, versions, self._unmet_at)
+        chosen = kept_packages(self.home, key, self.tip, self._unmet_at)
         if not self.may_lack:
             chosen &= versions.keys()
         # The user has installed what their own change asks for, which is no choice against it.
         if chosen and self.proposed and self._mirror.between(self.tip, self.proposed):
-            chosen &= self._unmet_at(self.proposed)
+            chosen &= self._unmet_at(self.proposed) or set()
         return self.settled | chosen

@@ -221,6 +221,7 @@ def test_after_a_long_setup(benchmark):
     assert 300 < device < wall < 2 * device
 
 
+@pytest.mark.slow
 def test_a_file_of_benchmarks_that_cannot_be_imported_fails_only_a_run_that_needs_it(suite):
     files = {"bench/test_a.py": "import absent  # for a benchmark", "bench/test_speed.py": TESTS}
     suite.set_up(SETTINGS + 'cases = "*test_once"', files)

@@ -38,6 +38,7 @@ def solution(problem):
     return f"solutions/level_1_problem_{problem}_sample_0_kernel.py"
 
 
+@pytest.mark.slow
 def test_the_example_is_scored_both_ways_and_exports_what_import_reads(project, tmp_path):
     shutil.copytree(EXAMPLE, project.path, dirs_exist_ok=True)
     assert "L1_P2 incorrect" in project.cli("run").stdout
