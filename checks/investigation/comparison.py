@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from nightbench.checks.failures import same_failure, signature
-from nightbench.checks.investigation import paired
+from nightbench.checks.investigation import likeness, paired
 from nightbench.checks.investigation.paired import PairedTest
 from nightbench.checks.investigation.samples import (
     Pairs,
@@ -25,10 +25,13 @@ from nightbench.records.results import PASSES, Result, Status
 
 # The later analyses are only for series that would leave the whole comparison inconclusive.
 ANALYSES = (*paired.ANALYSES, 22, 34)
-# A result may be wrong only now and then, so this many pairs are checked.
+# A result may be wrong only now and then, so this many pairs are checked, unless the same code ran.
 CHECKED_PAIRS = 3
 # A case that crashes so often at B, and never at A, has become flaky. A suite has failed.
 REPEATED_CRASHES = 2
+UNCHANGED = "unchanged"
+# More pairs would not get past these.
+FINAL_OBSTACLES = (Obstacle.CANNOT_RUN, Obstacle.SCREENED)
 OTHER_METRICS = [metric for metric in Metric if metric not in (Metric.VALUE, Metric.COMPILE)]
 
 
@@ -44,6 +47,7 @@ class SuiteComparison:
     # What the next processes must check.
     checks: Checks = Checks.NO_FRESH_INPUTS
     _open: Collection[Series] = ()
+    _slower: Collection[tuple[str, str]] = ()
 
     def undecided(self, pairs: Pairs) -> Collection[Series] | None:
         """Judge the pairs so far. Returns what the next must measure, as `sequential` takes it."""
@@ -54,24 +58,44 @@ class SuiteComparison:
             self.checks = Checks.NONE
         if not any(new.results for _, new in pairs) and pairs[-1][1].failure:
             return () if pairs[-1][1].built and len(pairs) < REPEATED_CRASHES else None
-        seen = self._open or {series for pair in pairs for each in pair for series in each.results}
-        ours = [series for series in seen if self.wants(*series.names)]
+        seen = {series for pair in pairs for each in pair for series in each.results}
+        # A screen is weak evidence, so what else the first pairs measure counts too.
+        judged = seen if len(pairs) <= paired.ANALYSES[0] else self._open or seen
+        ours = [series for series in judged if self.wants(*series.names)]
         tested = max(len(self.rows), len(ours))
         self.rows |= {series: _rows_of(series, pairs, self.detection, tested) for series in ours}
-        if len(pairs) < CHECKED_PAIRS:
-            return () if ours else None
+        rows = (row for each in self.rows.values() for row in each)
+        self._slower = {_case_of(row.series) for row in rows if row.verdict == Kind.SLOWER}
         self._open = set(filter(self._needs_more, ours))
-        # A slowdown may need the cases before it, so what looks slower keeps its company.
-        keeps_company = any(row.looks_worse for series in self._open for row in self.rows[series])
-        return (() if keeps_company else self._open) if self._open else None
+        return (() if self._keeps_company() else self._open) if self._open else None
+
+    def _keeps_company(self) -> bool:
+        """A slowdown may need the cases before it, so what looks slower is not measured alone."""
+        rows = [row for series in self._open for row in self.rows[series]]
+        if len(self.pairs) >= CHECKED_PAIRS:
+            return any(row.looks_worse for row in rows)
+        if not any(map(self._is_screened, self.rows)):
+            return True
+        # So may a failure. And so few pairs give only a rough size.
+        return any(not row.rerun or row.rerun.size >= math.log1p(GATE) / 2 for row in rows)
+
+    def _is_screened(self, series: Series) -> bool:
+        """Whether it needs no further check. Other code on the host may be wrong now and then."""
+        is_unchanged = [row.verdict for row in self.rows[series]] == [UNCHANGED]
+        return is_unchanged and likeness.has_the_same_host_code(series, self.pairs)
 
     def _needs_more(self, series: Series) -> bool:
         rows, count = self.rows[series], len(self.pairs)
+        if count < CHECKED_PAIRS:
+            is_done = self._is_screened(series) or _is_unsupported(series, self.pairs)
+            return not is_done or _has_crashed_once(series, self.pairs)
         if count < paired.ANALYSES[-1]:
+            # Once a case is slower on one clock, the other is worth more pairs only if it looks so.
+            is_answered = _case_of(series) in self._slower
             unsure = (
-                r
-                for r in rows
-                if r.verdict == Verdict.INCONCLUSIVE and r.reason != Obstacle.CANNOT_RUN
+                row.looks_worse or not is_answered
+                for row in rows
+                if row.verdict == Verdict.INCONCLUSIVE and row.reason not in FINAL_OBSTACLES
             )
             return any(unsure) or _has_crashed_once(series, self.pairs)
         doubtful = count < ANALYSES[-1] and any(
@@ -102,12 +126,16 @@ class SuiteComparison:
                 yield replace(row, reason=Obstacle.OUT_OF_TIME) if is_open else row
 
 
+def _case_of(series: Series) -> tuple[str, str]:
+    return series.case, series.backend
+
+
 def _rows_of(series: Series, pairs: Pairs, detection: Detection, tested: int) -> list[Row]:
     """One for its status or time, and one for each other metric that is or looks worse."""
     if by_status := _status_verdict(series, pairs, detection):
         row = Row(series=series, verdict=by_status[0], reason=by_status[1])
         unsure = replace(row, verdict=Verdict.INCONCLUSIVE, may_be_worse=True)
-        return [row if len(pairs) >= CHECKED_PAIRS else unsure]
+        return [row if len(pairs) >= CHECKED_PAIRS or _is_unsupported(series, pairs) else unsure]
     alike = [pair for pair in pairs if same_benchmark(pair, series)]
     is_borrowed = any(series in each.from_own_benchmarks for pair in pairs for each in pair)
     if not (alike or is_borrowed):
@@ -134,8 +162,15 @@ def _in_doubt(row: Row) -> Row:
     )
 
 
+def _is_unsupported(series: Series, pairs: Pairs) -> bool:
+    """At both commits, which is never chance."""
+    results = (sample.results.get(series) for sample in pairs[0])
+    return all(each and each.status == Status.UNSUPPORTED for each in results)
+
+
 def _has_crashed_once(series: Series, pairs: Pairs) -> bool:
     """At B only. More pairs will tell whether that was chance, which a wrong result never is."""
+    pairs = [pair for pair in pairs if any(series in each.results for each in pair)]
     at_a, at_b = ([pair[n].passes(series) for pair in pairs] for n in (0, 1))
     statuses = {result.status for _, new in pairs if (result := new.results.get(series))}
     return all(at_a) and at_b.count(False) == 1 and Status.INCORRECT not in statuses
@@ -214,14 +249,14 @@ def _value(test: PairedTest, pairs: Pairs) -> Row:
         return replace(row, reason="its results do not give bigger_is_better")
     test = replace(test, bigger_is_better=bigger_is_better, control=True)
     worse, better = (replace(test, faster=faster).of_pairs(pairs) for faster in (False, True))
-    row = replace(row, verdict="unchanged", rerun=worse)
+    row = replace(row, verdict=UNCHANGED, rerun=worse)
     if Verdict.CONFIRMED in (worse.verdict, better.verdict):
         return replace(
             row, verdict=Kind.SLOWER if worse.verdict == Verdict.CONFIRMED else Kind.FASTER
         )
     if Verdict.INCONCLUSIVE in (worse.verdict, better.verdict):
-        return _inconclusive(row, worse, test)
-    return row
+        return _inconclusive(row, worse, worse.obstacle or better.obstacle, test)
+    return replace(row, reason=worse.note or better.note)
 
 
 def _other_metric(test: PairedTest, pairs: Pairs) -> Row | None:
@@ -231,8 +266,11 @@ def _other_metric(test: PairedTest, pairs: Pairs) -> Row | None:
     row = Row(series=test.series, metric=test.metric, verdict=test.metric.spec.kind, rerun=found)
     if found.verdict == Verdict.CONFIRMED:
         return row
-    doubtful = _inconclusive(row, found, test)
-    return doubtful if found.verdict == Verdict.INCONCLUSIVE and doubtful.looks_worse else None
+    doubtful = _inconclusive(row, found, found.obstacle, test)
+    # A screen of its time must not end the case before this can be tested.
+    least = math.log1p(test.detection.threshold(test.series, test.metric))
+    is_due = doubtful.looks_worse or (found.margin is None and found.size >= least)
+    return doubtful if found.verdict == Verdict.INCONCLUSIVE and is_due else None
 
 
 def _slow_calls_grew(series: Series, pairs: Pairs) -> bool:
@@ -248,12 +286,11 @@ def _slow_calls_grew(series: Series, pairs: Pairs) -> bool:
     return bool(growth) and statistics.median(growth) >= 1
 
 
-def _inconclusive(row: Row, found: Rerun, test: PairedTest) -> Row:
-    gate = math.log1p(max(GATE, test.detection.threshold(test.series, test.metric)))
+def _inconclusive(row: Row, found: Rerun, obstacle: Obstacle | None, test: PairedTest) -> Row:
     return replace(
         row,
         verdict=Verdict.INCONCLUSIVE,
-        reason=found.obstacle or Obstacle.NOISE,
-        looks_worse=found.size >= gate,
-        may_be_worse=found.margin is None or found.size + found.margin >= gate,
+        reason=obstacle or Obstacle.NOISE,
+        looks_worse=found.size >= test.gate,
+        may_be_worse=found.margin is None or found.size + found.margin >= test.gate,
     )

@@ -122,6 +122,14 @@ class Reruns:
         found = self.test(finding, tested, control).of_pairs(usable)
         if not found.good:
             return replace(found, obstacle=_why_no_values(series, pairs))
+        if found.screened and not _clears(found, finding):
+            found = replace(
+                found,
+                verdict=Verdict.INCONCLUSIVE,
+                screened=False,
+                obstacle=Obstacle.NOISE,
+                note="",
+            )
         if _rules_out(found, finding, len(pairs)):
             note = "it rules out a change of even half that size"
             found = replace(found, verdict=Verdict.NOT_REPRODUCED, obstacle=None, note=note)
@@ -164,6 +172,14 @@ def _why_no_values(series: Series, pairs: Pairs) -> Obstacle:
     ):
         return Obstacle.CANNOT_RUN
     return Obstacle.TAINTED if any(same_benchmark(p, series) for p in pairs) else Obstacle.EDITED
+
+
+def _clears(screened: Rerun, finding: Finding) -> bool:
+    """History has measured a change, so the same code clears it only once that is ruled out."""
+    if screened.margin is None or screened.verdict != Verdict.NOT_REPRODUCED:
+        return False
+    claimed = finding.change.size
+    return bool(not claimed or np.sign(claimed) * screened.size + screened.margin < abs(claimed))
 
 
 def _rules_out(found: Rerun, finding: Finding, pairs: int) -> bool:

@@ -248,6 +248,7 @@ class Sampler:
             checks=self.recheck if trusted and kind_of(run.suite).takes_turns else Checks.ALL,
             times_compilation=self._times_compilation,
             profile=self.profile,
+            is_paired=True,
         )
 
     def _read(self, pins: Pins, run: SuiteRun, failure: str, wanted: Collection[Series]) -> Sample:

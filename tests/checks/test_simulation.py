@@ -6,11 +6,12 @@ import pytest
 
 from nightbench.checks.history import levels
 from nightbench.checks.incidents import conclusion, states
-from nightbench.checks.investigation import comparison, planner, search, trials
+from nightbench.checks.investigation import comparison, likeness, paired, planner, search, trials
 from nightbench.checks.judging import replay
 from nightbench.records import scale
 from nightbench.records.findings import State
 from nightbench.records.incidents import Incident
+from nightbench.records.reruns import Verdict
 from simulation.story import play, story
 
 WORLDS, CHUNK = 400, 100
@@ -108,6 +109,17 @@ def count_a_shared_failure_against_the_change(patch):
     patch.setattr(comparison.SuiteComparison, "has_broken", broken)
 
 
+def let_a_fingerprint_overrule_the_times(patch):
+    def unchanged(test, found, pairs):
+        return replace(found, verdict=Verdict.NOT_REPRODUCED, obstacle=None)
+
+    patch.setattr(paired.PairedTest, "_screened", unchanged)
+
+
+def blame_an_autotuners_choice(patch):
+    patch.setattr(likeness, "was_retuned", lambda series, pairs: False)
+
+
 def take_values_below_zero_for_zero(patch):
     cost = scale.Scale.cost
     patch.setattr(scale.Scale, "cost", lambda self, v: cost(self, scale.np.maximum(v, 0)))
@@ -140,6 +152,9 @@ def replay_every_suspect(patch):
         (search_with_every_case, "worst_comes_first"),
         (compare_two_versions_of_a_benchmark, "comparisons_are_honest"),
         (count_a_shared_failure_against_the_change, "comparisons_are_honest"),
+        (let_a_fingerprint_overrule_the_times, "comparisons_are_honest"),
+        (blame_an_autotuners_choice, "comparisons_are_honest"),
+        (blame_an_autotuners_choice, "blame_is_earned"),
         (take_values_below_zero_for_zero, "stays_open"),
         (give_exact_metrics_a_clocks_threshold, "culprits_are_found"),
         (replay_every_suspect, "replay_lists_what_nights_send"),

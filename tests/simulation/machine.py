@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.checks.investigation.samples import Sample
 from nightbench.records.findings import Series
+from nightbench.records.fingerprints import Fingerprint
 from nightbench.records.packages import PACKAGES_PIN
 from nightbench.records.results import Result, Status
 from nightbench.records.runs import MAIN, Commit
@@ -33,7 +34,7 @@ class Machine:
         self.world, self.random, self.real_noise = world, random.Random(world.seed), real_noise
         width = len(real_noise[0]) if real_noise else 1
         self.columns = {name: self.random.randrange(width) for name in world.cases}
-        self.processes = []
+        self.processes, self._tuning = [], random.Random(f"tuning {world.seed}")
 
     def effects(self, day, sha, undone="", whole=True):
         packages = (
@@ -51,11 +52,33 @@ class Machine:
         return " and ".join(["first", *edits])
 
     def series(self, name, version=""):
+        case = self.world.cases[name]
         return Series(
-            suite="ops", device="gpu", case=name, unit=self.world.cases[name].unit, version=version
+            suite="ops", device="gpu", case=name, clock=case.clock, unit=case.unit, version=version
         )
 
-    def run(self, effects, names, spikes=None):
+    def code(self, name, effects, sha):
+        """What stands for the digest of the code that the case runs."""
+        changes = sorted(e.serial for e in effects if name in e.cases and not e.keeps_code)
+        kind = self.world.cases[name].fingerprint
+        return kind and f"{changes} {sha * (kind == 'with every commit')}"
+
+    def choice(self, name, sha):
+        """What the candidate costs that an autotuner chooses in one process."""
+        case = self.world.cases[name]
+        if not case.candidates:
+            return 0
+        stored = random.Random(f"{self.world.seed} {name} {sha}")
+        return (stored if case.stores_choice else self._tuning).choice(case.candidates)
+
+    def _fingerprint(self, case, code, choice, cost):
+        gpu = code * (case.clock == "device")
+        if not case.candidates:
+            return Fingerprint(gpu=gpu, host=code)
+        held_us = case.value(cost + case.candidates[-1] + self._tuning.gauss(0, case.noise / 2))
+        return Fingerprint(gpu=gpu, host=code, candidates=code, choice=str(choice), held_us=held_us)
+
+    def run(self, effects, names, spikes=None, sha=""):
         """One process: its results by case, and why the suite failed."""
         kinds = {each.kind for each in effects}
         if failure := next((text for kind, text in FAILURES.items() if kind in kinds), ""):
@@ -70,14 +93,17 @@ class Machine:
             cost = self.cost(name, effects) + noise + (spikes or {}).get(name, 0)
             ours = {each.kind for each in effects if name in each.cases}
             fails = "wrong" in ours or ("flaky" in ours and self.random.random() < FLAKY_SHARE)
+            code, choice = self.code(name, effects, sha), self.choice(name, sha)
             results[name] = Result(
                 case=name,
+                clock=case.clock,
                 version=self.version(name, effects),
                 status=Status.INCORRECT if fails else Status.OK,
                 reason="its output is wrong" * fails,
-                value=None if fails else case.value(cost),
+                value=None if fails else case.value(cost + choice),
                 unit=case.unit,
                 bigger_is_better=case.bigger_is_better,
+                details=self._fingerprint(case, code, choice, cost).details,
             )
         return results, ""
 
@@ -115,7 +141,8 @@ class Lab:
         sha, undone = pins[MAIN], pins.get(PACKAGES_PIN, "")
         asked = frozenset(named or names)
         machine.processes.append(Process(self.night, sha, undone, asked, next_up is not None))
-        results, failure = machine.run(machine.effects(self.day, sha, undone, whole), names)
+        effects = machine.effects(self.day, sha, undone, whole)
+        results, failure = machine.run(effects, names, sha=sha)
         # Where the commit lacks a name that tonight's benchmarks call, it runs its own.
         renames = self.world.commits[self.day.head].effects ^ self.world.commits[sha].effects
         own = {case for each in renames if each.kind == "rename" for case in each.cases}

@@ -109,7 +109,7 @@ class Nights:
 
     def _measure(self, night, day, is_lost=False, spikes=None):
         effects = self.machine.effects(day, night.commit_sha)
-        results, failure = self.machine.run(effects, self.world.cases, spikes)
+        results, failure = self.machine.run(effects, self.world.cases, spikes, night.commit_sha)
         names = {name for each in self.world.days for name in each.packages} | {"base"}
         packages = {f"package {name}": "2" if name in day.packages else "1" for name in names}
         run = Run(

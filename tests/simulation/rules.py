@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import pairwise
 
 from nightbench.checks.judging.replay import replay
-from nightbench.records.comparison import Answer
+from nightbench.records.comparison import GATE, Answer
 from nightbench.records.findings import Origin, State
 from nightbench.records.kinds import Kind
 from nightbench.records.packages import PACKAGES_PIN
@@ -33,6 +33,12 @@ def is_broken(effects):
 
 def fails(case, effects):
     return any(each.kind == "wrong" and case in each.cases for each in effects)
+
+
+def chooses_worse(machine, name, a, b):
+    """Whether the choice that an autotuner has stored for `b` is slower than that for `a`."""
+    is_stored = machine.world.cases[name].stores_choice
+    return is_stored and machine.choice(name, b) > machine.choice(name, a)
 
 
 def told(nights):
@@ -90,7 +96,8 @@ def step_of(nights, name, runs):
     steps = (
         abs(truth(a) - truth(b)) / 2 for a, b in pairwise(earlier) if b.run.run_id not in known
     )
-    noise = max(*(abs(seen(each) - truth(each)) for each in earlier), *steps, 0)
+    strays = (abs(seen(each) - truth(each)) for each in earlier)
+    noise = max(*strays, *steps, *case.candidates, 0)
     # A level that it has had before, and that was no incident then, may be part of its noise.
     reported = [f for f in findings_of(nights.incidents, name) if f.state == State.FIXED]
     fixed = {f.first_bad.run_id for f in reported}
@@ -171,7 +178,8 @@ def blame_is_earned(nights):
             ) and not (is_broken(before) and is_broken(after) and before != after):
                 yield f"{ends[1]} is named, and did not break the suite"
         elif not any(name in each.cases for each in {*after} ^ {*before}):
-            yield Chance(f"{ends[1]} is named, and did nothing to {name}")
+            text = f"{ends[1]} is named, and did nothing to {name}"
+            yield text if chooses_worse(machine, name, good[MAIN], bad[MAIN]) else Chance(text)
         elif (
             any(each.kind == "edit" and name in each.cases for each in {*after} ^ {*before})
             and finding.kind == Kind.SLOWER
@@ -321,8 +329,21 @@ def comparisons_are_honest(nights):
     before, after = machine.effects(day, a), machine.effects(day, b)
     if any(each.kind == "unbuildable" for each in before):
         return
-    answer = nights.compare(a, b, machine.random.choice([None, None, 10, 40])).answer
-    changed = {*before} ^ {*after}
+    comparison = nights.compare(a, b, machine.random.choice([None, None, 10, 40]))
+    answer, changed = comparison.answer, {*before} ^ {*after}
+    for row in comparison.times:
+        name, verdict = row.series.case, row.verdict
+        ours = [each for each in changed if name in each.cases]
+        if verdict == Kind.SLOWER and not ours and chooses_worse(machine, name, a, b):
+            yield f"compare {a} {b} blamed the choice of {name}'s autotuner"
+        rises = (
+            machine.cost(name, machine.effects(day, b, whole=whole))
+            - machine.cost(name, machine.effects(day, a, whole=whole))
+            for whole in (True, False)
+        )
+        if verdict == "unchanged" and min(rises) >= math.log1p(GATE) - 1e-9:
+            text = f"compare {a} {b} called {name} unchanged"
+            yield Chance(text) if machine.real_noise else text
     worse = is_broken(after) and not is_broken(before)
     may_be_worse = is_broken(after) and any(each.kind in FAILURES for each in changed)
     for name in world.cases:
@@ -347,6 +368,7 @@ def comparisons_are_honest(nights):
         )
         may_be_worse |= not is_broken(after) and (
             ((rise > 0 or alone[1] > alone[0]) and not is_edited)
+            or (bool(ours) and bool(world.cases[name].candidates) and not is_edited)
             or "flaky" in kinds
             or (fails(name, after) and (is_broken(before) or not fails(name, before)))
         )

@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 # The last nights are calm, so that whatever was cut short can finish.
 CALM_NIGHTS = 3
@@ -18,6 +18,12 @@ class Case:
     unit: str = "us"
     bigger_is_better: bool = False
     at_least: float | None = None
+    clock: str = "wall"
+    # When its fingerprint changes: "with its code", "with every commit", or "" if it has none.
+    fingerprint: str = ""
+    # What each of its autotuner's candidates costs, and whether a commit's choice is stored.
+    candidates: tuple[float, ...] = ()
+    stores_choice: bool = False
 
     def value(self, cost):
         """Its value when it is worse by this logarithm."""
@@ -40,13 +46,16 @@ class Effect:
     size: float = 0
     # It shows only when the whole suite runs.
     needs_company: bool = False
+    # The same code runs, and is slower through an argument or its data.
+    keeps_code: bool = False
     # Sets of effects are sorted by it, so that a seed always gives one world.
     serial: int = field(default_factory=itertools.count().__next__)
 
     def __str__(self):
         names = ", ".join(self.cases) if len(self.cases) < 5 else f"{len(self.cases)} cases"
         size = f" x{math.exp(self.size):.3f}" if self.size else ""
-        return f"{self.kind} {names}{size}{' in company' * self.needs_company}".strip()
+        how = " in company" * self.needs_company + " through its data" * self.keeps_code
+        return f"{self.kind} {names}{size}{how}".strip()
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,10 @@ class World:
         draw = self.random
         count = 24 if draw.random() < 0.04 else draw.randint(2, 4)
         self.cases = {f"op{n}": Case(f"op{n}", 10.0 * (n + 1), self._noise()) for n in range(count)}
+        # Its own generator, so that a seed's history does not depend on what is known of the code.
+        self._code = random.Random(f"code {seed}")
+        if self._code.random() < 0.5:
+            self.cases = {name: self._with_code(case) for name, case in self.cases.items()}
         if draw.random() < 0.3:
             odd = draw.choice(
                 [
@@ -117,6 +130,15 @@ class World:
 
     def _noise(self):
         return self.random.choice([0.001, 0.003, 0.01])
+
+    def _with_code(self, case):
+        draw = self._code
+        case = replace(case, clock=draw.choice(["wall", "device", "device"]))
+        if draw.random() < 0.25:
+            tuned = {"candidates": (0, 0.02, 0.04), "stores_choice": draw.random() < 0.5}
+            return replace(case, fingerprint="with its code", **tuned)
+        kinds = ["with its code"] * 3 + ["with every commit", ""]
+        return replace(case, fingerprint=draw.choice(kinds))
 
     def _day(self, is_busy):
         draw, self._events = self.random, []
@@ -174,7 +196,8 @@ class World:
     def _slowdown(self):
         cases = self._some_cases()
         size = self.random.choice([1.005, 1.5] if cases == ("accuracy",) else SIZES)
-        return Effect("slow", cases, math.log(size), self.random.random() < 0.15)
+        needs_company, keeps_code = self.random.random() < 0.15, self._code.random() < 0.3
+        return Effect("slow", cases, math.log(size), needs_company, keeps_code)
 
     def _regression(self):
         kind = self.random.choices(["slow", "wrong", "flaky", "crash"], [12, 3, 1, 1])[0]
@@ -252,7 +275,7 @@ class World:
 
     def _change_the_machine(self):
         effect = Effect("slow", self._some_cases(), math.log(self.random.choice([1.03, 1.3, 2])))
-        self.machine += (effect,)
+        self.machine += (replace(effect, keeps_code=True),)
         self.driver += self.random.random() < 0.5
         self._events.append(f"the machine: {effect}")
 

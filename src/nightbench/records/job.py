@@ -107,6 +107,8 @@ class Job:
     checks: Checks = Checks.ALL
     # Add a Profile to each result.
     profile: bool = False
+    # Its times will be set beside those of another process, whose autotuners may choose otherwise.
+    is_paired: bool = False
     # A folder for what Triton, Inductor and CuPy compile. By default they use their own.
     compile_cache: str | None = None
     # Whether that folder starts empty, so that a first call shows the whole cost of compiling.

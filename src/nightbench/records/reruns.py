@@ -27,6 +27,8 @@ class Obstacle(StrEnum):
     EDITED = "the commits have different versions of the case"
     OTHER_FAILURE = "another failure hides it"
     NOISE = "the measurements were too noisy to tell"
+    RETUNED = "an autotuner chose differently among the same candidates"
+    SCREENED = "both commits ran the same code, and measuring stopped with no sign of a change"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +51,8 @@ class Rerun:
     control_us: float | None = None
     # The good commit shows the finding too, so its cause lies outside the commits.
     at_both: bool = False
+    # Both commits ran the same code, and the answer rests on that as well as on the values.
+    screened: bool = False
     obstacle: Obstacle | None = None
     note: str = ""
 

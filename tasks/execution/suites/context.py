@@ -81,6 +81,7 @@ class SuiteRun(SuiteContext):
     checks: Checks = Checks.ALL
     times_compilation: bool = False
     profile: bool = False
+    is_paired: bool = False
     # Set up, create READY in the folder, and time nothing until GO appears there.
     turn: bool = False
 

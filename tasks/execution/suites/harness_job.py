@@ -64,6 +64,7 @@ def run_cases(
             backends=() if program else run.backends,
             checks=run.checks,
             profile=run.profile,
+            is_paired=run.is_paired,
             compile_cache=str(cache),
             times_compilation=from_nothing,
             turn=str(run.folder) if run.turn else None,

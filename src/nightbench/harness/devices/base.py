@@ -54,6 +54,10 @@ class Device(ABC):
     def roofline(self) -> Roofline | None:
         """Its limits, if they are known."""
 
+    def machine_code(self, kernel: str) -> str:
+        """A digest of the code of a kernel that its clock has traced, or "" if that is unknown."""
+        return ""
+
     @abstractmethod
     def synchronise(self) -> None:
         """Return once it has finished all its work, whichever framework started that."""

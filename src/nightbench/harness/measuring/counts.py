@@ -2,14 +2,15 @@
 
 import cProfile
 import gc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from nightbench.harness.clocks import Call, Workload, calls_within
 from nightbench.harness.clocks.launches import per_call
 from nightbench.harness.frameworks import triton_kernels
 from nightbench.harness.frameworks.base import Backend
+from nightbench.harness.measuring import fingerprinting
 from nightbench.harness.measuring.frames import frame_of
 
 # The least count of several calls is kept, since another thread's calls may be counted too.
@@ -23,15 +24,21 @@ COMPILERS = {
 }
 
 
-def of(
-    backend: Backend, workload: Workload, call_s: float, traced: Mapping[str, Any]
-) -> tuple[dict[str, Any], list[str]]:
-    """The fields of a result, with those that the clock has `traced`, and the own files run."""
+class Counted(NamedTuple):
+    fields: Mapping[str, Any]  # of a result
+    files: Sequence[str] = ()  # the measured commit's own, of which it ran some code
+    calls: str = ""  # a digest of the functions that it called
+
+
+def of(backend: Backend, workload: Workload, call_s: float, traced: Mapping[str, Any]) -> Counted:
+    """Its fields include those that the clock has `traced`."""
     files: set[str] = set()
     repeats = range(calls_within(BUDGET_S, call_s, CALLS))
     with backend.one_thread():
-        profiles = [_in_python(workload.ready(), files) for _ in repeats]
+        entries = [entered(workload.ready()) for _ in repeats]
         c_calls = min(_c_calls(workload.ready()) for _ in repeats)
+    profiles = [_in_python(each, files) for each in entries]
+    quietest = min(entries, key=lambda each: sum(entry.callcount for entry in each))
     counted: dict[str, Any] = {key: min(each[key] for each in profiles) for key in profiles[0]}
     counted["c_calls"] = c_calls
     counted["compilations"] = -(-sum(each["compilations"] for each in profiles) // len(profiles))
@@ -40,7 +47,7 @@ def of(
     elif not backend.device.is_gpu:
         operators = backend.operators(workload, calls_within(BUDGET_S, call_s, 2 * CALLS))
         counted |= {} if operators is None else per_call([operators])
-    return counted, sorted(files)
+    return Counted(counted, sorted(files), fingerprinting.of_calls(quietest, c_calls))
 
 
 def entered(call: Call, with_c: bool = False) -> list[Any]:
@@ -66,9 +73,9 @@ def _c_calls(call: Call) -> int:
     return sum(each.callcount for each in in_c if "_lsprof.Profiler" not in each.code)
 
 
-def _in_python(call: Call, files: set[str]) -> dict[str, int]:
+def _in_python(entries: Sequence[Any], files: set[str]) -> dict[str, int]:
     counts = {"python_calls": 0, "compilations": 0}
-    for entry in entered(call):
+    for entry in entries:
         counts["python_calls"] += entry.callcount
         if (frame := frame_of(entry.code)) and frame.own:
             files.add(frame.file)

@@ -11,10 +11,11 @@ from nightbench.harness.devices import roofline
 from nightbench.harness.devices.health import Health
 from nightbench.harness.failures import InvalidValue
 from nightbench.harness.frameworks.base import Backend
-from nightbench.harness.measuring import counts, profiling
+from nightbench.harness.measuring import counts, fingerprinting, profiling
 from nightbench.harness.measuring.allocator import keeping_freed_memory
 from nightbench.harness.measuring.prepared_call import PreparedCall
 from nightbench.records.explanations import PROFILE, Profile
+from nightbench.records.fingerprints import Fingerprint
 from nightbench.records.job import Checks, Job
 from nightbench.records.params import params_details
 from nightbench.records.results import FILES, Cell, Result, Status
@@ -48,11 +49,12 @@ class Meter:
         prepared.check_timed(timing.outputs)
         timing.outputs.clear()  # frees their memory before the next call
         growth = prepared.growth() or ("its time rose all through" if samples.rising else "")
-        counted, files = dict(timing.counts), list[str]()
+        counted = counts.Counted(timing.counts)
         if self._job.checks > Checks.NONE or self._job.profile:
-            counted, files = counts.of(self._backend, prepared.workload, prepared.call_s, counted)
+            counted = counts.of(self._backend, prepared.workload, prepared.call_s, timing.counts)
         profile = self._profile(blank, prepared, timing) if self._job.profile else None
         prepared.check_again(fresh_inputs=self._job.checks == Checks.ALL)
+        fingerprint = self._fingerprint(blank, prepared, counted)
 
         time_us, taint_reason = median(samples.values_us), reading.taint_reason
         limits = self._backend.device.roofline() if prepared.moved or prepared.flops else None
@@ -63,13 +65,14 @@ class Meter:
             **({"compile_us": compile_us} if self._backend.compiles else {}),
             **roofline.achieved(time_us, prepared.moved, prepared.flops, limits),
             **reading.details,
+            **({} if growth else fingerprint.details),
             **params_details(prepared.params),
             **blank.details,
         }
         if prepared.work:
             details["per_s"] = {unit: n / time_us * 1e6 for unit, n in prepared.work.items()}
-        if files:
-            details[FILES] = files
+        if counted.files:
+            details[FILES] = counted.files
         if profile:
             details[PROFILE] = profile
         if samples.uneven:
@@ -93,7 +96,7 @@ class Meter:
             tainted=bool(taint_reason),
             reason=taint_reason or (growth and f"{GROWING}{prepared.advice_on_growth}: {growth}"),
             details=details,
-            **counted,
+            **counted.fields,
         )
 
     @keeping_freed_memory()
@@ -114,6 +117,18 @@ class Meter:
             reason=reading.taint_reason,
             details=details,
             **timing.counts,
+        )
+
+    def _fingerprint(
+        self, cell: Cell, prepared: PreparedCall, counted: counts.Counted
+    ) -> Fingerprint:
+        def time_again() -> float | None:
+            timing, reading = self._health.retry_if_tainted(lambda: self._sample(cell, prepared))
+            return None if reading.taint_reason else median(timing.samples.values_us)
+
+        again = time_again if self._job.is_paired and not self._job.profile else None
+        return fingerprinting.of(
+            self._backend, prepared.workload, counted.fields, counted.calls, again
         )
 
     def _profile(self, cell: Cell, prepared: PreparedCall, timing: Timing) -> Profile:

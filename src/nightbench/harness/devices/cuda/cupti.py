@@ -10,6 +10,7 @@ import os
 import re
 import struct
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import POINTER, byref, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
@@ -63,6 +64,8 @@ class Tracer:
         self._free: list[int] = []
         self._full: list[tuple[int, int]] = []
         self._kernels: dict[tuple[int, ...], Kernel] = {}
+        # The symbols of the kernels that it has seen, by their demangled name.
+        self.symbols: dict[str, set[bytes]] = defaultdict(set)
         self._callbacks = _Requested(self._lend_buffer), _Completed(self._take_buffer)
 
     @contextmanager
@@ -130,8 +133,10 @@ class Tracer:
     def _kernel(self, fields: tuple[int, ...]) -> Kernel:
         if fields not in self._kernels:
             registers, gx, gy, gz, bx, by, bz, static, dynamic, local, name = fields
+            symbol = ctypes.string_at(name) if name else b"(unnamed)"
+            self.symbols[demangled(symbol)].add(symbol)
             self._kernels[fields] = Kernel(
-                name=demangled(ctypes.string_at(name)) if name else "(unnamed)",
+                name=demangled(symbol),
                 grid=(gx, gy, gz),
                 block=(bx, by, bz),
                 registers=registers,

@@ -9,7 +9,7 @@ from pathlib import Path
 from nightbench.harness.clocks import Call, Timing, Wait, Workload
 from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.devices.base import Device
-from nightbench.harness.devices.cuda import busy_time, nvml
+from nightbench.harness.devices.cuda import busy_time, cupti, libraries, nvml
 from nightbench.harness.devices.cuda.driver import CLOCK_KHZ, L2_BYTES, MULTIPROCESSORS, driver
 from nightbench.harness.devices.cuda.health import GpuHealth
 from nightbench.harness.devices.health import Health
@@ -47,6 +47,9 @@ class Cuda(Device):
         gpu = driver()
         cycles = gpu.attribute(MULTIPROCESSORS) * gpu.attribute(CLOCK_KHZ) * 1e3
         return Roofline(gpu.bandwidth, gpu.attribute(L2_BYTES), cycles)
+
+    def machine_code(self, kernel: str) -> str:
+        return libraries.code_of(cupti.tracer().symbols[kernel])
 
     def synchronise(self) -> None:
         driver().synchronise()

@@ -1,0 +1,36 @@
+"""Which loaded library a traced kernel came from, and so what its machine code is."""
+
+import functools
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from nightbench.harness.devices import machine_code
+from nightbench.records.fingerprints import digest
+
+# The section in which nvcc puts a library's kernels.
+DEVICE_CODE = ".nv_fatbin"
+# cuBLAS puts some of its kernels' names together as it runs.
+OF_CUBLAS = re.compile(rb"nvjet_.*|.*_cublas")
+
+
+def code_of(symbols: Iterable[bytes]) -> str:
+    """A digest of the device code of the libraries that have these kernels, or "" if none has."""
+    loaded = [p for p in machine_code.loaded_libraries() if machine_code.of_library(p, DEVICE_CODE)]
+    owners = [[path for path in loaded if _has_kernel(path, symbol)] for symbol in symbols]
+    if not (owners and all(owners)):
+        return ""
+    return digest({machine_code.of_library(path, DEVICE_CODE) for each in owners for path in each})
+
+
+@functools.cache
+def _has_kernel(library: Path, symbol: bytes) -> bool:
+    """A library registers each kernel with CUDA by name, so the name is among its strings."""
+    if OF_CUBLAS.fullmatch(symbol):
+        return library.name.startswith("libcublas")
+    # A plain name may be there by chance, and belong to a kernel that was compiled at run time.
+    if not symbol.startswith(b"_Z"):
+        return False
+    with machine_code.mapped(library) as image:
+        strings = (each for each in machine_code.sections(image) if each.name == ".rodata")
+        return any(image.find(symbol + b"\0", each.start, each.end) >= 0 for each in strings)
