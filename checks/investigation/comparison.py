@@ -23,7 +23,7 @@ from nightbench.records.metrics import Metric
 from nightbench.records.reruns import Obstacle, Rerun, Verdict
 from nightbench.records.results import PASSES, Result, Status
 
-# The later analyses are only for series that would leave the whole comparison inconclusive.
+# The later analyses are only for series on which the whole comparison's answer depends.
 ANALYSES = (*paired.ANALYSES, 22, 34)
 # A result may be wrong only now and then, so this many pairs are checked, unless the same code ran.
 CHECKED_PAIRS = 3
@@ -77,7 +77,7 @@ class SuiteComparison:
         if not any(map(self._is_screened, self.rows)):
             return True
         # So may a failure. And so few pairs give only a rough size.
-        return any(not row.rerun or row.rerun.size >= math.log1p(GATE) / 2 for row in rows)
+        return any(not row.rerun or _is_halfway(row) for row in rows)
 
     def _is_screened(self, series: Series) -> bool:
         """Whether it needs no further check. Other code on the host may be wrong now and then."""
@@ -98,10 +98,12 @@ class SuiteComparison:
                 if row.verdict == Verdict.INCONCLUSIVE and row.reason not in FINAL_OBSTACLES
             )
             return any(unsure) or _has_crashed_once(series, self.pairs)
-        doubtful = count < ANALYSES[-1] and any(
-            row.may_be_worse and row.reason == Obstacle.NOISE for row in rows
-        )
-        return doubtful and is_unsettled([row for each in self.rows.values() for row in each])
+        doubtful = [row for row in rows if row.may_be_worse and row.reason == Obstacle.NOISE]
+        if count >= ANALYSES[-1] or not doubtful:
+            return False
+        if any(map(_is_halfway, doubtful)) and not self._slower:
+            return True
+        return is_unsettled([row for each in self.rows.values() for row in each])
 
     @property
     def failure(self) -> str:
@@ -124,6 +126,11 @@ class SuiteComparison:
             for row in rows:
                 is_open = is_cut and row.verdict == Verdict.INCONCLUSIVE
                 yield replace(row, reason=Obstacle.OUT_OF_TIME) if is_open else row
+
+
+def _is_halfway(row: Row) -> bool:
+    """Whether it is estimated to be nearer to the gate than to no change."""
+    return bool(row.rerun and row.rerun.size >= math.log1p(GATE) / 2)
 
 
 def _case_of(series: Series) -> tuple[str, str]:

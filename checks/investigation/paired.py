@@ -34,7 +34,7 @@ CONTROL_ERRORS = 3
 # A difference of so many standard errors proves nothing, but is worth more pairs.
 HINT_ERRORS = 2
 SAME_CODE = "both commits ran the same code, and the times agree"
-HELD = "an autotuner chose differently, so the same code was compared at one of its candidates"
+HELD = "only an autotuner's choice differs, and both commits were timed with the same one"
 
 
 def sequential(

@@ -89,6 +89,9 @@ def notes(comparison: Comparison) -> list[str]:
             "lacks, and their effects count as differences too. To judge only B's own commits, "
             f"compare {say.short(a.sha)}...{say.short(b.sha)}."
         )
+    screened = (row.reason for row in comparison.rows if row.verdict == "unchanged" and row.reason)
+    for reason, count in Counter(screened).items():
+        lines.append(f"{say.plural(count, 'series')} unchanged, because {reason}.")
     unsure = [row for row in comparison.rows if row.verdict == Verdict.INCONCLUSIVE]
     for reason, count in Counter(row.reason for row in unsure).items():
         lines.append(f"{say.plural(count, 'series')} inconclusive, because {reason}.")

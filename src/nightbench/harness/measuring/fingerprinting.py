@@ -19,7 +19,9 @@ from nightbench.records.fingerprints import Fingerprint, digest
 from nightbench.records.results import Kernel
 
 # What these compile at run time is in no library, and can change while the Python calls do not.
-COMPILERS = ("jax", "numba", "cupy", "warp", "taichi", "tensorflow", "torch._inductor.compile_fx")
+COMPILERS = ("jax", "numba", "cupy", "warp", "taichi", "tensorflow")
+# The same holds for Inductor, but a call shows whether it uses that.
+INDUCTOR = "/torch/_inductor/"
 # What a trace holds beside kernels.
 COPIES = ("Memcpy ", "Memset")
 
@@ -42,7 +44,7 @@ def of(
         return Fingerprint()
     tunings = [each.tuning for each in launches if each.tuning]
     return Fingerprint(
-        gpu=_or_unknown(lambda: _of_gpu(backend.device, traced, launches)),
+        gpu=_or_unknown(lambda: of_gpu(backend.device, traced, launches)),
         host=_or_unknown(lambda: _of_host(calls, launches)),
         candidates=digest(each.candidates for each in tunings) if tunings else "",
         choice=digest((each.candidates, str(each.choice)) for each in tunings) if tunings else "",
@@ -52,7 +54,9 @@ def of(
 
 def of_calls(entries: Iterable[Any], c_calls: int) -> str:
     """From cProfile's entries. Neither a comment nor a function's place in its file counts."""
-    ours = (each for each in entries if frame_of(each.code))
+    ours = [each for each in entries if frame_of(each.code)]
+    if any(INDUCTOR in each.code.co_filename for each in ours):
+        return ""
     return digest([c_calls, *((_bytecode(each.code), each.callcount) for each in ours)])
 
 
@@ -62,7 +66,7 @@ def _or_unknown(identify: Callable[[], str]) -> str:
     return ""
 
 
-def _of_gpu(device: Device, traced: Mapping[str, Any], launches: Sequence[TritonLaunch]) -> str:
+def of_gpu(device: Device, traced: Mapping[str, Any], launches: Sequence[TritonLaunch]) -> str:
     kernels: Sequence[Kernel] = traced.get("kernels", ()) if device.is_gpu else ()
     of_triton = Counter(each.name for each in launches)
     seen = Counter(k.name for k in kernels if k.name in of_triton for _ in range(k.launches))
