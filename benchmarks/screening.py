@@ -1,4 +1,4 @@
-"""What fingerprints save `compare`, and at what risk: python benchmarks/screening.py NOISE [options]
+"""What fingerprints save `compare`, and what they risk: python benchmarks/screening.py NOISE
 
 NOISE is a spread between processes, such as 0.0025, or a history with the columns series, value and
 commit. The real verdicts are given the same made-up processes with fingerprints and without.

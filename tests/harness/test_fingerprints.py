@@ -142,9 +142,10 @@ CHANGES = {
 
 @pytest.fixture
 def launches_of(tmp_path, monkeypatch, request):
-    import absent_gpu
     import torch
     import triton
+
+    import absent_gpu
 
     driver = absent_gpu.driver(getattr(request, "param", 90))
     monkeypatch.setattr(triton.runtime.driver, "_active", driver)
