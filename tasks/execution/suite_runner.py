@@ -35,7 +35,7 @@ class SuiteRunner:
     home: Home
     night: Night
     worker: str
-    # To compare two commits fairly, use nothing that was built or compiled before this night.
+    # To compare two commits fairly, use nothing that was built before this night.
     fresh: bool = False
     # The commit that a comparison is to judge.
     proposed: str | None = None

@@ -1,8 +1,6 @@
 """Checks a job, hands it to the supervisor of its kind, and writes the records as they come."""
 
 import os
-import shlex
-import tempfile
 from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -14,6 +12,7 @@ from nightbench.harness.environment import machine
 from nightbench.harness.existing import supervisor as existing
 from nightbench.harness.frameworks import check_backends
 from nightbench.harness.kernelbench import runner as kernelbench
+from nightbench.harness.measuring import compile_caches
 from nightbench.harness.measuring.modes import check_modes
 from nightbench.records import NightbenchError
 from nightbench.records.job import COMPILE_CACHES, DTYPES, Job
@@ -27,12 +26,8 @@ def measure(job: Job, out: Path) -> None:
         job = replace(job, times_compilation=False)
     header = replace(machine.describe(job.device), suite=job.suite)
     with ExitStack() as stack, _open(out) as file:
-        if job.compile_cache and shlex.quote(job.compile_cache) != job.compile_cache:
-            # torch 2.11 passes its cache's path to the compiler without quotes.
-            link = Path(stack.enter_context(tempfile.TemporaryDirectory()), "cache")
-            link.symlink_to(job.compile_cache)
-            job = replace(job, compile_cache=str(link))
-        for record in stack.enter_context(closing(_records(job, header))):
+        env = stack.enter_context(compile_caches.variables(job, header)) | os.environ
+        for record in stack.enter_context(closing(_records(job, header, env))):
             file.write(json_line(record))
             file.flush()
 
@@ -44,17 +39,14 @@ def _check(job: Job) -> None:
         raise NightbenchError(f"unknown dtype {min(unknown)!r}: choose from {', '.join(DTYPES)}")
 
 
-def _records(job: Job, header: Header) -> Generator[Header | Result, None, None]:
+def _records(
+    job: Job, header: Header, env: dict[str, str]
+) -> Generator[Header | Result, None, None]:
     if job.kernels:
         return kernelbench.records(job, header)
     if job.program:
-        return existing.records(job, header, _with_caches(job))
-    return cases.records(job, header, _with_caches(job))
-
-
-def _with_caches(job: Job) -> dict[str, str]:
-    caches = COMPILE_CACHES if job.compile_cache else ()
-    return {name: f"{job.compile_cache}/{name.lower()}" for name in caches} | os.environ
+        return existing.records(job, header, env)
+    return cases.records(job, header, env)
 
 
 def _open(out: Path) -> TextIO:

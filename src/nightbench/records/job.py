@@ -111,6 +111,8 @@ class Job:
     is_paired: bool = False
     # A folder for what Triton, Inductor and CuPy compile. By default they use their own.
     compile_cache: str | None = None
+    # Tells the measured commits and packages from others that use that folder.
+    build: str = ""
     # Whether that folder starts empty, so that a first call shows the whole cost of compiling.
     times_compilation: bool = False
     # A folder. The job sets itself up, creates READY there, and times nothing until GO appears.

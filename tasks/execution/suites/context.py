@@ -64,7 +64,7 @@ class SuiteRun(SuiteContext):
     built: Built
     folder: Path  # for the results and the log
     timeout_s: float
-    # Whether to use nothing that was compiled before this night.
+    # Whether it is a rerun or a comparison, whose commits were built in this night.
     fresh: bool
     # What to measure. A rerun asks for less than the config does, and empty means everything.
     cases: tuple[str, ...]

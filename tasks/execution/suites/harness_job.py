@@ -12,6 +12,7 @@ from nightbench.config.suites import ReportingSuite, TimedSuite
 from nightbench.records.job import Job, Program
 from nightbench.tasks.execution.runtime import Command, digest
 from nightbench.tasks.execution.suites.context import SuiteRun
+from nightbench.tasks.execution.suites.kernel_cache import kernel_cache
 
 Adapt = Callable[[Command], Command]
 
@@ -50,12 +51,8 @@ def run_cases(
     program: Program | None = None,
     dtypes: tuple[str, ...] = (),
 ) -> str:
-    """Run a suite of cases. A night compiles them from nothing, and its reruns share one cache."""
-    with run.home.scratch() as cache:
-        from_nothing = run.times_compilation or not run.fresh
-        if not from_nothing:
-            cache = run.home.cache / "kernels" / digest(run.night.cases_of)
-            cache.mkdir(parents=True, exist_ok=True)
+    """Run a suite of cases."""
+    with kernel_cache(run) as cache:
         job = replace(
             job_for(run, source, suite.case_timeout_s),
             caches=suite.caches,
@@ -65,8 +62,9 @@ def run_cases(
             checks=run.checks,
             profile=run.profile,
             is_paired=run.is_paired,
-            compile_cache=str(cache),
-            times_compilation=from_nothing,
+            compile_cache=str(cache.folder),
+            build=digest(sorted(run.built.pins.items()), run.built.layers),
+            times_compilation=cache.times_compilation,
             turn=str(run.folder) if run.turn else None,
         )
         if isinstance(suite, ReportingSuite):
@@ -75,7 +73,7 @@ def run_cases(
                 bigger_is_better=suite.bigger_is_better,
                 smaller_is_better=suite.smaller_is_better,
             )
-        return run_job(run, job, lambda command: adapt(command.mounting(writable=[cache])))
+        return run_job(run, job, lambda command: adapt(command.mounting(writable=[cache.folder])))
 
 
 def run_job(run: SuiteRun, job: Job, adapt: Adapt = replace) -> str:

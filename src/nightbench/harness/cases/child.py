@@ -15,6 +15,7 @@ from nightbench.harness.environment.packages import installed
 from nightbench.harness.failures import summary
 from nightbench.harness.frameworks import open_backend
 from nightbench.harness.frameworks.base import CONTROL_INPUT
+from nightbench.harness.measuring import compilers
 from nightbench.harness.processes.child import connection_to_supervisor
 from nightbench.records import NightbenchError
 from nightbench.records.job import Job
@@ -27,6 +28,7 @@ def serve(supervisor: Connection) -> None:
     try:
         # Before the cases are imported, which may already create a CUDA context.
         health = device_named(job.device).health()
+        compilers.adapt(job)
         guard_autotuning(job)
         cases = loading.load(job)
         supervisor.send([Listing(c.name, c.version, c.backends) for c in cases.values()])

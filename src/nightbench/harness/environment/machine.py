@@ -33,6 +33,18 @@ def describe(name: str) -> Header:
     )
 
 
+def cores() -> int:
+    """How many this process may keep busy. A container may see more than its quota allows."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # With no quota it reads "max", or -1.
+            text = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files)
+            quota, period = map(int, text.split())
+            if quota > 0:
+                count = min(count, max(quota // period, 1))
+    return count
+
+
 def memory() -> tuple[int, int]:
     """The bytes of the host's memory that are available, and those that it has in all."""
     with suppress(OSError):

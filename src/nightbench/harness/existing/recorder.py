@@ -22,7 +22,7 @@ from nightbench.harness.existing.events import Finished, Started
 from nightbench.harness.failures import exception_reason
 from nightbench.harness.frameworks import triton_kernels
 from nightbench.harness.frameworks.base import CONTROL_INPUT, Backend
-from nightbench.harness.measuring import autotuning, pending
+from nightbench.harness.measuring import autotuning, compilers, pending
 from nightbench.harness.measuring.meter import Meter
 from nightbench.harness.measuring.modes import modes
 from nightbench.harness.measuring.prepared_call import PreparedCall
@@ -71,6 +71,7 @@ class Recorder:
         self.orders = events.read_orders()
         self.job = self.orders.job
         self.device = device_named(self.job.device)
+        compilers.adapt(self.job)
         autotuning.guard(self.job, self.wait_for_turn)
         self.source = Path(self.job.source)
         self._imports = OutsideImports(self.source, os.environ[events.FOLDER_VARIABLE])

@@ -1,0 +1,20 @@
+"""All that a measuring process changes in the compilers that the measured code imports."""
+
+import functools
+from contextlib import nullcontext
+
+from nightbench.harness.environment.import_hook import after_import
+from nightbench.harness.environment.machine import cores
+from nightbench.harness.frameworks import triton_candidates, triton_kernels
+from nightbench.harness.measuring import compile_caches
+from nightbench.records.job import Job
+
+
+def adapt(job: Job) -> None:
+    """Call this before the user's code compiles anything."""
+    compile_caches.trace_each_commit(job)
+    after_import("triton.compiler", triton_candidates.adapt_compiler)
+    after_import(
+        triton_kernels.AUTOTUNER,
+        functools.partial(triton_candidates.adapt_autotuner, cores=cores, meanwhile=nullcontext),
+    )
