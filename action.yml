@@ -14,7 +14,7 @@ inputs:
     description: The time budget in seconds. By default, it is the config's.
     default: ""
   touched-first:
-    description: Whether to measure first the cases whose code the pull request touches.
+    description: Whether it may pass if the budget leaves out only cases that the change does not touch.
     default: "true"
   comment:
     description: Whether to comment and set the status.

@@ -60,7 +60,8 @@ def in_one_process(pattern: str, *sources: str) -> None:
     from nightbench.harness.cases import loading
     from nightbench.harness.cases.prepared_case import PreparedCase
     from nightbench.harness.frameworks import open_backend
-    from nightbench.records.job import Job, matches
+    from nightbench.records.job import Job
+    from nightbench.records.names import matches
 
     backend, workloads = open_backend("pytorch", "cuda"), {}
     for source in sources:

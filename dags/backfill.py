@@ -8,12 +8,11 @@ from nightbench.dags.wiring import (
     current_dag_run,
     current_night_id,
     defaults,
-    logged_progress,
     stage_task,
 )
 from nightbench.home import Home
 from nightbench.tasks.build import build_night
-from nightbench.tasks.measure import run_suite
+from nightbench.tasks.measure import expect, run_suite
 from nightbench.tasks.pipeline import Stage
 from nightbench.tasks.transfer.storage import Storage
 from nightbench.tasks.transfer.sync import receive_night, send_night
@@ -27,7 +26,7 @@ def backfill_dag(config: Config, home: Home) -> DAG:
         params = get_current_context()["params"]
         span, every = params["range"], params["every"]
         nights = plan_backfill(config, home, current_night_id(), span, every, current_dag_run())
-        for night in reversed(nights):  # the last night holds the cases that all of them use
+        for night in nights:  # the first holds the cases that all of them use
             send_night(config, home, night)
         return [night.night_id for night in nights]
 
@@ -39,8 +38,9 @@ def backfill_dag(config: Config, home: Home) -> DAG:
     @stage_task(home, priority_weight=-1000)  # a night that is waiting for the GPU goes first
     def measure(worker: str, night_id: str) -> None:
         runner = receive_night(config, home, night_id, worker)
+        expect(home, runner.night, worker)
         for suite in runner.suites:
-            run_suite(runner, suite, logged_progress())
+            run_suite(runner, suite)
         Storage(config, home).send_runs()
 
     with DAG(

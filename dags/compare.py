@@ -50,8 +50,7 @@ def compare_dag(config: Config, home: Home) -> DAG:
         places = setups([params["base_environment"], params["head_environment"]])
         ends = Ends(refs=(pinned["base"], pinned["head"]), from_fork=True, setups=places)
         policy = narrowed(config, worker, params["suites"], params["cases"], ends.environments)
-        budget_s = config.detection.confirm_budget_s
-        return asdict(summary(compare(policy, home, ends, budget_s, params["touched_first"])))
+        return asdict(summary(compare(policy, home, ends, None, params["touched_first"])))
 
     # On the hub, so that no GPU host needs the token.
     @stage_task(home, trigger_rule=TriggerRule.ALL_DONE)

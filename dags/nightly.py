@@ -1,5 +1,6 @@
 """The nightly DAG. `Stage`, in tasks/pipeline.py, gives the order of its tasks."""
 
+import logging
 from contextlib import nullcontext
 
 from airflow.sdk import DAG, Param, TriggerRule, get_current_context
@@ -15,18 +16,19 @@ from nightbench.dags.wiring import (
     current_night_id,
     defaults,
     gather_problems,
-    logged_progress,
     stage_task,
 )
 from nightbench.home import Home
 from nightbench.schedule import edited_at
 from nightbench.tasks.build import build_night
 from nightbench.tasks.commands.prune import prune
-from nightbench.tasks.measure import run_suite
+from nightbench.tasks.measure import expect, run_suite
 from nightbench.tasks.pin import pin
 from nightbench.tasks.pipeline import Stage
 from nightbench.tasks.transfer.storage import Storage
 from nightbench.tasks.transfer.sync import receive_night, send_night
+
+log = logging.getLogger(__name__)
 
 
 def nightly_dags(config: Config, home: Home) -> list[DAG]:
@@ -90,7 +92,11 @@ def _night(config: Config, home: Home) -> Tasks:
     @stage_task(home, map_index_template="{{ task.op_kwargs['suite'] }}")
     def measure(worker: str, suite: str) -> None:
         runner = receive_night(config, home, current_night_id(), worker)
-        run = run_suite(runner, suite, logged_progress())
+        if suite not in runner.suites:
+            log.info("The night's budget leaves %s out", suite)
+            return
+        expect(home, runner.night, worker)
+        run = run_suite(runner, suite)
         Storage(config, home).send_runs()
         if run.failure:
             raise AirflowFailException(run.failure)  # the run is stored, so a retry cannot help

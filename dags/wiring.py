@@ -27,9 +27,8 @@ from nightbench.records import PermanentError
 from nightbench.records.runs import StageTime
 from nightbench.tasks.delivery.outbox import Channels
 from nightbench.tasks.delivery.smtp import MailServer
-from nightbench.tasks.execution.log_follower import now_and_then
+from nightbench.tasks.execution.progress import PROGRESS
 from nightbench.tasks.execution.stage_times import load_stage_times, timed
-from nightbench.tasks.measure import Progress
 from nightbench.tasks.pipeline import Stage, cause_of
 from nightbench.warehouse.upgrade import upgrade
 
@@ -42,7 +41,6 @@ CAUSE_KEY, TIME_KEY = "cause", "time"
 CHOOSE_BRANCHES, START_BRANCH = "choose_branches", "start_branch"
 # A night is whole without these tasks.
 DISPENSABLE = ("complete", Stage.EXPLAIN, CHOOSE_BRANCHES, START_BRANCH)
-PROGRESS_EVERY_S = 10
 NO_CAUSE = "its worker died, was cut off, or never took it from the queue"
 
 
@@ -72,22 +70,6 @@ def linked(config: Config) -> Config:
     return config.model_copy(update={"report": report})
 
 
-def logged_progress() -> Progress:
-    counts = [0, 0]
-
-    def say() -> None:
-        log.info("Measured %d%s so far", counts[0], f" of {counts[1]}" if counts[1] else "")
-
-    say_now_and_then = now_and_then(say, PROGRESS_EVERY_S)
-
-    def progress(done: int, planned: int) -> None:
-        if [done, planned] != counts:
-            counts[:] = done, planned
-            say_now_and_then()
-
-    return progress
-
-
 def defaults(schedule: Schedule) -> dict[str, Any]:
     return {
         "retries": schedule.retries,
@@ -114,8 +96,13 @@ def stage_task(home: Home, kind: Any = task, **options: Any) -> Callable[[Callab
                 instance.xcom_push(TIME_KEY, adapter(StageTime).dump_python(time, mode="json"))
 
             log.info("Stage %s%s", stage, f" on {worker}" if worker else "")
+            PROGRESS.start()
             try:
-                with timed(stage, worker or None, named.get("suite"), keep):
+                with (
+                    timed(stage, worker or None, named.get("suite"), keep),
+                    PROGRESS.logged(),
+                    PROGRESS.step(f"the {stage} stage"),
+                ):
                     upgrade(home)
                     return function(*arguments, **named)
             except (Exception, AirflowTaskTimeout) as error:

@@ -12,6 +12,8 @@ def build_night(runner: SuiteRunner) -> str:
 
     Returns why the commit builds in none, or "". The measure stage stores each failure.
     """
+    if not runner.suites:
+        return ""
     builds = {suite: runner.build(suite, runner.night.pins) for suite in runner.suites}
     failures = list(dict.fromkeys(built.failure for built in builds.values() if built.failure))
     for failure in failures:

@@ -1,22 +1,24 @@
 """The judge stage: a loaded night against the runs before it."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
-from nightbench.artifacts import judgement_path, last_branch_nights, outcome_path, plan_path
+from nightbench.artifacts import judgement_path, last_branch_nights, outcome_path
 from nightbench.checks.judging import night as judging
 from nightbench.config import Config
-from nightbench.home import Home, load_readable, save
+from nightbench.home import Home, save
 from nightbench.records.history import CountHistory, History
 from nightbench.records.incidents import Backlog, Incident, Judgement, State
+from nightbench.records.plans import LeftOut
 from nightbench.records.runs import ABSENT_ENDING, MAIN, PIPELINE, Night, Run
 from nightbench.report import wording as say
 from nightbench.tasks.execution.branches import Branches
 from nightbench.tasks.execution.mirror import GitError, Mirror
+from nightbench.tasks.planning.omissions import as_shown, with_note
 from nightbench.warehouse import queries, state
+from nightbench.warehouse.queries.planning import left_out_by_run
 from nightbench.warehouse.store import Connection, reading
 
 log = logging.getLogger(__name__)
@@ -36,8 +38,9 @@ def judge(config: Config, home: Home, night: Night) -> Judgement:
             place = replace(place, late_runs=_late_runs(store, home) - set(backlog.late_runs))
         judgement = replace(
             judging.judge(night, place, store, config.detection, incidents, backlog),
-            counts=queries.status_counts(db, night.night_id),
-            tainted=queries.tainted_count(db, night.night_id),
+            counts=queries.status_counts(db, night),
+            tainted=queries.tainted_count(db, night),
+            left_out=tuple(as_shown(home, night, _left_out(db, night))),
             closed_refs=_closed(config, home, night, incidents, backlog) if place.at_head else (),
         )
     save(judgement_path(home, night.night_id), judgement)
@@ -64,7 +67,7 @@ class _Warehouse:
             own = [run for run in self.own if run.suite == suite]
             # What the tracked branch did after the branch's first run is no part of its history.
             first = own[0].night_id if own else self.night.night_id
-            shared = queries.suite_runs(self.db, self.night.project, suite, first)
+            shared = queries.suite_runs(self.db, self.night.project, suite, first, self.night)
             self._runs[suite] = [*(run for run in shared if not (own and run.forked_from)), *own]
         return self._runs[suite]
 
@@ -105,12 +108,21 @@ def _place(store: _Warehouse, is_behind: bool) -> judging.Place:
     if night.branch:
         ref = night.commit_sha if is_behind else night.branch
         return judging.Place(at_head=False, ref=ref, branch=night.branch)
-    if queries.at_head(db, night.project, night.night_id):
+    if queries.at_head(db, night):
         return judging.Place(at_head=True)
     # A backfill of the tracked branch speaks for that branch.
-    fills_in = night.purpose == "backfill" and queries.on_branch(db, night.night_id)
+    fills_in = night.purpose == "backfill" and not night.forked_from
     is_tracked = fills_in or night.commit_sha == night.branch_tip
     return judging.Place(at_head=False, ref=None if is_tracked else night.ref)
+
+
+def _left_out(db: Connection, night: Night) -> Iterator[LeftOut]:
+    yield from night.plan.left_out
+    idle = {(each.worker, each.suite) for each in night.plan.left_out}
+    for row in left_out_by_run(db, night.night_id):
+        if (row["worker"], row["suite"]) not in idle:
+            found = LeftOut(worker=row["worker"], suite=row["suite"], why=night.plan.why)
+            yield with_note(replace(found, cases=tuple(row["cases"] or ())), row["note"] or "")
 
 
 def _closed(
@@ -145,8 +157,7 @@ def _closed(
 def _late_runs(store: _Warehouse, home: Home) -> set[str]:
     night = store.night
     nights = {night.night_id, *(night.backfill or ())}
-    suites = dict.fromkeys(suite for _, suite in night.assignments)
-    runs = store.own or [run for suite in suites for run in store.runs(suite)]
+    runs = store.own or [run for suite in night.suites for run in store.runs(suite)]
     return _never_judged(home, [run for run in runs if run.night_id not in nights])
 
 
@@ -154,11 +165,9 @@ def _never_judged(home: Home, runs: Sequence[Run]) -> set[str]:
     """The runs whose night was aborted, or had given them up before they arrived."""
 
     def concluded(night_id: str) -> bool:
-        if outcome_path(home, night_id).exists():
-            return True
-        # The last night of a backfill is judged for them all.
-        plans = load_readable(filter(Path.exists, [plan_path(home, night_id)]), Night)
-        return any(outcome_path(home, plan.cases_of).exists() for plan in plans)
+        # The last night of a backfill is judged for those whose ids continue its own.
+        ids = night_id, night_id.rpartition("-")[0] or night_id
+        return any(outcome_path(home, each).exists() for each in ids)
 
     nights = {run.night_id for run in runs if run.night_id and run.source == PIPELINE}
     aborted = {night_id for night_id in nights if not concluded(night_id)}

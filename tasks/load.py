@@ -16,13 +16,14 @@ from nightbench.records.runs import Night, Ref, Run
 from nightbench.report.wording import plural
 from nightbench.tasks.execution.branches import Branches
 from nightbench.tasks.execution.mirror import Mirror
-from nightbench.tasks.measure import record_absence
+from nightbench.tasks.measure import record_absence, record_idle_shard
 from nightbench.tasks.transfer.storage import Storage
 from nightbench.warehouse import queries, state
 from nightbench.warehouse.batch import Batch
 from nightbench.warehouse.importing.stored import load_stored_imports
 from nightbench.warehouse.loader import (
     add_batch,
+    add_left_out,
     add_validations,
     attempt,
     load_failures,
@@ -47,6 +48,13 @@ def load_night(config: Config, home: Home, night: Night) -> None:
             if night.run_id(worker, suite) in damaged:
                 why.append(DAMAGED)
             record_absence(config, home, night, worker, suite, "\n".join(why))
+    for each in night.plan.left_out:
+        if (
+            each.suite in config.suites
+            and config.suites[each.suite].shard
+            and any(s == each.suite for _, s in night.assignments)
+        ):
+            record_idle_shard(config, home, night, each.worker, each.suite)
     with writing(home) as db:
         loaded = load_runs(db, home) + load_stored_imports(db, home)
         failures = load_failures(db)
@@ -73,7 +81,13 @@ def _passed_over(config: Config, home: Home, night: Night) -> dict[str, list[str
             names = found.setdefault(suite, [])
             with suppress(OSError):  # A run that did not come back has no file.
                 file = home.runs / night.run_id(worker, suite) / RESULTS_NAME
-                names += read_results(file).header.passed_over
+                header = read_results(file).header
+                names += (*header.passed_over, *header.left_out)
+    for each in (
+        night.plan.left_out if night.backfill else ()
+    ):  # An earlier commit may have new ones.
+        if isinstance(config.suites.get(each.suite), ScriptSuite):
+            found.setdefault(each.suite, []).extend(each.cases)
     return found
 
 
@@ -133,6 +147,7 @@ def _load(db: Connection, folders: Sequence[Path]) -> int:
         expectations[run.run_id] = each.expectations
         rejections[run.run_id] = file.unreadable + each.rejected
     add_validations(db, expectations, rejections)
+    add_left_out(db, {r.run_id: f.header.left_out for r, f in zip(runs, files, strict=True)})
     added = 0
     for suite_runs in by_suite.values():
         last, _ = suite_runs[-1]

@@ -1,9 +1,11 @@
 """The measure stage: run one suite on one worker, into an immutable run folder."""
 
 import logging
+import math
+import re
 import shutil
+import time
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -11,69 +13,178 @@ from pathlib import Path
 
 from nightbench.config import Config
 from nightbench.home import Home, load, load_readable, publish, save
-from nightbench.records.runs import ABSENT_ENDING, Night, Run, why_nothing
-from nightbench.tasks.execution.log_follower import following, now_and_then
+from nightbench.records.plans import Portion
+from nightbench.records.results import Header, json_line
+from nightbench.records.runs import ABSENT_ENDING, SET_ASIDE, Night, Run, why_nothing
+from nightbench.report.wording import plural, short
+from nightbench.tasks.execution.gpu_lock import seconds_held
+from nightbench.tasks.execution.log_follower import following
 from nightbench.tasks.execution.output_limits import trim_run
+from nightbench.tasks.execution.progress import PROGRESS
 from nightbench.tasks.execution.suite_runner import SuiteRunner, draft_folder
 from nightbench.tasks.execution.suites import kind_of
-from nightbench.warehouse.result_file import MANIFEST_NAME, RESULTS_NAME, read_results
+from nightbench.tasks.execution.suites.context import SuiteRun
+from nightbench.warehouse.result_file import MANIFEST_NAME, read_results
 
 log = logging.getLogger(__name__)
 
-# Called with the number of cells that are done, and the number planned so far.
-Progress = Callable[[int, int], None]
-
-PROGRESS_EVERY_S = 1
 NEVER_RETURNED = "missing: the worker did not return this suite"
+# How a suite says that the machine lacks a package, or the GPU that it is written for.
+LACKS = re.compile(
+    r"No module named '([\w.]+)'|(no NVIDIA driver|not compiled with CUDA|No CUDA GPUs are"
+    r"|active drivers|(?:CUDA|GPU)[\w ]* not available|(?:requires|needs) [\w ]*(?:CUDA|GPU))",
+    re.IGNORECASE,
+)
 
 
-def run_suite(runner: SuiteRunner, suite: str, progress: Progress | None = None) -> Run:
-    """Measure, unless this night already did. A failed build or suite is stored like any run."""
-    run = _blank(runner.config, runner.night, runner.worker, suite)
-    if (stored := runner.home.runs / run.run_id / MANIFEST_NAME).exists():
+class _OutOfTime(Exception):
+    pass
+
+
+def expect(home: Home, night: Night, worker: str | None = None) -> None:
+    """Tell the progress what the night has yet to measure, on one worker or on all."""
+    for work in night.plan.works:
+        run_id = night.run_id(work.worker, work.suite)
+        if worker in (None, work.worker) and not (home.runs / run_id).exists():
+            PROGRESS.expect(run_id, work.seconds)
+
+
+def run_suite(runner: SuiteRunner, suite: str, deadline: float = math.inf) -> Run:
+    """Measure, unless this night already did. A failed build or suite is stored like any run.
+
+    So is what a run has measured by the `deadline`, or by an interruption, which is then raised.
+    """
+    blank = _blank(runner.config, runner.night, runner.worker, suite)
+    if stored := stored_run(runner.home, blank.run_id):
         log.info("This night has measured %s on %s already", suite, runner.worker)
-        return load(stored, Run)
+        return stored
     built = runner.build(suite, runner.night.pins)
     with draft_folder(runner.home) as folder:
         with suppress(FileNotFoundError):  # No build starts without its packages.
             shutil.copy(built.log, folder)
-        shard = runner.config.shard_of(runner.worker, suite)
-        with following(folder / "suite.log") as copy_output:
+        run = replace(runner.whole_run(suite, built, folder), portion=_portion(runner, suite))
+        failure, held_s = built.failure, seconds_held()
+        try:
+            failure = failure or _run(runner, run, deadline)
+        except (KeyboardInterrupt, _OutOfTime) as stop:
+            _keep_whole_lines(run.results)
+            _add_header(run, Header(stopped=True))
+            if kind_of(run.suite).divisible and read_results(run.results).results:
+                blank = _finish(runner, run, replace(blank, seconds=seconds_held() - held_s), "")
+            if isinstance(stop, KeyboardInterrupt):
+                raise
+            return replace(blank, partial=True)
+        return _finish(runner, run, replace(blank, seconds=seconds_held() - held_s), failure)
 
-            def show_progress() -> None:
-                if progress:
-                    so_far = read_results(folder / RESULTS_NAME)
-                    progress(len(so_far.results), len(so_far.header.planned))
 
-            def tick() -> None:
-                copy_output()
-                now_and_then_show()
+def stored_run(home: Home, run_id: str) -> Run | None:
+    return load(path, Run) if (path := home.runs / run_id / MANIFEST_NAME).exists() else None
 
-            now_and_then_show = now_and_then(show_progress, PROGRESS_EVERY_S)
-            failure = built.failure or runner.run(suite, built, folder, shard=shard, tick=tick)
-        lost = trim_run(folder / RESULTS_NAME, folder / "suite.log")
-        failure, found = failure or lost, read_results(folder / RESULTS_NAME)
-        idle = shard and kind_of(runner.config.suites[suite]).may_be_empty(shard)
-        # A shard may happen to get only cases that are skipped.
-        if not (failure or idle or (shard and found.results)):
-            failure = why_nothing(found.results, found.header)
-        if built.note:
-            log.info("%s", built.note)
-        run = replace(
-            run,
-            device=found.header.device or run.device,
-            environment={
-                **found.header.environment,
-                **runner.runtime.environment,
-                **runner.fingerprint(suite),
-            },
-            failure=failure,
-            note=built.note,
-        )
+
+def _portion(runner: SuiteRunner, suite: str) -> Portion:
+    """Under a budget, it may use the time that the worker's other suites do not need."""
+    night, worker = runner.night, runner.worker
+    work = night.plan.work(worker, suite)
+    if (left_s := night.plan.budget_s) is None:
+        return work.portion
+    for other in (each for each in runner.suites if each != suite):
+        stored = stored_run(runner.home, night.run_id(worker, other))
+        left_s -= (stored.seconds or 0) if stored else night.plan.work(worker, other).seconds
+    return replace(work.portion, seconds=max(left_s - work.startup_s, 0))
+
+
+def _run(runner: SuiteRunner, run: SuiteRun, deadline: float) -> str:
+    night = runner.night
+    title = f"{run.name} on {runner.worker}"
+    title += f" at {short(night.commit_sha)}" if night.purpose == "backfill" else ""
+    log.info("Measuring %s", title)
+
+    def doing() -> str:
+        return f"measuring {title}, {cases_so_far(run.results, len(run.portion.names))}"
+
+    with (
+        following(run.folder / "suite.log") as copy_output,
+        PROGRESS.step(doing, night.run_id(runner.worker, run.name)),
+    ):
+
+        def tick() -> None:
+            copy_output()
+            if time.monotonic() > deadline:
+                raise _OutOfTime
+
+        return runner.run(replace(run, tick=tick))
+
+
+def cases_so_far(results: Path, expected: int = 0) -> str:
+    """Such as "3 of 12 cases"."""
+    so_far = read_results(results)
+    done = len({each.case for each in so_far.results})
+    planned = len({each.case for each in so_far.header.planned}) or expected
+    return f"{done:,} of {plural(planned, 'case')}" if planned >= done > 0 else plural(done, "case")
+
+
+def _keep_whole_lines(path: Path) -> None:
+    content = path.read_bytes()
+    path.write_bytes(content[: content.rfind(b"\n") + 1])
+
+
+def _add_header(run: SuiteRun, header: Header) -> None:
+    with run.results.open("a", encoding="utf-8") as file:
+        file.write("\n" + json_line(header))
+
+
+def _finish(runner: SuiteRunner, run: SuiteRun, blank: Run, failure: str) -> Run:
+    """Store it, with what it has left out."""
+    lost = trim_run(run.results, run.folder / "suite.log")
+    failure, found = failure or lost, read_results(run.results)
+    portion, shard, note = run.portion, run.shard, run.built.note
+    is_partial = found.header.stopped or portion.is_filtered
+    measured = {result.case for result in found.results}
+    if left_out := {*portion.without, *(portion.names if found.header.stopped else ())} - measured:
+        _add_header(run, Header(left_out=tuple(sorted(left_out))))
+    idle = shard and kind_of(run.suite).may_be_empty(shard)
+    # A share of a suite may happen to have only cases that are skipped.
+    if not (failure or idle or (shard and found.results) or is_partial or left_out):
+        failure = why_nothing(found.results, found.header)
+    if note:
+        log.info("%s", note)
+    may_set_aside = runner.night.plan.work(runner.worker, run.name).may_be_set_aside
+    if may_set_aside and not (measured or run.built.failure) and (lack := _lack(run, failure)):
+        failure, is_partial, note = "", True, f"{SET_ASIDE} {run.name}: it needs {lack}"
+        log.warning("%s", note)
+    else:
         statuses = Counter(result.status for result in found.results).most_common()
         gave = [f"{count:,} {status}" for status, count in statuses] + failure.splitlines()[:1]
-        log.info("Measured %s on %s: %s", suite, runner.worker, ", ".join(gave) or "nothing")
-        return _store(runner.home, folder, run)
+        log.info("Measured %s on %s: %s", run.name, runner.worker, ", ".join(gave) or "nothing")
+    environment = {
+        **found.header.environment,
+        **runner.runtime.environment,
+        **runner.fingerprint(run.name),
+    }
+    stored = replace(blank, device=found.header.device or blank.device, environment=environment)
+    return _store(
+        runner.home, run.folder, replace(stored, failure=failure, note=note, partial=is_partial)
+    )
+
+
+def _lack(run: SuiteRun, failure: str) -> str:
+    """What the machine lacks for it, or "". A module of the repository's own is a real failure."""
+    if not (found := LACKS.search(failure.partition("\n")[0])):
+        return ""
+    if found[2]:
+        return "a GPU" if run.worker.device == "cpu" else ""
+    package = found[1].partition(".")[0]
+    files = (f for name, sha in run.built.pins.items() for f in run.files(name, sha).files)
+    is_own = any(
+        package in (*file.parent.parts, file.stem) for file in files if file.suffix == ".py"
+    )
+    return "" if is_own or package != found[1] else f"the package {package}"
+
+
+def record_idle_shard(config: Config, home: Home, night: Night, worker: str, suite: str) -> Run:
+    """Store an empty run for a shard that was left out. Otherwise its cases would seem gone."""
+    with draft_folder(home) as folder:
+        return _store(home, folder, replace(_blank(config, night, worker, suite), partial=True))
 
 
 def record_absence(
@@ -90,7 +201,8 @@ def record_absence(
 
 def run_notes(home: Home, night_id: str) -> list[str]:
     runs = load_readable(sorted(home.runs.glob(f"{night_id}.*/{MANIFEST_NAME}")), Run)
-    return list(dict.fromkeys(run.note for run in runs if run.note))
+    notes = (run.note for run in runs if not run.note.startswith(SET_ASIDE))
+    return list(dict.fromkeys(filter(None, notes)))
 
 
 def _blank(config: Config, night: Night, worker: str, suite: str) -> Run:

@@ -12,6 +12,7 @@ from nightbench.config import Config
 from nightbench.config.suites import PinnedSuite
 from nightbench.home import Home, save
 from nightbench.records import NightbenchError, PermanentError
+from nightbench.records.plans import Selection
 from nightbench.records.runs import MAIN, Night, Pins, Purpose
 from nightbench.tasks.execution.branches import Branches, is_listed
 from nightbench.tasks.execution.mirror import Mirror
@@ -32,11 +33,13 @@ def pin(
     purpose: Purpose = "night",
     fallbacks: Pins | None = None,
     dag_run: str | None = None,
+    selection: Selection = Selection(),
+    resume: bool = False,
 ) -> Night:
-    """Resolve every ref. A night that is already pinned stays as it is.
+    """Resolve every ref, and plan a night. One that is already pinned stays as it is.
 
     `ref` replaces the tracked ref of the main repository. `fallbacks` gives, by repository, a
-    commit to use if its tracked ref does not exist.
+    commit to use if its tracked ref does not exist. `resume` continues an interrupted night.
     """
     if plan_path(home, night_id).exists():
         return read_night(home, night_id)
@@ -104,6 +107,10 @@ def pin(
         assignments=tuple((w, suite) for w in config.workers for suite in config.suites_of(w)),
         dag_run=dag_run,
     )
+    if purpose == "night":
+        from nightbench.tasks.planning.nights import planned
+
+        night = planned(config, home, night, selection, resume)
     save(plan_path(home, night_id), night)
     for name, sha in pins.items() if purpose != "passing" else ():
         log.info("Pinned %s at %s", config.project if name == MAIN else name, sha)

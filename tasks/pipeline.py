@@ -5,9 +5,11 @@ Great Expectations are imported only when they run.
 """
 
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field
+import math
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +19,7 @@ from nightbench.artifacts import (
     RERUN_STAGES,
     Problems,
     StageTimes,
+    plan_path,
     problems_path,
     read_judgement,
     stages_path,
@@ -25,20 +28,20 @@ from nightbench.config import Config
 from nightbench.home import Home, load, save
 from nightbench.records import NightbenchError
 from nightbench.records.incidents import Outcome
+from nightbench.records.plans import LeftOut, Omission, Selection
 from nightbench.records.runs import Night, StageTime
 from nightbench.tasks.build import build_night
 from nightbench.tasks.delivery import outbox
 from nightbench.tasks.execution.gpu_lock import require_one_machine
+from nightbench.tasks.execution.progress import PROGRESS
 from nightbench.tasks.execution.stage_times import load_stage_times, timed
 from nightbench.tasks.execution.suite_runner import SuiteRunner
-from nightbench.tasks.measure import Progress, run_suite
+from nightbench.tasks.measure import expect, run_suite
 from nightbench.tasks.pin import new_night_id, pin
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-# Takes a title, and shows the progress of one suite under it.
-Display = Callable[[str], AbstractContextManager[Progress | None]]
 
 MAX_CAUSE_CHARS = 6000
 
@@ -70,6 +73,10 @@ class Stage(StrEnum):
 
 # These also run after a failure, because they are how people learn of it.
 RUN_AFTER_FAILURE = (Stage.REPORT, Stage.NOTIFY)
+# And these after Ctrl-C, to keep and report what was measured. They need no GPU.
+RUN_AFTER_INTERRUPTION = (Stage.LOAD, Stage.JUDGE, Stage.CONCLUDE, Stage.REPORT)
+# The most of a command's remaining time that each may take, by the name of its own budget.
+SHARES = {"confirm_budget_s": 0.6, "bisect_budget_s": 1.0, "explain_budget_s": 0.3}
 
 
 def in_order(by_stage: Mapping[Stage, T]) -> list[T]:
@@ -81,18 +88,16 @@ def cause_of(error: BaseException) -> str:
     return str(error)[:MAX_CAUSE_CHARS] or repr(error)
 
 
-def no_display(title: str) -> AbstractContextManager[None]:
-    return nullcontext()
-
-
 @dataclass
 class LocalDriver:
     """Runs the stages of one night in this process, and keeps what they produce."""
 
     config: Config
     home: Home
-    display: Display = no_display
     ref: str | None = None
+    selection: Selection = Selection()
+    # When everything must end, reruns too, by time.monotonic().
+    deadline: float = math.inf
     night_id: str = field(default_factory=new_night_id)
     night: Night | None = None
     outcome: Outcome | None = None
@@ -100,13 +105,14 @@ class LocalDriver:
     email: Path | None = None
     errors: dict[str, Exception] = field(default_factory=dict)  # by task id
     times: list[StageTime] = field(default_factory=list)
+    interrupted: bool = False
 
     @classmethod
     def resume(
-        cls, config: Config, home: Home, night: Night, display: Display = no_display
+        cls, config: Config, home: Home, night: Night, deadline: float = math.inf
     ) -> "LocalDriver":
         """For a night that is already pinned."""
-        return cls(config, home, display, night_id=night.night_id, night=night)
+        return cls(config, home, deadline=deadline, night_id=night.night_id, night=night)
 
     def run(self, stages: Collection[Stage]) -> None:
         """Run these stages in the pipeline's order. The first error stops them, and is raised."""
@@ -114,7 +120,12 @@ class LocalDriver:
             worker = None
             try:
                 for worker, suite in self._tasks(stage):
-                    with timed(stage, worker, suite, self.times.append):
+                    if stage in (Stage.BUILD, Stage.MEASURE) and time.monotonic() > self.deadline:
+                        break
+                    with (
+                        timed(stage, worker, suite, self.times.append),
+                        PROGRESS.step(f"the {stage} stage"),
+                    ):
                         self._run_task(stage, worker, suite)
             except Exception as error:
                 self.errors[stage.task_id(worker)] = error
@@ -124,6 +135,7 @@ class LocalDriver:
         """Like `run`, but a failure is stored, reported and emailed. Returns the first error.
 
         A night goes on without an investigation that fails, so that its findings are not lost.
+        After Ctrl-C it is `interrupted`, and ends with what it has. A second Ctrl-C is raised.
         """
         first: Exception | None = None
         is_aborted = False
@@ -131,7 +143,7 @@ class LocalDriver:
             if is_aborted and stage not in RUN_AFTER_FAILURE:
                 continue
             try:
-                self.run([stage])
+                self._run_or_wind_up(stage)
             except Exception as error:
                 if first:
                     log.error("The %s stage failed too: %s", stage, error)
@@ -142,6 +154,43 @@ class LocalDriver:
         self.store_times()
         load_stage_times(self.home, [self.night_id])
         return first
+
+    def _run_or_wind_up(self, stage: Stage) -> None:
+        if self.interrupted and stage not in RUN_AFTER_INTERRUPTION:
+            return
+        try:
+            self.run([stage])
+        except KeyboardInterrupt:
+            if self.interrupted or not self.night or not self._has_anything_to_keep():
+                raise
+            self.interrupt()
+            self._run_or_wind_up(stage)
+
+    def _has_anything_to_keep(self) -> bool:
+        night = self._pinned
+        return not night.assignments or any(self.home.runs.glob(f"{night.cases_of}*"))
+
+    def interrupt(self) -> None:
+        log.warning("Interrupted. Keeping what was measured. Press Ctrl-C again to end at once")
+        self.interrupted = True
+        self.give_up(Omission.INTERRUPTION)
+
+    def give_up(self, why: Omission) -> None:
+        """The suites that have no run yet are left out, and so are not missing."""
+        night = self._pinned
+        kept = [
+            each for each in night.assignments if (self.home.runs / night.run_id(*each)).exists()
+        ]
+        left_out = (
+            LeftOut(worker=w, suite=s, cases=night.plan.work(w, s).portion.names, why=why)
+            for w, s in night.assignments
+            if (w, s) not in kept
+        )
+        plan = replace(night.plan, left_out=(*night.plan.left_out, *left_out), why=why)
+        self.night = replace(
+            night, assignments=tuple(kept), plan=plan, interrupted=self.interrupted
+        )
+        save(plan_path(self.home, self.night_id), self.night)
 
     def store_times(self) -> None:
         """Add those of the stages that have run to the night's file of them."""
@@ -169,6 +218,15 @@ class LocalDriver:
             for worker in self.config.workers
         }
 
+    def _investigator(self, worker: str | None) -> SuiteRunner:
+        """With budgets that end by the deadline."""
+        detection, left_s = self.config.detection, max(self.deadline - time.monotonic(), 0)
+        budgets = {
+            key: min(getattr(detection, key), share * left_s) for key, share in SHARES.items()
+        }
+        config = self.config.model_copy(update={"detection": detection.model_copy(update=budgets)})
+        return replace(self._runners[worker], config=config)
+
     def _tasks(self, stage: Stage) -> Sequence[tuple[str | None, str | None]]:
         """The worker and the suite of each of a stage's tasks, where it has them."""
         if stage == Stage.MEASURE:
@@ -185,13 +243,15 @@ class LocalDriver:
         match stage:
             case Stage.PIN:
                 require_one_machine(config)
-                self.night = pin(config, home, self.night_id, self.ref)
+                self.night = pin(
+                    config, home, self.night_id, self.ref, selection=self.selection, resume=True
+                )
+                expect(home, self.night)
             case Stage.BUILD:
                 build_night(self._runners[worker])
             case Stage.MEASURE:
                 assert suite
-                with self.display(f"{suite} on {worker}") as progress:
-                    run_suite(self._runners[worker], suite, progress)
+                run_suite(self._runners[worker], suite, self.deadline)
             case Stage.LOAD:
                 from nightbench.tasks.load import load_night
 
@@ -203,15 +263,15 @@ class LocalDriver:
             case Stage.CONFIRM:
                 from nightbench.tasks.confirm import confirm_night
 
-                confirm_night(self._runners[worker])
+                confirm_night(self._investigator(worker))
             case Stage.BISECT:
                 from nightbench.tasks.bisect import bisect_night
 
-                bisect_night(self._runners[worker])
+                bisect_night(self._investigator(worker))
             case Stage.EXPLAIN:
                 from nightbench.tasks.explain import explain_night
 
-                explain_night(self._runners[worker])
+                explain_night(self._investigator(worker))
             case Stage.CONCLUDE:
                 from nightbench.tasks.conclude import conclude
 
@@ -232,18 +292,21 @@ class LocalDriver:
             save(problems_path(self.home, self.night_id), found)
 
 
-def run_suites(config: Config, home: Home, night: Night, display: Display = no_display) -> None:
-    """Build and measure a night that is already pinned."""
-    driver = LocalDriver.resume(config, home, night, display)
-    driver.run(Stage.BUILD.through(Stage.MEASURE))
-    driver.store_times()
+def run_suites(config: Config, home: Home, *nights: Night, deadline: float = math.inf) -> None:
+    """Build and measure nights that are already pinned, in this order, until the deadline."""
+    for night in nights:
+        expect(home, night)
+    for night in nights:
+        driver = LocalDriver.resume(config, home, night, deadline)
+        try:
+            driver.run(Stage.BUILD.through(Stage.MEASURE))
+        finally:
+            driver.store_times()
 
 
-def measure_night(
-    config: Config, home: Home, ref: str | None = None, display: Display = no_display
-) -> Night:
+def measure_night(config: Config, home: Home, ref: str | None = None) -> Night:
     """Add a night to the history without judging it."""
-    driver = LocalDriver(config, home, display, ref)
+    driver = LocalDriver(config, home, ref)
     driver.run(Stage.PIN.through(Stage.LOAD))
     assert driver.night
     return driver.night

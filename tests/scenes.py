@@ -66,8 +66,10 @@ with open(os.environ["NIGHTBENCH_RESULTS"], "w") as out:
         if wanted and case not in wanted:
             continue
         # Weather is what no commit holds: a list of factors or statuses, one for each process.
-        if os.path.exists(WEATHER) and (forecast := read(WEATHER)).get(case):
-            now = forecast[case].pop(0)
+        forecast = read(WEATHER) if os.path.exists(WEATHER) else {}
+        here = forecast and os.path.exists("notes") and forecast.get(case + open("notes").read())
+        if ahead := here or forecast.get(case):
+            now = ahead.pop(0)
             open(WEATHER, "w").write(repr(forecast))
             time = now if isinstance(now, (str, dict)) else time * now
         if isinstance(time, str):
@@ -142,6 +144,13 @@ class Project:
 
     def weather(self, **forecast):
         (self.path / "weather").write_text(json.dumps(forecast))
+
+    def weather_since(self, start, **forecast):
+        """For the first process at each commit from `start` on, in whichever order they run."""
+        commits = self.repository.git("rev-list", "--reverse", f"{start}~..main").split()
+        notes = [self.repository.git("show", f"{sha}:notes") for sha in commits]
+        each = ((case, zip(notes, times, strict=False)) for case, times in forecast.items())
+        self.weather(**{case + note: [time] for case, pairs in each for note, time in pairs})
 
     def cli(self, *arguments):
         """In this process, which is quick. A NightbenchError is raised, not printed."""

@@ -58,6 +58,7 @@ ROWS = pa.schema(
 RUNS = pa.schema(
     {field.name: pa.string() for field in fields(Run) if field.name != "format_version"}
     | {"run_index": pa.int32(), "measured_at": pa.timestamp("us")}
+    | {"partial": pa.bool_(), "seconds": pa.float64()}
 )
 
 

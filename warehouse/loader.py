@@ -78,6 +78,12 @@ def add_validations(
         insert(db, table, [{"run_id": n, **vars(each)} for n in ids for each in by_run[n]])
 
 
+def add_left_out(db: Connection, cases: Mapping[str, Sequence[str]]) -> None:
+    """They are by run id."""
+    rows = ({"run_id": run, "name": encodable(name)} for run in cases for name in cases[run])
+    insert(db, "left_out", [dict(row) for row in rows])
+
+
 def insert(db: Connection, table: str, rows: Sequence[dict[str, object]]) -> None:
     """The keys of each row are in the order of the table's columns."""
     if rows:

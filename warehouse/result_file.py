@@ -58,6 +58,12 @@ def read_results(path: Path) -> ResultFile:
             results.append(record)
     if cause := header.disturbance:
         results = [replace(r, tainted=True, reason=r.reason or cause) for r in results]
+    if header.stopped:
+        returned = {each.cell for each in results}
+        unreached = (cell.case for cell in header.planned if cell not in returned)
+        planned = tuple(cell for cell in header.planned if cell in returned)
+        left_out = tuple(dict.fromkeys([*header.left_out, *unreached]))
+        header = replace(header, planned=planned, left_out=left_out)
     return ResultFile(replace(header, passed_over=tuple(passed_over)), results, unreadable)
 
 
@@ -136,4 +142,6 @@ def _merged(header: Header, more: Header) -> Header:
         environment={**header.environment, **more.environment},
         disturbance=header.disturbance or more.disturbance,
         planned=header.planned + more.planned,
+        left_out=header.left_out + more.left_out,
+        stopped=header.stopped or more.stopped,
     )

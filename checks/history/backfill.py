@@ -12,7 +12,7 @@ from nightbench.checks.history.changepoint.noise import deviation
 from nightbench.checks.history.precision import error_jumps
 from nightbench.config import Detection
 from nightbench.records.findings import Change, Finding, Origin, Strength
-from nightbench.records.history import History
+from nightbench.records.history import History, Matrix
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
 
@@ -20,6 +20,7 @@ from nightbench.records.metrics import Metric
 HINDSIGHT_RUNS, HINDSIGHT_ERRORS = 7, 3.5
 # So many runs on either side give its levels, and so many other series the machine's noise.
 SIDE_RUNS, MAX_POOLED = 5, 200
+MAD_TO_DEVIATION = 1.4826
 # A value that is so many times its neighbour is rerun, however noisy its series looks.
 JUMP = 2
 
@@ -87,17 +88,22 @@ def _jumps(history: History, detection: Detection, start: int) -> Iterator[Findi
                 yield replace(finding, returned=back)
 
 
-def is_noise_in_hindsight(history: History, finding: Finding) -> bool:
-    """A suspect was judged by the runs before it, which may be few. Now the later ones count."""
+def is_noise_in_hindsight(history: History, finding: Finding, has_middle: bool) -> bool:
+    """A suspect was judged by the runs before it, which may be few. Now the later ones count.
+
+    If only the ends of a range that `has_middle` are measured so far, the other series do.
+    """
     change, values = finding.change, history.values_of(finding)
     is_suspect = finding.origin == Origin.STEP and finding.strength <= Strength.REPEATED
     columns = np.flatnonzero(values > 0)
     if not (is_suspect and finding.metric.spec.timed) or change.exact or change.tolerance:
         return False
-    if len(columns) < HINDSIGHT_RUNS or (values <= 0).any() or change.size >= math.log(JUMP):
+    if (values <= 0).any() or change.size >= math.log(JUMP):
         return False
     alike = np.array([each.clock == finding.series.clock for each in history.series])
     others = (history.value / history.control if change.control_us else history.value)[alike]
+    if len(columns) < HINDSIGHT_RUNS:
+        return has_middle and len(columns) == 2 and _is_like_the_others(change, others[:, columns])
     own, *pooled = (deviation(np.log(row[row > 0])) for row in (values, *others[:MAX_POOLED]))
     # Among many series, some look steadier than they are.
     noise = max(own, math.sqrt(own * np.nanmedian([own, *pooled])))
@@ -110,6 +116,15 @@ def is_noise_in_hindsight(history: History, finding: Finding) -> bool:
         < HINDSIGHT_ERRORS * noise * math.sqrt(1 / len(before) + 1 / len(after))
         for after in afters
     )
+
+
+def _is_like_the_others(change: Change, ends: Matrix) -> bool:
+    """Whether the series that both ends have differ among themselves by about as much."""
+    shifts = np.diff(np.log(ends[(ends > 0).all(axis=1)]))
+    if len(shifts) < HINDSIGHT_RUNS:
+        return False
+    noise = MAD_TO_DEVIATION * np.median(np.abs(shifts - np.median(shifts)))
+    return bool(change.size < min(HINDSIGHT_ERRORS * noise, levels.LARGE))
 
 
 def _improvements(history: History, detection: Detection, start: int) -> list[Finding]:

@@ -106,7 +106,8 @@ def is_still_raised(history: History, counts: CountHistory, finding: Finding) ->
     change, ours = finding.change, counts.get(case_key(finding.series), {})
     if finding.origin != Origin.COUNT or change.size > 3 * change.spread:
         return False
-    good, latest = ours.get(history.column(finding.last_good)), len(history.runs) - 1
+    good = ours.get(history.column(finding.last_good))
+    latest = int(history.last[history.rows[finding.series]])
     if good is None or latest not in ours:
         return False
     wall = finding.series.clock == "wall"

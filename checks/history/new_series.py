@@ -1,10 +1,11 @@
 """Series that have no baseline of their own, and yet continue another."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nightbench.checks.history.changepoint.detector import HORIZON
 from nightbench.checks.history.context import between
@@ -25,7 +26,8 @@ def without_baseline(
     """
     timed = np.isfinite(history.value)
     recent = timed[:, max(first_new - HORIZON, 0) : first_new].any(axis=1)
-    beginning = np.flatnonzero(timed[:, -1] & ~recent & history.has_direction).tolist()
+    is_new = history.latest(timed) & (history.last >= first_new)
+    beginning = np.flatnonzero(is_new & ~recent & history.has_direction).tolist()
     versions = defaultdict(list)
     for row, series in enumerate(history.series if beginning else ()):
         versions[unversioned(series)].append(row)
@@ -64,26 +66,32 @@ def after_an_edit(history: History, first_new: int) -> list[Finding]:
 
     The edit may have gained more than that, and so hide a slowdown. Only a rerun can tell.
     """
-    findings = []
+    findings: list[Finding] = []
     for first in range(max(first_new, 1), len(history.runs)):
-        old, new = history.runs[first - 1 : first + 1]
-        if old.commit_sha == new.commit_sha or not between(old, new).suite_changed:
-            continue
-        values = history.value[:, first - 1 : first + 1]
-        for row in np.flatnonzero(np.isfinite(values).all(axis=1) & history.has_direction).tolist():
-            (before, after), bigger = values[row].tolist(), bool(history.bigger_is_better[row])
-            change = Change(before=before, after=after, bigger_is_better=bigger)
-            if change.size <= -MODERATE:
-                finding = Finding(
-                    kind=Kind.SLOWER,
-                    origin=Origin.NEW_SERIES,
-                    series=history.series[row],
-                    first_bad=history.point(first),
-                    last_good=history.point(first - 1),
-                    change=replace(change, before=after),
-                )
-                findings.append(finding)
+        # Each series is compared with the last run that did not leave it out.
+        previous, new = history.until(first - 1).last, history.runs[first]
+        for good in np.unique(previous).tolist():
+            old = history.runs[good]
+            if old.commit_sha != new.commit_sha and between(old, new).suite_changed:
+                findings += _gains(history, previous == good, good, first)
     return findings
+
+
+def _gains(history: History, rows: NDArray[np.bool_], good: int, first: int) -> Iterator[Finding]:
+    values = history.value[:, [good, first]]
+    is_timed = np.isfinite(values).all(axis=1) & history.has_direction
+    for row in np.flatnonzero(rows & is_timed).tolist():
+        (before, after), bigger = values[row].tolist(), bool(history.bigger_is_better[row])
+        change = Change(before=before, after=after, bigger_is_better=bigger)
+        if change.size <= -MODERATE:
+            yield Finding(
+                kind=Kind.SLOWER,
+                origin=Origin.NEW_SERIES,
+                series=history.series[row],
+                first_bad=history.point(first),
+                last_good=history.point(good),
+                change=replace(change, before=after),
+            )
 
 
 def unversioned(series: Series) -> Series:

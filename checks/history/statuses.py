@@ -64,6 +64,7 @@ def statuses(history: History, detection: Detection) -> Statuses:
         windows = np.lib.stride_tricks.sliding_window_view(present[gappy], 3 * GONE_RUNS, axis=1)
         gone = windows[..., :-GONE_RUNS].all(axis=2) & ~windows[..., -GONE_RUNS:].any(axis=2)
         expected[gappy, -gone.shape[1] :] |= gone & ~ours[-gone.shape[1] :]
+    expected &= ~history.left_out
     expected &= np.logical_or.accumulate(np.isin(history.status, GOOD), axis=1)
     # An edited case goes on under a new version: the old one has not vanished.
     versions = defaultdict(list)

@@ -65,6 +65,7 @@ def conclude(
         no_direction=judgement.no_direction,
         idle_limits=judgement.idle_limits,
         failed_suites=judgement.failed_suites,
+        left_out=judgement.left_out,
         incidents=tuple(filter(is_here, ours)),
         good_news=tuple(
             each

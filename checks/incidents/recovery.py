@@ -64,8 +64,9 @@ def is_ignored(detection: Detection, finding: Finding) -> bool:
 def _by_status(
     history: History, detection: Detection, status: statuses.Statuses, finding: Finding
 ) -> Finding:
-    latest = status[-1]
-    if finding.is_over or (latest == ABSENT and history.runs[-1].failure):
+    last = int(history.last[history.rows[finding.series]])
+    latest = status[last]
+    if finding.is_over or (latest == ABSENT and history.runs[last].failure):
         return finding  # after a crash, absence proves nothing
     vanished = latest == statuses.VANISHED and finding.kind != Kind.MISSING
     if latest == ABSENT or vanished or is_ignored(detection, finding):
@@ -74,7 +75,7 @@ def _by_status(
         column = statuses.steady_from(status, max(history.column(finding.first_bad), 0))
         return finding if column is None else _over_at(history, finding, column)
     passes = latest in statuses.GOOD or (latest == statuses.UNTIMED and not finding.failure.loss)
-    return _over_at(history, finding, -1) if finding.kind.is_failure and passes else finding
+    return _over_at(history, finding, last) if finding.kind.is_failure and passes else finding
 
 
 def _over_at(history: History, finding: Finding, column: int) -> Finding:

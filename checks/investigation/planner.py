@@ -115,12 +115,17 @@ class Planner:
         self._left_over: set[str] = set()
         self._has_time = True
 
+    @property
+    def findings(self) -> list[Finding]:
+        """As far as they have come."""
+        return list(self._findings.values())
+
     def confirm(self) -> list[Finding]:
         """Rerun the suspects. Once a few of many are confirmed, the rest wait for their culprit."""
         while True:
             waiting = self._waiting() if self.detection.bisect_budget_s else set()
             if not self._rerun(self._findings.keys() - waiting):
-                return list(self._findings.values())
+                return self.findings
 
     def bisect(self) -> list[Finding]:
         """Search for the commit behind each confirmed finding, and else for the package."""
@@ -132,7 +137,7 @@ class Planner:
             or self._search_requirements()
         ):
             pass
-        return list(self._findings.values())
+        return self.findings
 
     def _waiting(self) -> set[str]:
         """The suspects without a rerun that are of many which began together, some confirmed."""

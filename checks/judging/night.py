@@ -21,7 +21,7 @@ from nightbench.records.findings import Finding, Origin, Series
 from nightbench.records.history import ABSENT, CountHistory, History, on_device
 from nightbench.records.incidents import Backlog, Incident, Judgement, State
 from nightbench.records.results import UNKNOWN, WHOLE_SUITE
-from nightbench.records.runs import SUITE_FILE, Night, Point, Run
+from nightbench.records.runs import SUITE_FILE, Cause, Night, Point, Run
 
 
 class Store(Protocol):
@@ -66,7 +66,7 @@ def judge(
     incidents: Sequence[Incident],
     backlog: Backlog,
 ) -> Judgement:
-    suite_runs = {suite: store.runs(suite) for _, suite in night.assignments}
+    suite_runs = {suite: store.runs(suite) for suite in night.suites}
     past = {run.run_id for runs in suite_runs.values() for run in runs}
     reported = {f.id: f for i in incidents for f in i.findings if _applies(i, f, place, past)}
     watched = backlog.watched if place.at_head else backlog.at_refs.get(place.ref or "", ())
@@ -77,23 +77,22 @@ def judge(
     sound: list[Series] = []
     failed, unjudged, no_direction, recovering = [], 0, 0, set[str]()
     for suite, runs in suite_runs.items():
-        # Where a run came back after it was given up, the real one counts.
-        ours = sorted(
-            (r for r in runs if r.night_id == night.night_id), key=lambda r: -len(r.run_id)
-        )
-        tonight = {run.worker: run for run in ours}
+        if not (tonight := _tonight(night, place, runs)):
+            continue
         devices[suite] = {run.device for run in tonight.values()}
         sound += finished(tonight.values())
         for worker, run in tonight.items():
             failed += [f"{suite} on {worker}"] if run.failure else []
-            earlier = [r for r in runs if r.worker == worker and r.night_id != night.night_id]
+            earlier = [r for r in runs if r.worker == worker and r.night_id != run.night_id]
             findings |= {f.id: f for f in _of_whole_suite([*earlier, run], findings.values())}
         dropped = store.dropped_runs(suite) if place.at_head else []
         for history in _histories(store, runs, dropped, devices[suite]):
+            if not (new := _new_runs(night, place, runs) & history.columns.keys()):
+                continue
             if place.branch and not (history := _of_its_benchmarks(history)).series:
                 continue
             known = [each for each in findings.values() if each.series in history.rows]
-            suite_judge = _suite_judge(night, place, store, detection, history, runs, known)
+            suite_judge = _suite_judge(night, new, store, detection, history, runs, known)
             findings |= {f.id: f for f in replace(suite_judge, silenced=silenced).judged(known)}
             recovering |= {f.id for f in known if is_recovering(history, findings[f.id])}
             all_series += history.series
@@ -114,6 +113,7 @@ def judge(
         for each in findings.values()
         if each.id not in theirs and (each != reported.get(each.id) or has_work(each))
     ]
+    is_whole = not (night.plan.left_out or any(w.portion.without for w in night.plan.works))
     return Judgement(
         findings=tuple(ours_to_change),
         workers=tuple(sorted({f.worker for f in ours_to_change if f.worker and has_work(f)})),
@@ -129,10 +129,25 @@ def judge(
         recovering=bool(recovering - theirs),
         too_little_history=unjudged,
         no_direction=no_direction,
-        idle_limits=() if failed else detection.idle_limits(all_series),
+        idle_limits=() if failed or not is_whole else detection.idle_limits(all_series),
         failed_suites=tuple(failed),
         late_runs=tuple(sorted(place.late_runs)),
     )
+
+
+def _new_runs(night: Night, place: Place, runs: Sequence[Run]) -> Set[str]:
+    """The ids of those that no night has judged."""
+    nights = {night.night_id, *(night.backfill or ())}
+    return {run.run_id for run in runs if run.night_id in nights or run.run_id in place.late_runs}
+
+
+def _tonight(night: Night, place: Place, runs: Sequence[Run]) -> dict[str | None, Run]:
+    """The night's run on each worker. If only earlier commits have new runs, the latest one."""
+    new = _new_runs(night, place, runs)
+    workers = {run.worker for run in runs if run.run_id in new}
+    # Where a run came back after it was given up, the real one counts.
+    ours = sorted((r for r in runs if r.night_id == night.night_id), key=lambda r: -len(r.run_id))
+    return {run.worker: run for run in ours or runs if run.worker in workers}
 
 
 def _applies(incident: Incident, finding: Finding, place: Place, past: Set[str]) -> bool:
@@ -162,16 +177,14 @@ def _of_its_benchmarks(history: History) -> History:
 
 def _suite_judge(
     night: Night,
-    place: Place,
+    new: Set[str],
     store: Store,
     detection: Detection,
     history: History,
     runs: Sequence[Run],
     known: Sequence[Finding],
 ) -> SuiteJudge:
-    nights = {night.night_id, *(night.backfill or ())}
-    new = {run.run_id for run in runs if run.night_id in nights} | place.late_runs
-    first_new = min(column for run_id, column in history.columns.items() if run_id in new)
+    first_new = min(history.columns[run_id] for run_id in new)
     wanted = set(range(first_new - counts.PAST_RUNS, len(history.runs)))
     wanted |= {history.column(each.last_good) for each in known if each.origin == Origin.COUNT}
     in_range = (n for n, run in enumerate(history.runs) if run.commit_sha in night.backfill_range)
@@ -181,6 +194,7 @@ def _suite_judge(
         first_new,
         store.counts({run_id: n for run_id, n in history.columns.items() if n in wanted}),
         backfill_start=next(in_range, None),
+        backfill_commits=len(night.backfill_range),
         elsewhere=_on_another_device(runs, history.runs[0]) if first_new == 0 else None,
     )
 
@@ -231,6 +245,10 @@ def _of_whole_suite(runs: Sequence[Run], known: Collection[Finding]) -> list[Fin
     series = suite_series(run.suite, run.worker or UNKNOWN)
     active = [each for each in known if each.series == series and not each.is_over]
     if failure is None:
+        if run.partial:  # It may have stopped short of a failure, but not of the build.
+            active = [
+                f for f in active if Cause.of(f.failure.detail) in (Cause.BUILD, Cause.MISSING)
+            ]
         return [ended(each, Event.RECOVERED, Point.of(run)) for each in active]
     if any(same_failure(each.failure, failure.failure) for each in active):
         return []
@@ -239,6 +257,8 @@ def _of_whole_suite(runs: Sequence[Run], known: Collection[Finding]) -> list[Fin
 
 def _is_unmeasured(series: Series, night: Night, devices: Mapping[str, set[str]]) -> bool:
     """Whether the config no longer measures it. A failed run may not have named its device."""
+    if any(each.suite == series.suite for each in night.plan.left_out):
+        return False
     if series.whole_suite:
         return (series.backend, series.suite) not in night.assignments
     return not {series.device, UNKNOWN} & devices.get(series.suite, set())

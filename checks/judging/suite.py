@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nightbench.checks.failures import same_failure
 from nightbench.checks.history import backfill, counts, levels, metrics, statuses
@@ -58,8 +59,9 @@ class SuiteJudge:
     read_counts: CountHistory = field(default_factory=dict)
     # The ids of the findings whose incidents are muted or accepted.
     silenced: Collection[str] = ()
-    # For a backfill, the column at which its range starts.
+    # For a backfill, the column at which its range starts, and how many commits that has.
     backfill_start: int | None = None
+    backfill_commits: int = 0
     # The worker's last run on another device, if this history starts tonight.
     elsewhere: Point | None = None
 
@@ -98,6 +100,12 @@ class SuiteJudge:
     def status(self) -> statuses.Statuses:
         return statuses.statuses(self.history, self.detection)
 
+    @cached_property
+    def _is_present(self) -> NDArray[np.bool_]:
+        """For each series, whether the latest run that was asked for it has it, or owes it."""
+        present: NDArray[np.bool_] = self.history.latest(self.status) != ABSENT
+        return present
+
     @property
     def _is_backfill(self) -> bool:
         return self.backfill_start is not None
@@ -118,7 +126,7 @@ class SuiteJudge:
         """An incident stays open, and is not emailed again, when its case gets a new version."""
         history, row = self.history, self.history.rows[finding.series]
         finding = replace(finding, series=history.series[row])
-        if finding.is_over or not finding.is_reported or self.status[row, -1] != ABSENT:
+        if finding.is_over or not finding.is_reported or self._is_present[row]:
             return finding
         if not (series := self._present_versions.get(unversioned(finding.series))):
             return finding
@@ -128,10 +136,7 @@ class SuiteJudge:
 
     @cached_property
     def _present_versions(self) -> dict[Series, Series]:
-        present = (
-            self.history.series[row]
-            for row in np.flatnonzero(self.status[:, -1] != ABSENT).tolist()
-        )
+        present = (self.history.series[row] for row in np.flatnonzero(self._is_present).tolist())
         return {unversioned(series): series for series in present}
 
     def _measure_watched(self) -> None:
@@ -173,7 +178,7 @@ class SuiteJudge:
         history = self.history
         if not self._is_news(finding):
             return
-        if self.status[history.rows[finding.series], -1] != ABSENT:
+        if self._is_present[history.rows[finding.series]]:
             self._add([] if self._known.absorbs(finding) else [finding])
         elif history.column(finding.first_bad) >= self.first_new:  # for its case's next version
             self._were_open.append(finding)
@@ -226,7 +231,7 @@ class SuiteJudge:
         history, new = self.history, []
         for finding in statuses.failures(history, self.detection, self.status):
             row = history.rows[finding.series]
-            if finding.returned or self.status[row, -1] == ABSENT:
+            if finding.returned or not self._is_present[row] or history.last[row] < self.first_new:
                 continue
             active = [f for f in self._known.of(finding) if not f.is_over]
             earlier = [f.failure for f in active if f.kind == finding.kind]
@@ -244,7 +249,8 @@ class SuiteJudge:
         self._add(with_successors(history, new))
 
     def _is_noise_in_hindsight(self, finding: Finding) -> bool:
-        return self._is_backfill and backfill.is_noise_in_hindsight(self.history, finding)
+        history, has_middle = self.history, self.backfill_commits > 2
+        return self._is_backfill and backfill.is_noise_in_hindsight(history, finding, has_middle)
 
     def _ready(self, finding: Finding, last_night: Finding | None) -> Finding:
         """A watched finding with its spans, and due for new reruns if history says more now."""

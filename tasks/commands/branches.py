@@ -5,6 +5,7 @@ import logging
 from nightbench.artifacts import last_branch_nights, problems, read_outcome
 from nightbench.config import Config
 from nightbench.home import Home
+from nightbench.records.plans import Omission
 from nightbench.records.runs import Night
 from nightbench.tasks.execution.branches import Branches
 from nightbench.tasks.execution.mirror import Mirror
@@ -40,4 +41,6 @@ def _why_due(home: Home, last: Night | None, tip: str) -> str | None:
     outcome = read_outcome(home, last.night_id)
     if not outcome or outcome.failed_suites or problems(home, last.night_id):
         return "its last night failed"
+    if any(each.why != Omission.SET_ASIDE for each in outcome.left_out):
+        return "its last night left something out"
     return "its last night left a finding unsettled" if outcome.unsettled else None

@@ -2,30 +2,32 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence, Set
-from contextlib import closing, nullcontext, suppress
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from nightbench.checks.investigation.comparison import SuiteComparison
-from nightbench.checks.investigation.lab import OutOfTime
-from nightbench.checks.investigation.paired import sequential
-from nightbench.checks.investigation.samples import Pairs
+from nightbench.checks.planning import choice
+from nightbench.checks.planning.order import Candidate
 from nightbench.config import Config
-from nightbench.home import Home
-from nightbench.records import NightbenchError
+from nightbench.home import Home, load_readable, save
+from nightbench.records import FORMAT_VERSION
 from nightbench.records.comparison import WORSE, Comparison, Row, SuiteFailure, Touched
-from nightbench.records.findings import Series
 from nightbench.records.kinds import Kind
-from nightbench.records.names import selects
+from nightbench.records.plans import KnownSuite, Omission, Preview
 from nightbench.records.reruns import Obstacle
 from nightbench.records.runs import Pins
-from nightbench.report.wording import label
-from nightbench.tasks.commands.ends import Ends, only, pinned
-from nightbench.tasks.commands.touched import files_by_case
+from nightbench.tasks.commands.ends import Ends, Pinned, pinned
+from nightbench.tasks.commands.paired_suite import PairedSuite, measure
+from nightbench.tasks.commands.preview import steps
 from nightbench.tasks.execution.packages import Unavailable, notes
-from nightbench.tasks.execution.paired_runs import Sampler
+from nightbench.tasks.execution.progress import PROGRESS
+from nightbench.tasks.execution.runtime import digest
 from nightbench.tasks.execution.suite_runner import SuiteRunner
 from nightbench.tasks.explain import Explainer
+from nightbench.tasks.planning.omissions import as_shown
+from nightbench.tasks.planning.pairs import PROCESSES, PairPlanner
+from nightbench.tasks.planning.survey import with_run
 
 log = logging.getLogger(__name__)
 
@@ -33,66 +35,181 @@ log = logging.getLogger(__name__)
 MAX_EXPLAINED = 3
 
 
+@dataclass(frozen=True)
+class _Kept:
+    """What an interrupted comparison leaves for the same command."""
+
+    rows: Sequence[Row]
+    suites: Sequence[KnownSuite]
+    format_version: int = FORMAT_VERSION
+
+
 def compare(
-    config: Config, home: Home, named: Ends, budget_s: float, touched_first: bool = False
+    config: Config, home: Home, named: Ends, budget_s: float | None, touched_first: bool = False
 ) -> Comparison:
+    """The default budget is the config's. After Ctrl-C it gives what it has, as `interrupted`."""
     with pinned(config, home, named) as ends:
-        runner, old, new = ends.runner, ends.a, ends.b
-        names = config.suites_of(runner.worker)
-        packages = _about_packages(runner, names, old, new)
-        deadline = time.monotonic() + budget_s
-        known = {n: files_by_case(runner, n, old, deadline) for n in names if touched_first}
-        changed = ends.changed_files() if known else set()
-        first = list(_touched_suites(runner, known, changed, deadline))
-        _measure(first, old, new)
-        # The history may name a case that is gone. Then the whole suite is measured as usual.
-        failed = {suite.name for suite in first if suite.verdicts.failure}
-        first = [suite for suite in first if suite.name not in failed]
-        done = {suite.name: {series.case for series in suite.verdicts.rows} for suite in first}
-        rest = [_Suite(runner, name, deadline, done.get(name, ())) for name in names]
-        _measure(rest, old, new)
-        suites = [*first, *rest]
-        # Once the touched cases have a verdict, other cases that are known may be left out.
-        optional = [s for s in rest if first and known[s.name] and s.name not in failed]
+        packages = _about_packages(
+            ends.runner, config.suites_of(ends.runner.worker), ends.a, ends.b
+        )
+        rounds = _Rounds(ends, _budget_s(config, budget_s), touched_first)
+        try:
+            if touched_first or budget_s is not None:
+                rounds.planner.list_cases()
+            rounds.run()
+            found = rounds.comparison(Omission.BUDGET)
+            with PROGRESS.step("explaining"):
+                rows = _with_explanations(ends.runner, ends.a, ends.b, list(found.rows))
+            found = replace(found, rows=tuple(rows))
+            rounds.kept_path.unlink(missing_ok=True)
+        except KeyboardInterrupt:
+            found = replace(rounds.comparison(Omission.INTERRUPTION), interrupted=True)
+            rounds.keep()
+        return replace(found, packages=packages, only_in_a=ends.only_in_a())
+
+
+def preview(config: Config, home: Home, named: Ends, budget_s: float | None) -> Preview:
+    with pinned(config, home, named) as ends:
+        night, due = ends.runner.night, PairPlanner(ends.runner, ends.a, ends.b, False).due()
+        chosen = choice.within(due, _budget_s(config, budget_s) / PROCESSES)
+        commits = [each.sha for each in (ends.sides.a, ends.sides.b) if each]
+        left_out = choice.left_out_of(choice.without(due, chosen), Omission.BUDGET)
+        return Preview(
+            steps=tuple(steps(home, night, choice.works_of(chosen), commits, PROCESSES)),
+            left_out=tuple(as_shown(home, night, left_out)),
+        )
+
+
+def _budget_s(config: Config, given: float | None) -> float:
+    return config.detection.confirm_budget_s if given is None else given
+
+
+class _Rounds:
+    """Each takes the cases that the planner puts first, and measures them to their verdicts."""
+
+    def __init__(self, ends: Pinned, budget_s: float, touched_first: bool) -> None:
+        self._ends, self._touched_first = ends, touched_first
+        self._deadline = time.monotonic() + budget_s
+        self.planner = PairPlanner(runner := ends.runner, ends.a, ends.b, touched_first)
+        self._measured: list[PairedSuite] = []
+        suites = [runner.fingerprint(name) for name in runner.config.suites]
+        key = digest(ends.a, ends.b, runner.config.digest, suites)
+        self.kept_path: Path = runner.home.cache / "comparisons" / key / "kept.json"
+        self._earlier: list[Row] = []
+        for kept in load_readable(filter(Path.exists, [self.kept_path]), _Kept):
+            log.info(
+                "Going on from the interrupted comparison, which settled %d rows", len(kept.rows)
+            )
+            self.planner.suites |= {each.suite: each for each in kept.suites}
+            self._earlier += kept.rows
+        self._cover(self._earlier)
+
+    def run(self) -> None:
+        ends, planner = self._ends, self.planner
+        while (left_s := self._deadline - time.monotonic()) > 0 and (
+            works := planner.next_round(left_s)
+        ):
+            suites = [PairedSuite(ends.runner, work, self._deadline) for work in works]
+            self._measured += suites
+            now_s = PROCESSES * sum(each.seconds for each in works)
+            PROGRESS.expect("round", now_s)
+            PROGRESS.expect("later rounds", PROCESSES * choice.cost_s(planner.due()) - now_s)
+            try:
+                with PROGRESS.step("comparing", "round"):
+                    measure(suites, ends.a, ends.b)
+            finally:
+                for suite in suites:
+                    self._learn(suite)
+            if any(each.is_cut_short for each in suites):
+                break
+
+    def _learn(self, suite: PairedSuite) -> None:
+        planner, portion = self.planner, suite.work.portion
+        for found in suite.first_files:
+            planner.suites[suite.name] = with_run(planner.suites[suite.name], found, None)
+        if not suite.is_cut_short:
+            self._cover(suite.rows)
+            covered = planner.covered[suite.name]
+            covered.names |= {*suite.sampler.portion.names}
+            if suite.verdicts.failure and not suite.rows:
+                covered.add_all_but(())
+            elif not suite.was_stopped:
+                covered.add_all_but(portion.without)
+
+    def _cover(self, rows: Sequence[Row]) -> None:
+        for series in (row.series for row in rows):
+            self.planner.covered[series.suite].names |= {*series.names}
+
+    def keep(self) -> None:
+        """The rows of the cases that have their verdicts, and need not be measured again."""
+        suites = (s for s in self._measured if self.planner.suites[s.name].divisible)
+        rows = [*self._earlier, *(row for each in suites for row in each.rows)]
+        unsettled = {_case(row) for row in rows if row.reason == Obstacle.OUT_OF_TIME}
+        settled = [row for row in rows if _case(row) not in unsettled]
+        save(self.kept_path, _Kept(settled, list(self.planner.suites.values())))
+
+    def comparison(self, why: Omission) -> Comparison:
+        every, measured, runner = self.planner.every(), self._measured, self._ends.runner
+        rows = [*self._earlier, *(row for suite in measured for row in suite.rows)]
+        touched = {_named(each) for each in every if each.touch.files}
+        # Once the touched cases have a verdict, those that are known to be untouched may wait.
+        may_wait = self._touched_first and any(_names(row) & touched for row in rows)
+        optional = {_named(e) for e in every if may_wait and e.suite.divisible} - touched
         rows = [
             row
-            for suite in suites
-            for row in suite.verdicts.final_rows(suite.is_cut_short)
-            if suite not in optional or row.reason != Obstacle.OUT_OF_TIME or row.looks_worse
+            for row in rows
+            if row.reason != Obstacle.OUT_OF_TIME or row.looks_worse or not _names(row) & optional
         ]
-        rows = _with_explanations(runner, old, new, rows)
-    touched = None
-    if touched_first:
-        ran = {file for files in known.values() for each in files.values() for file in each}
-        judged = {(r.series.suite, r.series.case) for r in rows}
-        touched = Touched(
-            cases=tuple(case for cases in done.values() for case in sorted(cases)),
-            left_out=tuple(
-                case
-                for suite in optional
-                for case in sorted(known[suite.name])
-                if suite.is_cut_short and suite.wants(case) and (suite.name, case) not in judged
-            ),
-            other_files=tuple(sorted(changed - ran)),
+        judged = {name for row in rows for name in _names(row)}
+        with_rows = {row.series.suite for row in rows}
+        omitted = [
+            each
+            for each in self.planner.due()
+            if _named(each) not in judged
+            and (each.suite.divisible or each.suite.suite not in with_rows)
+        ]
+        unmeasured = [each.suite.suite for each in omitted if _named(each) not in optional]
+        unmeasured += [
+            each.name
+            for each in measured
+            if each.verdicts.is_unmeasured(each.is_cut_short)
+            and any(row in rows for row in each.rows)
+        ]
+        failures = {
+            suite.name: (
+                SuiteFailure(suite.name, suite.verdicts.failure),
+                suite.verdicts.has_broken,
+            )
+            for suite in measured
+            if suite.verdicts.failure
+        }
+        cut_short = [
+            *(s.name for s in measured if s.is_cut_short),
+            *(e.suite.suite for e in omitted),
+        ]
+        files = tuple(sorted(self.planner.other_files(every)))
+        return Comparison(
+            sides=self._ends.sides,
+            rows=tuple(rows),
+            failures=tuple(each for each, is_new in failures.values() if is_new),
+            shared_failures=tuple(each for each, is_new in failures.values() if not is_new),
+            out_of_time=tuple(dict.fromkeys(cut_short)),
+            unmeasured=tuple(dict.fromkeys(unmeasured)),
+            left_out=tuple(as_shown(runner.home, runner.night, choice.left_out_of(omitted, why))),
+            touched=Touched(count=len(touched), other_files=files) if self._touched_first else None,
         )
-    failures = [
-        (SuiteFailure(suite.name, suite.verdicts.failure), suite.verdicts.has_broken)
-        for suite in suites
-        if suite.verdicts.failure
-    ]
-    return Comparison(
-        sides=ends.sides,
-        rows=tuple(rows),
-        failures=tuple(each for each, is_new in failures if is_new),
-        shared_failures=tuple(each for each, is_new in failures if not is_new),
-        out_of_time=tuple(dict.fromkeys(suite.name for suite in suites if suite.is_cut_short)),
-        unmeasured=tuple(
-            dict.fromkeys(s.name for s in suites if s.is_unmeasured and s not in optional)
-        ),
-        only_in_a=ends.only_in_a(),
-        touched=touched,
-        packages=packages,
-    )
+
+
+def _named(candidate: Candidate) -> tuple[str, str]:
+    return candidate.suite.suite, candidate.case.name
+
+
+def _names(row: Row) -> set[tuple[str, str]]:
+    return {(row.series.suite, name) for name in row.series.names}
+
+
+def _case(row: Row) -> tuple[str, str]:
+    return row.series.suite, row.series.case
 
 
 def _about_packages(
@@ -108,88 +225,12 @@ def _about_packages(
     return tuple(dict.fromkeys(lines))
 
 
-def _touched_suites(
-    runner: SuiteRunner,
-    known: Mapping[str, Mapping[str, Collection[str]]],
-    changed: Set[str],
-    deadline: float,
-) -> Iterator["_Suite"]:
-    """Each suite that has cases which run a changed file, narrowed to those."""
-    for name, files in known.items():
-        wanted = runner.config.suites[name].cases
-        if cases := [c for c, ran in files.items() if changed & {*ran} and selects(wanted, c)]:
-            config = only(runner.config, runner.worker, {name: runner.config.suites[name]}, cases)
-            yield _Suite(replace(runner, config=config), name, deadline)
-
-
-def _measure(suites: Sequence["_Suite"], a: Pins, b: Pins) -> None:
-    """Suites take turns, so that a noisy one cannot spend the whole budget."""
-    turns = {suite: suite.pairs_until_settled(a, b) for suite in suites}
-    for suite in suites:
-        suite.build(a, b)
-    with suppress(OutOfTime), suites[0].sampler.gpu_for(a, b) if suites else nullcontext():
-        while turns:
-            for suite, turn in list(turns.items()):
-                if not suite.uses_its_turn(turn):
-                    del turns[suite]
-    for suite in turns:
-        suite.is_cut_short = True
-
-
 def _with_explanations(runner: SuiteRunner, a: Pins, b: Pins, rows: list[Row]) -> list[Row]:
     explainer = Explainer(runner, runner.config.detection.explain_budget_s)
     worse = (row for row in rows if row.verdict in WORSE)
     worst = sorted(worse, key=lambda row: row.urgency)[:MAX_EXPLAINED]
-    for row in worst:  # Explaining takes a while.
-        log.info("%s: %s", label(row.series), row.verdict)
     found = {
         id(row): explainer.explain(a, b, row.series, row.metric, Kind(row.verdict), row.rerun)
         for row in worst
     }
     return [replace(row, explanation=found.get(id(row))) for row in rows]
-
-
-class _Suite:
-    """Measures one suite for a comparison, in turns."""
-
-    def __init__(
-        self, runner: SuiteRunner, name: str, deadline: float, judged: Collection[str] = ()
-    ) -> None:
-        """`judged` are cases that have their verdict already."""
-        self.name, self.judged, self.is_cut_short = name, frozenset(judged), False
-        self._deadline = deadline
-        self.sampler = Sampler(runner, name, deadline, may_use_own_benchmarks=True)
-        self.verdicts = SuiteComparison(runner.config.detection, self.wants)
-
-    @property
-    def is_unmeasured(self) -> bool:
-        return self.verdicts.is_unmeasured(self.is_cut_short)
-
-    def build(self, *ends: Pins) -> None:
-        """Before the GPU is reserved. Each environment may have builds of its own."""
-        for pins in ends:
-            if time.monotonic() < self._deadline:
-                self.sampler.runner.build(self.name, pins)
-
-    def wants(self, *names: str) -> bool:
-        """A case, by the name that people see and any that it is recorded under."""
-        return self.judged.isdisjoint(names) and self.sampler.names.is_selected(*names)
-
-    def uses_its_turn(self, steps: Iterator[Pairs]) -> bool:
-        """Measures the pairs that were set up together, and says whether it needs more."""
-        with closing(self.sampler):
-            return any(not self.sampler.has_waiting_runs for _ in steps)
-
-    def pairs_until_settled(self, a: Pins, b: Pins) -> Iterator[Pairs]:
-        def undecided(pairs: Pairs) -> Collection[Series] | None:
-            if not pairs[-1][0].built:
-                cause = pairs[-1][0].failure
-                raise NightbenchError(f"the first commit does not build for {self.name}: {cause}")
-            log.info("Measured pair %d of %s", len(pairs), self.name)
-            left = self.verdicts.undecided(pairs)
-            self.sampler.recheck = self.verdicts.checks
-            return left
-
-        wanted: set[Series] = set()
-        self.sampler.recheck = self.verdicts.checks
-        return sequential(self.sampler.alternate(a, b, wanted), wanted, undecided)

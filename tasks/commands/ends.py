@@ -71,13 +71,6 @@ class Pinned:
     # Of the repository that the ends are in, unless the config has none.
     mirror: Mirror | None = None
 
-    def changed_files(self) -> set[str]:
-        if not (mirror := self.mirror):
-            return set()
-        return {
-            file.path for file in mirror.changed_files(self.a[mirror.name], self.b[mirror.name])
-        }
-
     def only_in_a(self) -> int:
         """How many commits A has and B lacks."""
         mirror = self.mirror

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 DAY_S = 86400
 # Mirrors are not among them: one may hold the last copy of a commit that a force-push dropped.
-CACHES = ("builds", "cases", "drafts", "harness", "kernels", "packages")
+CACHES = ("builds", "cases", "comparisons", "drafts", "harness", "kernels", "packages")
 
 
 def prune(policy: Retention, home: Home) -> None:

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -15,8 +15,6 @@ from nightbench.records.environments import DEFAULT
 from nightbench.records.job import REFUSED, Job
 from nightbench.tasks.execution.packages.environment import Environment
 from nightbench.tasks.execution.process import ending, supervised
-
-POLL_S = 1
 
 
 def user_cache() -> Path:
@@ -37,7 +35,6 @@ def run_harness(
     job: Job,
     out: Path,
     variables: Mapping[str, str],
-    tick: Callable[[], None] = lambda: None,
 ) -> None:
     """Write the job's records to `out`. What the cases print goes to stderr."""
     runtime, layers = environment.runtime, environment.for_device({}, needs, job.device).layers
@@ -57,16 +54,8 @@ def run_harness(
             stdin=subprocess.DEVNULL,
             stdout=2,
         ) as process:
-            while (status := _waited(process)) is None:
-                tick()
+            status = process.wait()
         if status == REFUSED and refusal.exists():
             raise NightbenchError(refusal.read_text(encoding="utf-8"))
     if status:
         raise NightbenchError(f"the harness {ending(status, 0)}")
-
-
-def _waited(process: "subprocess.Popen[bytes]") -> int | None:
-    try:
-        return process.wait(POLL_S)
-    except subprocess.TimeoutExpired:
-        return None

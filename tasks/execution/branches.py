@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from nightbench.records.job import matches
+from nightbench.records.names import matches
 from nightbench.records.runs import branch_name
 from nightbench.tasks.execution.git import GitError
 from nightbench.tasks.execution.mirror import Mirror

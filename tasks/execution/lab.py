@@ -2,12 +2,13 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
 from nightbench.checks.investigation.lab import Upgrade
-from nightbench.checks.investigation.planner import Planner
+from nightbench.checks.investigation.planner import Planner, has_work
 from nightbench.records import NightbenchError
 from nightbench.records.findings import Finding
 from nightbench.records.job import Checks
@@ -21,13 +22,28 @@ from nightbench.tasks.execution.packages import Unavailable
 from nightbench.tasks.execution.packages.stack import Stack
 from nightbench.tasks.execution.packages.steps import Steps
 from nightbench.tasks.execution.paired_runs import Sampler
+from nightbench.tasks.execution.progress import PROGRESS
 from nightbench.tasks.execution.suite_runner import SuiteRunner
 
 log = logging.getLogger(__name__)
 
+# The name of the reruns in the progress, and the processes that they usually take for one suite.
+RERUNS, USUAL_PROCESSES = "reruns", 12
+
 
 def planner_on(runner: SuiteRunner, findings: Sequence[Finding], budget_s: float) -> Planner:
+    PROGRESS.expect(RERUNS, min(_usual_s(runner, findings), budget_s))
     return Planner(WorkerLab(runner, budget_s), runner.config.detection, findings, _log_progress)
+
+
+def _usual_s(runner: SuiteRunner, findings: Sequence[Finding]) -> float:
+    due = {(each.series.suite, each.series.case) for each in findings if has_work(each)}
+    seconds = 0.0
+    for suite, cases in Counter(suite for suite, _ in due).items():
+        work = runner.night.plan.work(runner.worker, suite)
+        share = min(cases / (len(work.portion.names) or 1), 1)
+        seconds += work.startup_s + share * (work.seconds - work.startup_s)
+    return USUAL_PROCESSES * seconds
 
 
 def _log_progress(findings: Sequence[Finding]) -> None:
@@ -81,11 +97,13 @@ class WorkerLab:
             only_builds=causes == {Cause.BUILD},
             expects_a_hang=Cause.TIMEOUT in causes,
             may_use_own_benchmarks=not failures,
+            like=first.first_bad.run_id,
         )
         if failures or any(each.metric == Metric.ERROR_RATIO for each in findings):
             sampler.recheck = Checks.ALL
         sampler.trust(*(point.pins for point in (first.last_good, first.first_bad) if point))
-        with closing(sampler):
+        doing = f"measuring {len(findings)} series of {first.series.suite} again"
+        with closing(sampler), PROGRESS.step(doing):
             yield sampler
 
     def between(self, repository: str, good: str, bad: str) -> Mapping[str, Sequence[str]]:

@@ -10,7 +10,7 @@ from nightbench.config import Config
 from nightbench.home import Home
 from nightbench.records import FULL_SHA, NightbenchError
 from nightbench.records.explanations import ChangedFile
-from nightbench.records.job import matches
+from nightbench.records.names import matches
 from nightbench.records.runs import MAIN, Commit, Placement
 from nightbench.tasks.execution import worktree
 from nightbench.tasks.execution.bare import REMOTE_HEAD, BareRepository

@@ -3,26 +3,29 @@
 import itertools
 import math
 import time
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.checks.investigation.paired import ANALYSES
 from nightbench.checks.investigation.samples import Sample, lacks_the_code
+from nightbench.home import Home, load
+from nightbench.records import NightbenchError
 from nightbench.records.findings import Series
 from nightbench.records.job import Checks
 from nightbench.records.packages import PACKAGES_PIN
+from nightbench.records.plans import Portion
 from nightbench.records.results import FIXED_CONTROL, PASSES, UNKNOWN, Cell, Result, Status
-from nightbench.records.runs import Pins, why_nothing
+from nightbench.records.runs import Pins, Run, why_nothing
 from nightbench.tasks.execution.case_names import CaseNames
 from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.suite_runner import SuiteRunner, draft_folder
 from nightbench.tasks.execution.suites import kind_of
 from nightbench.tasks.execution.suites.context import SuiteRun
 from nightbench.tasks.execution.waiting_run import WaitingRun, at_once
-from nightbench.warehouse.result_file import read_results
+from nightbench.warehouse.result_file import MANIFEST_NAME, RESULTS_NAME, ResultFile, read_results
 
 Key = tuple[str, ...]
 
@@ -44,8 +47,12 @@ class Sampler:
         only_builds: bool = False,
         expects_a_hang: bool = False,
         may_use_own_benchmarks: bool = False,
+        like: str | None = None,
     ) -> None:
-        """`deadline` is by time.monotonic()."""
+        """`deadline` is by time.monotonic().
+
+        The whole suite means the cases of the run whose id is `like`, by default the night's.
+        """
         assert runner.fresh, "both sides of a verdict must be built in the same environment"
         self.runner, self.suite, self._deadline = runner, suite, deadline
         self._times_compilation, self._only_builds = times_compilation, only_builds
@@ -64,6 +71,9 @@ class Sampler:
         # The errors that each commit has shown with the machine to itself.
         self._own_errors: dict[Key, set[object]] = {}
         self.names = CaseNames(runner, suite)
+        self.portion = _portion_of(runner.home, like or runner.night.run_id(runner.worker, suite))
+        # Gets all that each process has written.
+        self.on_results: Callable[[ResultFile], object] = lambda found: None
 
     @property
     def has_waiting_runs(self) -> bool:
@@ -94,6 +104,9 @@ class Sampler:
         if (failure := self._build(pins)) or self._only_builds:
             return Sample(failure=failure)
         narrow = [series for series in wanted if not (whole or series.whole_suite)]
+        if whole and not self.portion.is_whole:
+            names = {*self.portion.names, *self.names.to_ask_for(wanted)}
+            self.portion = replace(self.portion, names=tuple(sorted(names)))
         if self.runner.config.build.runs:  # A guess is not worth a build.
             next_up = itertools.takewhile(lambda each: _key(each) in self._built, next_up)
         sample = self._as_pinned(pins, wanted, narrow, next_up)
@@ -124,7 +137,9 @@ class Sampler:
             return None
         night = replace(runner.night, case_pins={**runner.night.case_pins, self.suite: sha})
         own = replace(runner, night=night)
-        return Sampler(own, self.suite, self._deadline, times_compilation=self._times_compilation)
+        other = Sampler(own, self.suite, self._deadline, times_compilation=self._times_compilation)
+        other.portion = self.portion
+        return other
 
     def _as_pinned(
         self,
@@ -244,6 +259,7 @@ class Sampler:
             backends=tuple(sorted({series.backend for series in narrow})) or run.backends,
             clocks=tuple(sorted({series.clock for series in narrow})) or run.clocks,
             shard=None,
+            portion=Portion() if narrow else self.portion,
             timeout_s=min(self._time_left(), self._time_limit, run.timeout_s),
             checks=self.recheck if trusted and kind_of(run.suite).takes_turns else Checks.ALL,
             times_compilation=self._times_compilation,
@@ -254,7 +270,7 @@ class Sampler:
     def _read(self, pins: Pins, run: SuiteRun, failure: str, wanted: Collection[Series]) -> Sample:
         if failure:
             self._time_left()  # our own limit is no failure of the suite's
-        found = read_results(run.results)
+        self.on_results(found := read_results(run.results))
         # A series may have an imported run's device, or the version that an alias gave it.
         named = {(series.cell, series.unit): series for series in wanted}
         checked, results = self._checked.setdefault(_key(pins), {}), {}
@@ -271,7 +287,8 @@ class Sampler:
             own = Series(**vars(result.cell), suite=self.suite, device=device, unit=result.unit)
             own = replace(own, recorded=(recorded.case,)) if recorded.case != own.case else own
             results[named.get((result.cell, result.unit), own)] = result
-        if not failure and (any(s.whole_suite for s in wanted) or (results and not run.cases)):
+        is_whole = not (run.cases or found.header.stopped) and run.portion.is_whole
+        if not failure and (any(s.whole_suite for s in wanted) or (results and is_whole)):
             failure = why_nothing(found.results, found.header)
         if failure:  # Some cells may have gone unchecked.
             checked.clear()
@@ -286,6 +303,16 @@ class Sampler:
         if (left := self._deadline - time.monotonic()) <= 0:
             raise OutOfTime
         return left
+
+
+def _portion_of(home: Home, run_id: str) -> Portion:
+    """A suite that a budget has cut down may be far too long to run whole, time after time."""
+    with suppress(OSError, NightbenchError):  # It was imported, pruned, or measured elsewhere.
+        folder = home.runs / run_id
+        run, found = load(folder / MANIFEST_NAME, Run), read_results(folder / RESULTS_NAME)
+        names = tuple(dict.fromkeys(each.case for each in found.results))
+        return Portion(names=names, without=found.header.left_out, others=not run.partial)
+    return Portion()
 
 
 def _completed(pinned: Sample, own: Sample) -> Sample:

@@ -1,7 +1,7 @@
 """One worker's runner: it builds commits, and runs suites on them under the GPU lock."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +10,6 @@ from nightbench.config import Config
 from nightbench.config.suites import CaseSuite, TimedSuite
 from nightbench.home import Home
 from nightbench.records.environments import DEFAULT, ENVIRONMENT_PIN, split_suite
-from nightbench.records.job import Shard
 from nightbench.records.runs import SUITE_FILE, SUITE_SETTINGS, Night, Pins
 from nightbench.tasks.execution.build_cache import Built, build
 from nightbench.tasks.execution.gpu_lock import lock_gpu
@@ -103,16 +102,8 @@ class SuiteRunner:
                 self.runtime.clear(worker)
             yield
 
-    def run(
-        self,
-        suite_name: str,
-        built: Built,
-        folder: Path,
-        shard: Shard | None = None,
-        tick: Callable[[], None] | None = None,
-    ) -> str:
-        """Write the suite's results and log into `folder`. Returns why it failed, or ""."""
-        run = replace(self.whole_run(suite_name, built, folder), shard=shard, tick=tick)
+    def run(self, run: SuiteRun) -> str:
+        """Write the suite's results and log into its folder. Returns why it failed, or ""."""
         with self.lock_gpu():
             return kind_of(run.suite).run(run)
 

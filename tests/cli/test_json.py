@@ -16,7 +16,7 @@ from nightbench.records.kinds import Kind
 from nightbench.records.packages import PackageChange, PackageSearch
 from nightbench.records.reruns import Bisection
 from nightbench.records.runs import Commit, Point
-from nightbench.report.json_output import comparisons, incidents, nights, parts
+from nightbench.report.json_output import comparisons, incidents, nights, parts, plans
 from nightbench.tasks.commands import watchdog
 from scenes import CONFIG, ROOT, call_main, history_csv, sha
 
@@ -70,7 +70,7 @@ def printed(project, kind, status, *arguments):
 def test_the_page_has_every_field_with_its_type_and_no_other():
     records = {
         name: {field: in_words(hint) for field, hint in typing.get_type_hints(record).items()}
-        for module in (comparisons, incidents, nights, parts)
+        for module in (comparisons, incidents, nights, parts, plans)
         for name, record in vars(module).items()
         if dataclasses.is_dataclass(record) and record.__module__ == module.__name__
     }

@@ -309,7 +309,7 @@ def test_backfill_names_the_commit_leaves_its_email_to_the_night_and_skips_what_
     project.cli("backfill", f"{project.first}..main")
     assert project.emails() == []
     assert project.cli("run").exit_code == 1
-    assert project.sql("SELECT count(*) FROM runs") == [(4 + 3 + 1,)]
+    assert project.sql("SELECT count(*) FROM runs") == [(4 + 2 + 1,)]
     assert project.sql(INCIDENTS) == [("slower", "open", commits[2])]
     assert commits[2][:10] in project.emails()[0]["Subject"]
     for span, cause in (("main", "no range"), ("main..main~1", "older one first")):

@@ -153,7 +153,8 @@ def test_a_backfill_keeps_a_count_whose_rise_in_time_looks_like_noise_in_hindsig
         project.commit()
     guilty = project.commit(add=timed(11, launches=4))
     # The other series show that this machine is noisier than `add` has looked so far.
-    project.weather(
+    project.weather_since(
+        start,
         add=[timed(10 + n % 2 / 10, launches=3) for n in range(8)],
         **dict.fromkeys("xyz", tuple(timed(10 + n % 2 * 10) for n in range(9))),
     )
@@ -166,7 +167,9 @@ def test_a_spike_in_the_last_run_does_not_hide_a_count_that_rose_just_before(pro
     project.commit()
     guilty = project.commit(add=timed(11, launches=4))
     project.commit()
-    project.weather(add=[timed(t, launches=n) for t, n in ((10, 3), (10, 3), (10, 4), (20, 4))])
+    project.weather_since(
+        start, add=[timed(t, launches=n) for t, n in ((10, 3), (10, 3), (10, 4), (20, 4))]
+    )
     printed = project.cli("backfill", f"{start}..main", "--no-report").stdout
     assert f"add slower (+10.0%), caused by {guilty[:10]}" in printed
 
@@ -176,7 +179,7 @@ def test_a_slowdown_that_only_a_count_shows_is_fixed_once_the_count_is_back(proj
     start = project.commit(add=timed(10, launches=3))
     guilty = project.commit(add=timed(11, launches=4))
     project.commit(add=timed(10, launches=3) if last == 3 else timed(11, launches=4))
-    project.weather(add=[timed(12, launches=n) for n in (3, 4, last)])
+    project.weather_since(start, add=[timed(12, launches=n) for n in (3, 4, last)])
     printed = project.cli("backfill", f"{start}..main", "--no-report").stdout
     [line] = (each for each in printed.splitlines() if f"caused by {guilty[:10]}" in each)
     assert line.startswith("Fixed since: add slower" if last == 3 else "add slower")

@@ -1,6 +1,5 @@
 import json
 import shutil
-from contextlib import nullcontext
 
 from nightbench.tasks.load import load_night
 from nightbench.tasks.pin import pin
@@ -107,7 +106,7 @@ def test_what_cannot_be_read_is_named_and_stops_nothing(project, tmp_path, caplo
 
 def test_a_run_of_tonight_that_cannot_be_read_is_missing(project):
     night = pin(project.config, project.home, "tonight")
-    run_suites(project.config, project.home, night, lambda _: nullcontext())
+    run_suites(project.config, project.home, night)
     (project.home.runs / night.run_id("local", "ops") / "results.jsonl").unlink()
     load_night(project.config, project.home, night)
     [(status, reason)] = project.sql("SELECT status, reason FROM results")

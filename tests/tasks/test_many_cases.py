@@ -68,7 +68,9 @@ def test_the_starts_of_a_command_count_as_one_run(project, monkeypatch, fault, m
         draft_folder(project.home) as folder,
     ):
         runner = SuiteRunner(project.config, project.home, night, "local")
-        said = runner.run("ops", runner.build("ops", {"main": project.first}), folder)
+        said = runner.run(
+            runner.whole_run("ops", runner.build("ops", {"main": project.first}), folder)
+        )
         found = read_results(folder / RESULTS_NAME).results
     assert ([each.case for each in found], said.partition("\n")[0]) == (measured, failure)
 

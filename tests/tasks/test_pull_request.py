@@ -1,18 +1,15 @@
-"""`compare --comment`, `--touched-first` and action.yml, against a stand-in for GitHub."""
+"""`compare --comment` and action.yml, against a stand-in for GitHub."""
 
 import re
 
 import pytest
 
 from github_stand_in import REPOSITORY, TOKEN, run_action
-from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.records import NightbenchError
 from nightbench.records.comparison import Comparison, Row, SuiteFailure, Touched
 from nightbench.records.findings import Series
+from nightbench.records.plans import LeftOut
 from nightbench.report.comparison import summary
-from nightbench.tasks.commands import compare as comparing
-from nightbench.tasks.execution.paired_runs import Sampler
-from scenes import PYTHON_SUITE
 
 STRANGER = {"login": "stranger", "type": "User"}
 MARKER = "<!-- nightbench/lib/compare -->"
@@ -115,85 +112,16 @@ def test_the_comment_fits_and_its_totals_are_true():
         Row(series=Series(case=name, suite="s", device="d"), verdict="error", reason="|" * 900)
         for name in names
     ]
-    touched = Touched(cases=(), left_out=tuple(names), other_files=tuple(names))
+    touched = Touched(count=0, other_files=tuple(names))
+    left_out = (LeftOut(worker="w", suite="s", cases=tuple(names)),)
     failures = tuple(SuiteFailure(name, "_" * 2000) for name in names[:100])
-    found = Comparison(rows=tuple(rows), failures=failures, touched=touched)
+    found = Comparison(rows=tuple(rows), failures=failures, touched=touched, left_out=left_out)
     markdown = summary(found).markdown
     assert len(markdown) < 65_400
     assert "3000 error" in markdown
-    assert "left out 3,000 other cases" in markdown
+    assert "Left out 3,000 cases" in markdown
     assert f"And {3000 - markdown.count('| error')} more," in markdown
     assert f"And {100 - markdown.count('- Suite')} more suites failed" in markdown
-
-
-CASES = """
-import nightbench, first, second
-
-@nightbench.case(inputs=lambda rng: [rng.random(4)], backends=["numpy"], reference=lambda x: x)
-def one(x):
-    return first.copy(x)
-
-@nightbench.case(inputs=lambda rng: [rng.random(4)], backends=["numpy"], reference=lambda x: x)
-def two(x):
-    return second.copy(x)
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("history", [False, True])
-def test_touched_cases_go_first_and_the_rest_are_named_if_time_runs_out(
-    project, monkeypatch, history
-):
-    project.configure(base=PYTHON_SUITE)
-    (project.path / "cases.py").write_text(CASES)
-    right = "def copy(x):\n    return x.copy()\n"
-    base = project.repository.commit({"first.py": right, "second.py": right})
-    if history:
-        project.cli("run", "--no-report")
-    project.repository.commit({"second.py": right.replace("x.copy()", "-x"), "kernel.cu": "//"})
-    measure, phases = comparing._measure, []
-
-    def out_of_time(_):
-        raise OutOfTime
-
-    def only_the_first_phase(suites, a, b):
-        if phases:
-            monkeypatch.setattr(Sampler, "_time_left", out_of_time)
-        phases.append(measure(suites, a, b))
-
-    monkeypatch.setattr(comparing, "_measure", only_the_first_phase)
-    done = project.cli("compare", base, "main", "--touched-first")
-    assert done.exit_code == 1
-    assert re.search(r"\| two .* \| incorrect", done.stdout)
-    assert "Cases: one\n" in done.stdout
-    assert "no profile covers: kernel.cu\n" in done.stdout
-
-
-@pytest.mark.parametrize(("crashes", "answer"), [(False, "no regression"), (True, "inconclusive")])
-def test_running_out_of_time_excuses_untouched_cases_but_no_touched_suite(
-    project, monkeypatch, crashes, answer
-):
-    command = "test ! -e crash && python3 -S bench.py"
-    project.configure(f"[suites.more]\nkind = 'command'\ncommand = '{command}'")
-    project.repository.commit({"crash" if crashes else "notes.md": "", "add.py": ""})
-    files = {"add": ["add.py"], "mul": ["mul.py"]}
-    monkeypatch.setattr(comparing, "files_by_case", lambda *_: files)
-    measure, pairs, phases = comparing._measure, comparing._Suite.pairs_until_settled, []
-
-    def one_pair(suite, a, b):
-        if not crashes:
-            yield next(pairs(suite, a, b))
-        raise OutOfTime
-
-    def cut_short_later(suites, a, b):
-        if phases:
-            monkeypatch.setattr(comparing._Suite, "pairs_until_settled", one_pair)
-        phases.append(measure(suites, a, b))
-
-    monkeypatch.setattr(comparing, "_measure", cut_short_later)
-    ends = comparing.Ends(refs=(project.first, "main"))
-    found = comparing.compare(project.config, project.home, ends, 600, touched_first=True)
-    assert (found.answer, set(found.touched.left_out)) == (answer, {"mul"})
 
 
 @pytest.fixture

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from nightbench.records.findings import Series
 from nightbench.records.history import ABSENT, History, Matrix, occasion
 from nightbench.records.metrics import Metric
 from nightbench.records.results import Status
-from nightbench.records.runs import Run
+from nightbench.records.runs import Night, Run
 from nightbench.warehouse.store import Connection, statement
 
 
@@ -30,10 +31,27 @@ def commit_shas(db: Connection, project: str) -> list[str]:
     return [sha for (sha,) in db.execute(query, [project]).fetchall()]
 
 
-def status_counts(db: Connection, night_id: str) -> dict[str, int]:
-    query = """SELECT status, count(*) FROM measurements JOIN runs USING (run_no)
-               WHERE night_id = ? GROUP BY ALL ORDER BY 2 DESC, 1"""
-    return dict(db.execute(query, [night_id]).fetchall())
+# A backfill speaks for the last result of each series at its commit, whichever night measured it.
+_TONIGHT = """(
+    FROM measurements JOIN runs USING (run_no)
+    WHERE night_id = $night OR (project = $project AND commit_sha = $commit AND source = 'pipeline')
+    QUALIFY $commit IS NULL OR 1 = rank() OVER (PARTITION BY series_no, worker ORDER BY run_no DESC)
+)"""
+
+
+def status_counts(db: Connection, night: Night) -> dict[str, int]:
+    query = f"SELECT status, count(*) FROM {_TONIGHT} GROUP BY ALL ORDER BY 2 DESC, 1"
+    return dict(db.execute(query, _tonight(night)).fetchall())
+
+
+def tainted_count(db: Connection, night: Night) -> int:
+    query = f"SELECT count(*) FROM {_TONIGHT} WHERE tainted"
+    return int(db.execute(query, _tonight(night)).fetchall()[0][0])
+
+
+def _tonight(night: Night) -> dict[str, str | None]:
+    commit = night.commit_sha if night.purpose == "backfill" else None
+    return {"night": night.night_id, "project": night.project, "commit": commit}
 
 
 def suites(db: Connection) -> list[tuple[str, str]]:
@@ -41,28 +59,25 @@ def suites(db: Connection) -> list[tuple[str, str]]:
     return db.execute("SELECT DISTINCT project, suite FROM runs ORDER BY ALL").fetchall()
 
 
-def at_head(db: Connection, project: str, night_id: str) -> bool:
-    """Whether the night measured the tracked branch, and no run is of a later commit on it."""
-    query = """SELECT arg_max(night_id, place) FROM timeline
-               WHERE project = ? AND on_branch AND night_id IS NOT NULL"""
-    return db.execute(query, [project]).fetchall() == [(night_id,)]
+def at_head(db: Connection, night: Night) -> bool:
+    """Whether the night measured the tracked branch, and no run is of a later commit on it.
+
+    One that has no runs, such as a backfill of the commits before its own, goes by its commit.
+    """
+    query = """SELECT arg_max(night_id, place) = $night OR (
+                   NOT bool_or(night_id = $night) AND arg_max(commit_sha, place) = $commit
+               ) FROM timeline WHERE project = $project AND on_branch AND night_id IS NOT NULL"""
+    values = {"night": night.night_id, "project": night.project, "commit": night.commit_sha}
+    return not night.forked_from and db.execute(query, values).fetchall() == [(True,)]
 
 
-def on_branch(db: Connection, night_id: str) -> bool:
-    query = "SELECT bool_and(on_branch) FROM timeline WHERE night_id = ?"
-    return bool(db.execute(query, [night_id]).fetchall()[0][0])
-
-
-def tainted_count(db: Connection, night_id: str) -> int:
-    query = (
-        "SELECT count(*) FROM measurements JOIN runs USING (run_no) WHERE tainted AND night_id = ?"
-    )
-    return int(db.execute(query, [night_id]).fetchall()[0][0])
-
-
-def suite_runs(db: Connection, project: str, suite: str, night_id: str | None) -> list[Run]:
+def suite_runs(
+    db: Connection, project: str, suite: str, night_id: str | None, night: Night | None = None
+) -> list[Run]:
     """Oldest first, by git ancestry where it is known."""
     parameters = {"project": project, "suite": suite, "night": night_id}
+    parameters["commit"] = night.commit_sha if night else None
+    parameters["backfill"] = night.cases_of if night and night_id == night.night_id else night_id
     rows = db.sql(statement("history_runs"), params=parameters).to_arrow_table().to_pylist()
     return [as_run(row) for row in rows]
 
@@ -155,9 +170,25 @@ def read_history(db: Connection, runs: Sequence[Run]) -> History:
         columns=columns,
         origins=origins,
         status=status,
+        unasked=_unasked(db, groups, numbers, row_of),
         metrics={metric: matrix(metric.value) for metric in Metric},
         control=matrix("control"),
         bigger_is_better=np.array(described["bigger_is_better"].fill_null(False), dtype=bool),
         has_direction=np.array(described["bigger_is_better"].is_valid(), dtype=bool),
         reasons=described["reason"].to_pylist(),
     )
+
+
+def _unasked(
+    db: Connection, groups: Sequence[Sequence[Run]], numbers: NDArray[Any], row_of: NDArray[Any]
+) -> NDArray[np.bool_] | None:
+    """`numbers` are those of the history's series, and `row_of` gives the row of each."""
+    partial = [any(run.partial for run in group) for group in groups]
+    named = db.sql(statement("history_left_out")).to_arrow_table()
+    if not (len(named) or any(partial)):
+        return None
+    unasked = np.tile(partial, (len(numbers), 1))
+    lines, columns = named["line_no"].to_numpy(), named["col"].to_numpy()
+    is_ours = np.isin(lines, numbers)
+    unasked[row_of[lines[is_ours]], columns[is_ours]] = True
+    return unasked

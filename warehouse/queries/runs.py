@@ -84,10 +84,6 @@ def params_of(db: Connection, run_ids: Sequence[str]) -> dict[str, dict[str, obj
     return {case: json.loads(text) for case, text in db.execute(query, [run_ids]).fetchall()}
 
 
-def latest_files(db: Connection, project: str, suite: str) -> dict[str, list[str]]:
-    return dict(db.execute(statement("latest_files"), [project, suite]).fetchall())
-
-
 def latest_coverage(db: Connection) -> list[Row]:
     return rows(db, statement("latest_coverage"))
 

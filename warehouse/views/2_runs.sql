@@ -17,7 +17,7 @@ WITH placed AS (
         ON commits.project = runs.project AND commits.commit_sha = coalesce(forked_from, runs.commit_sha)
 )
 SELECT
-    * EXCLUDE (position, ordered_at, branch),
+    * EXCLUDE (position, ordered_at, branch, partial, seconds),
     row_number() OVER (
         PARTITION BY project
         ORDER BY ordered_at NULLS FIRST, position, on_branch DESC, measured_at NULLS FIRST,
@@ -25,7 +25,7 @@ SELECT
     ) AS place,
     coalesce(night_id || '.' || shard || '.' || suite, run_id) AS occasion,
     env_of(suite) AS env,
-    branch
+    branch, partial, seconds
 FROM placed;
 COMMENT ON VIEW timeline IS 'Runs, in the order in which they are judged.';
 COMMENT ON COLUMN timeline.place IS 'The order within the project: by git ancestry where it is known, else by time.';

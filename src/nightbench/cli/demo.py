@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from nightbench.cli.nights import print_outcome
-from nightbench.cli.output import progress_bar
 from nightbench.cli.start import template
 from nightbench.records import NightbenchError
 
@@ -53,7 +52,7 @@ def demo(
     config = load_config(folder / "nightbench.toml")
     log.info("Measuring %d earlier commits, for a history", len(HISTORY))
     for sha in shas[: len(HISTORY)]:
-        measure_night(config, history, sha, progress_bar)
+        measure_night(config, history, sha)
 
     log.info("Running tonight's DAG under Airflow, %d commits later", len(TONIGHT))
     airflow = EmbeddedAirflow(folder / "nightbench.toml", history)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nightbench.cli.options import DEFAULT_CONFIG, FINDINGS, DeviceChoice, Format, FormatOption
-from nightbench.cli.output import print_rows, printable, progress_bar
+from nightbench.cli.output import print_rows, printable, showing_progress
 
 if TYPE_CHECKING:
     from nightbench.records.results import Result
@@ -46,8 +46,10 @@ def measure(
     from nightbench.records.results import Status
     from nightbench.tasks.commands.standalone import run_harness
     from nightbench.tasks.execution.gpu_lock import lock_visible_gpu
+    from nightbench.tasks.execution.progress import PROGRESS
     from nightbench.tasks.execution.suites.nn import NnKind
     from nightbench.tasks.execution.suites.python import PythonKind
+    from nightbench.tasks.measure import cases_so_far
     from nightbench.warehouse.result_file import read_results
 
     on_gpu = gpu_present() if device is None else device == DeviceChoice.CUDA
@@ -66,16 +68,12 @@ def measure(
     needs = (NnKind if suite == BUILT_IN_NN else PythonKind).needs
     with (
         lock_visible_gpu(job.device),
-        progress_bar(job.suite) as progress,
+        showing_progress(),
         tempfile.TemporaryDirectory() as scratch,
     ):
         (file := Path(scratch, "results")).touch()
-
-        def show_progress() -> None:
-            so_far = read_results(file)
-            progress(len(so_far.results), len(so_far.header.planned))
-
-        run_harness(environment, needs, job, file, os.environ, show_progress)
+        with PROGRESS.step(lambda: f"measuring {job.suite}, {cases_so_far(file)}"):
+            run_harness(environment, needs, job, file, os.environ)
         results = read_results(file).results
         if out:
             write_whole(out, file.read_bytes())

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -13,19 +13,26 @@ from nightbench.cli.options import (
     DEFAULT_CONFIG,
     DEFAULT_HOME,
     FINDINGS,
+    INCONCLUSIVE,
+    INTERRUPTED,
+    CaseOption,
     ConfigOption,
+    DryRunOption,
     HomeOption,
     Style,
     StyleOption,
+    SuiteOption,
+    budget_option,
     open_home,
 )
-from nightbench.cli.output import print_json, printable, progress_bar
+from nightbench.cli.output import print_json, print_preview, printable, showing_progress
 from nightbench.records import NightbenchError
 
 if TYPE_CHECKING:
     from nightbench.config import Config
     from nightbench.home import Home
     from nightbench.records.incidents import Outcome
+    from nightbench.records.plans import Selection
     from nightbench.records.runs import Night
     from nightbench.tasks.pipeline import LocalDriver, Stage
 
@@ -37,6 +44,12 @@ ReportOption = Annotated[bool, typer.Option(help="Write the report afterwards.")
 
 def run(
     ref: Annotated[str | None, typer.Option(help="Measure this branch, tag or SHA.")] = None,
+    suite: SuiteOption = None,
+    case: CaseOption = None,
+    budget: Annotated[
+        float | None, budget_option("The time for measuring on each worker. Default: the config's.")
+    ] = None,
+    dry_run: DryRunOption = False,
     report: ReportOption = True,
     style: StyleOption = Style.TEXT,
     config: ConfigOption = DEFAULT_CONFIG,
@@ -48,12 +61,22 @@ def run(
     from nightbench.tasks.delivery.failures import Activity, alerting
     from nightbench.tasks.delivery.outbox import Channels
     from nightbench.tasks.execution.gpu_lock import require_no_hosts
+    from nightbench.tasks.planning.survey import require_suites
     from nightbench.warehouse.upgrade import upgrade
 
-    folder = Home(home)
+    folder, selection = Home(home), _selection(suite, case, budget)
+    if dry_run:
+        from nightbench.config import load_config
+        from nightbench.tasks.commands.preview import of_a_night
+
+        preview = of_a_night(load_config(config), open_home(home), ref, selection)
+        print_preview(preview, style == Style.JSON)
+        return
     policy = load_for_nights(config, folder)
     channels = Channels.of(policy.alerts)
-    scheduled = ref is None and _unattended()
+    is_narrowed = bool(ref or suite or case)
+    scheduled = not is_narrowed and _unattended()
+    require_suites(policy, selection.suites)
     with _showing(style) as show:
         # The notify stage emails an aborted night. This alerts on the errors that it cannot cover.
         with alerting(policy, folder, channels, Activity.NIGHT) if scheduled else nullcontext():
@@ -63,21 +86,45 @@ def run(
             require_no_hosts(policy)
             prune(policy.retention, folder)  # first, since a full disk may be what stops the night
             upgrade(folder)
-            driver = LocalDriver(policy, folder, progress_bar, ref)
+            driver = LocalDriver(policy, folder, ref, selection)
             stages = [stage for stage in Stage if report or stage != Stage.REPORT]
-            error = driver.run_night(stages)
+            with showing_progress():
+                error = driver.run_night(stages)
             show(driver)
             if error and not driver.failure_was_emailed:
                 raise error
-        if ref is None and driver.night and driver.outcome:
-            _run_branches(policy, folder, driver.night, stages, show)
+        if not (is_narrowed or driver.interrupted) and driver.night and driver.outcome:
+            _run_branches(policy, folder, driver.night, selection, stages, show)
+    if case and driver.outcome and not (error or driver.outcome.counts or driver.interrupted):
+        error = NightbenchError(f"no case matches {', '.join(case)}")
+    _exit(driver, error)
+
+
+def _selection(
+    suites: list[str] | None, cases: list[str] | None, budget: float | None
+) -> "Selection":
+    from nightbench.records.plans import Selection
+
+    if "" in (*(suites or ()), *(cases or ())):  # as a script's unset variable is
+        raise NightbenchError("the name of a suite or a case is empty")
+    return Selection(suites=tuple(suites or ()), cases=tuple(cases or ()), budget_s=budget)
+
+
+def _exit(driver: "LocalDriver", error: Exception | None, otherwise: int = 0) -> NoReturn:
     if error:
         raise error
-    raise typer.Exit(FINDINGS if driver.outcome and driver.outcome.incidents else 0)
+    if driver.interrupted:
+        raise typer.Exit(INTERRUPTED)
+    raise typer.Exit(FINDINGS if driver.outcome and driver.outcome.incidents else otherwise)
 
 
 def _run_branches(
-    config: "Config", home: "Home", tracked: "Night", stages: list["Stage"], show: Show
+    config: "Config",
+    home: "Home",
+    tracked: "Night",
+    selection: "Selection",
+    stages: list["Stage"],
+    show: Show,
 ) -> None:
     """Each sends its own email. None changes the exit status, which is the tracked branch's."""
     from nightbench.tasks.commands.branches import due_branches
@@ -90,10 +137,13 @@ def _run_branches(
         return
     for name, ref in due.items():
         log.info("Measuring the branch %s", name)
-        driver = LocalDriver(config, home, progress_bar, ref)
-        if error := driver.run_night(stages):
-            log.error("The night of the branch %s failed: %s", name, error)
+        driver = LocalDriver(config, home, ref, selection)
+        with showing_progress():
+            if error := driver.run_night(stages):
+                log.error("The night of the branch %s failed: %s", name, error)
         show(driver)
+        if driver.interrupted:
+            raise typer.Exit(INTERRUPTED)
 
 
 def load_for_nights(config: Path, home: "Home") -> "Config":
@@ -111,6 +161,12 @@ def _unattended() -> bool:
 def backfill(
     span: Annotated[str, typer.Argument(metavar="A..B", help="The commits after A, up to B.")],
     every: Annotated[int, typer.Option(min=1, metavar="N", help="Only every Nth commit.")] = 1,
+    suite: SuiteOption = None,
+    case: CaseOption = None,
+    budget: Annotated[
+        float | None, budget_option("The time for all of it, reruns too. Default: no limit.")
+    ] = None,
+    dry_run: DryRunOption = False,
     report: ReportOption = True,
     style: StyleOption = Style.TEXT,
     config: ConfigOption = DEFAULT_CONFIG,
@@ -118,27 +174,36 @@ def backfill(
 ) -> None:
     """Measure past commits, and print what changed among them. The next night alerts."""
     from nightbench.config import load_config
-    from nightbench.report.wording import short
-    from nightbench.tasks.commands.backfill import plan_backfill
+    from nightbench.report.wording import headline
+    from nightbench.tasks.commands.backfill import Backfill
+    from nightbench.tasks.commands.preview import of_a_backfill
     from nightbench.tasks.execution.gpu_lock import require_one_machine
-    from nightbench.tasks.execution.stage_times import load_stage_times
-    from nightbench.tasks.pin import new_night_id
-    from nightbench.tasks.pipeline import LocalDriver, Stage, run_suites
 
-    policy, folder = load_config(config), open_home(home)
+    policy, folder, selection = (
+        load_config(config),
+        open_home(home),
+        _selection(suite, case, budget),
+    )
+    if dry_run:
+        print_preview(of_a_backfill(policy, folder, span, every, selection), style == Style.JSON)
+        return
     require_one_machine(policy)
-    nights = plan_backfill(policy, folder, new_night_id(), span, every)
-    for n, night in enumerate(nights, 1):
-        log.info("Commit %d of %d: %s", n, len(nights), short(night.commit_sha))
-        run_suites(policy, folder, night, progress_bar)
-    driver = LocalDriver.resume(policy, folder, nights[-1])
-    error = driver.run_night(Stage.LOAD.through(Stage.REPORT if report else Stage.CONCLUDE))
-    load_stage_times(folder, [night.night_id for night in nights])
+    announced = set[str]()
+
+    def announce(so_far: "Outcome") -> None:
+        """The rest may take hours."""
+        for each in (i for i in so_far.incidents if i.culprit and i.id not in announced):
+            announced.add(each.id)
+            log.warning(
+                "Found: %s. For more: nightbench incidents show %s", headline(each), each.id
+            )
+
+    with showing_progress(budget):
+        rounds = Backfill(policy, folder, span, every, selection)
+        driver, error = rounds.run(report, announce)
     with _showing(style) as show:
         show(driver)
-    if error:
-        raise error
-    raise typer.Exit(FINDINGS if driver.outcome and driver.outcome.incidents else 0)
+    _exit(driver, error, 0 if rounds.has_compared else INCONCLUSIVE)
 
 
 def watchdog(
@@ -208,6 +273,8 @@ def _print_night(driver: "LocalDriver") -> None:
 
 
 def print_outcome(config: "Config", outcome: "Outcome") -> None:
+    from nightbench.records.plans import Omission
+    from nightbench.report import omissions
     from nightbench.report import wording as say
     from nightbench.report.email import MAX_FINDINGS, as_text
 
@@ -223,4 +290,9 @@ def print_outcome(config: "Config", outcome: "Outcome") -> None:
     for line in say.at_most([f"Unsettled: {each}" for each in unsettled], MAX_FINDINGS):
         print(printable(line))
     if not (outcome.incidents or outcome.in_range):
-        print("No confirmed findings." if unsettled else "No findings.")
+        scope = " in what was measured" if outcome.left_out else ""
+        print(f"No confirmed findings{scope}." if unsettled else f"No findings{scope}.")
+    for line in omissions.lines(outcome.left_out):
+        print(printable(line))
+    if any(each.why in (Omission.BUDGET, Omission.INTERRUPTION) for each in outcome.left_out):
+        print("The same command goes on with what was left out.")

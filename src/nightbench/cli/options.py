@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 FINDINGS = 1
 COULD_NOT_RUN = 2
 INCONCLUSIVE = 3
+INTERRUPTED = 130
 
 DEFAULT_HOME = Path(".nightbench")
 DEFAULT_CONFIG = Path("nightbench.toml")
@@ -98,3 +99,21 @@ FormatOption = Annotated[
 StyleOption = Annotated[
     Style, typer.Option("--format", case_sensitive=False, help="For people, or for scripts.")
 ]
+SuiteOption = Annotated[
+    list[str] | None,
+    typer.Option(help="Only this suite. SUITE@ENV is the suite in one environment."),
+]
+CaseOption = Annotated[list[str] | None, typer.Option(help="Only cases that match this.")]
+DryRunOption = Annotated[
+    bool, typer.Option("--dry-run", help="Print what it would measure, and measure nothing.")
+]
+
+
+def _finite(seconds: float | None) -> float | None:
+    if seconds is not None and not seconds < 1e9:
+        raise typer.BadParameter("give a number of seconds")
+    return seconds
+
+
+def budget_option(help: str) -> Any:
+    return typer.Option(min=0, metavar="SECONDS", help=help, callback=_finite)

@@ -6,16 +6,23 @@ import logging
 import math
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import is_dataclass
 from datetime import date
 from decimal import Decimal
+from typing import TYPE_CHECKING
 
 from nightbench.cli.options import Format
 from nightbench.records import FORMULA, FULL_SHA
 
+if TYPE_CHECKING:
+    from nightbench.records.plans import Preview
+    from nightbench.tasks.execution.progress import Status
+
 UNLIMITED_WIDTH = 100_000
+# Drawing takes CPU time from whatever is being measured, so it is done rarely.
+DRAW_EVERY_S = 1
 
 
 class StderrHandler(logging.Handler):
@@ -105,21 +112,63 @@ def _print_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> No
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    """Yields a function that takes the number of cells done and the number planned."""
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+def showing_progress(budget_s: float | None = None) -> Iterator[None]:
+    """In a terminal as a line that is kept up to date, and otherwise as a line now and then."""
+    from nightbench.tasks.execution.progress import PROGRESS
 
-    print(f"Measuring {title}", file=sys.stderr, flush=True)
-    console = Console(stderr=True)
-    columns = TextColumn(" "), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    # Drawing takes CPU time from whatever is being measured, so it is done rarely.
+    PROGRESS.start(math.inf if budget_s is None else budget_s)
+    if not sys.stderr.isatty():
+        with PROGRESS.logged():
+            yield
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+    from rich.table import Column
+
+    text = TextColumn(
+        "{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)
+    )
     with Progress(
-        *columns,
-        console=console,
+        BarColumn(12),
+        text,
+        console=Console(stderr=True),
         transient=True,
-        refresh_per_second=2,
-        disable=not console.is_terminal,
+        expand=True,
+        auto_refresh=False,
+        redirect_stdout=sys.stdout.isatty(),
     ) as bar:
-        line = bar.add_task(title, total=None)
-        yield lambda done, planned: bar.update(line, completed=done, total=planned or None)
+        line = bar.add_task("", total=1)
+
+        def draw(status: "Status") -> None:
+            done = status.spent_s / (status.spent_s + status.left_s) if status.left_s else 0
+            bar.update(line, description=printable(str(status)), completed=done, refresh=True)
+
+        with PROGRESS.watched(draw, DRAW_EVERY_S):
+            yield
+
+
+def print_preview(preview: "Preview", as_json: bool) -> None:
+    from nightbench.report import omissions
+    from nightbench.report.json_output.plans import Plan
+    from nightbench.report.wording import some
+    from nightbench.tasks.execution.progress import duration
+
+    plan = Plan.of(preview)
+    if as_json:
+        print_json(plan)
+        return
+    rows = [
+        (
+            s.suite,
+            s.worker,
+            len(s.cases) or "all",
+            len(s.commits),
+            round(s.seconds),
+            some(s.touched_by, 2),
+        )
+        for s in plan.steps
+    ]
+    _print_table(["suite", "worker", "cases", "commits", "seconds", "touched by"], rows)
+    print(f"That may take {duration(plan.seconds)}, without builds and reruns.")
+    for line in omissions.lines(preview.left_out):
+        print(printable(line))

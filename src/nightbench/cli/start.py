@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
     from nightbench.deploy.discovery import Survey
 
+# With the report that follows, that is within ten minutes.
+FIRST_VERDICT_S = 540
+
 
 def template(name: str, /, **values: object) -> str:
     import json
@@ -81,7 +84,7 @@ def init(
     }
     config.write_text(template("nightbench.toml", **values), encoding="utf-8")
     measuring = f"It measures with {shown}."
-    following = "backfill HEAD~10..HEAD" if repository else "run"
+    following = ("backfill HEAD~10..HEAD" if repository else "run") + f" --budget {FIRST_VERDICT_S}"
     if ready:
         print(f"Wrote {config}, with these suites: {', '.join(each.name for each in ready)}.")
         print(measuring)

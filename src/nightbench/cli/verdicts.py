@@ -14,15 +14,26 @@ from nightbench.cli.options import (
     DEFAULT_HOME,
     FINDINGS,
     INCONCLUSIVE,
+    INTERRUPTED,
+    CaseOption,
     ConfigOption,
+    DryRunOption,
     Format,
     FormatOption,
     HomeOption,
     Style,
     StyleOption,
+    SuiteOption,
+    budget_option,
     open_home,
 )
-from nightbench.cli.output import print_json, print_records, printable
+from nightbench.cli.output import (
+    print_json,
+    print_preview,
+    print_records,
+    printable,
+    showing_progress,
+)
 from nightbench.records import NightbenchError
 
 if TYPE_CHECKING:
@@ -31,10 +42,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-BudgetOption = Annotated[
-    float | None,
-    typer.Option(min=0, metavar="SECONDS", help="The time budget. Default: the config's."),
-]
+BudgetOption = Annotated[float | None, budget_option("The time budget. Default: the config's.")]
 
 
 class Summary(StrEnum):
@@ -55,10 +63,6 @@ Changed = Annotated[str | None, typer.Argument(help="The change.")]
 EnvironmentOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="Measure that end in this environment.")
 ]
-SuiteOption = Annotated[
-    list[str] | None,
-    typer.Option(help="Only this suite. SUITE@ENV is the suite in one environment."),
-]
 WorkerOption = Annotated[str | None, typer.Option(help="Default: the config's first.")]
 RepositoryOption = Annotated[str, typer.Option(help="The repository that A and B are in.")]
 PackagesOption = Annotated[
@@ -71,7 +75,7 @@ def compare(
     a: Base = None,
     b: Changed = None,
     suite: SuiteOption = None,
-    case: Annotated[list[str] | None, typer.Option(help="Only cases that match this.")] = None,
+    case: CaseOption = None,
     worker: WorkerOption = None,
     repository: RepositoryOption = "main",
     a_with: PackagesOption = None,
@@ -79,8 +83,9 @@ def compare(
     a_env: EnvironmentOption = None,
     b_env: EnvironmentOption = None,
     budget: BudgetOption = None,
+    dry_run: DryRunOption = False,
     touched_first: Annotated[
-        bool, typer.Option("--touched-first", help="Start with cases whose code the diff touches.")
+        bool, typer.Option("--touched-first", help="Pass even if untouched cases are left out.")
     ] = False,
     comment: Annotated[
         bool, typer.Option("--comment", help="Comment on B's pull request, and set B's status.")
@@ -112,8 +117,11 @@ def compare(
             f"--comment is for a pushed commit, and one ref names the working tree: give {a}...HEAD"
         )
     policy = narrowed(load_config(config), worker, suite, case, ends.environments)
+    if dry_run:
+        planned = comparing.preview(policy, open_home(home), ends, budget)
+        print_preview(planned, style == Summary.JSON)
+        return
     require_gpus(policy)
-    seconds = policy.detection.confirm_budget_s if budget is None else budget
     request, head = None, ""
     if comment:
         github = PullRequest.of(policy, Channels.of(policy.alerts).github_token)
@@ -124,7 +132,8 @@ def compare(
             request.set_status(head, "pending", "Measuring")
     summary = comparison.failed(head)
     try:
-        found = comparing.compare(policy, open_home(home), ends, seconds, touched_first)
+        with showing_progress(policy.detection.confirm_budget_s if budget is None else budget):
+            found = comparing.compare(policy, open_home(home), ends, budget, touched_first)
         summary = comparison.summary(found)
         if style == Summary.MARKDOWN:
             print(printable(summary.markdown).rstrip(), flush=True)
@@ -139,7 +148,7 @@ def compare(
             with if_permitted():
                 request.publish(head, summary.state, summary.line, summary.markdown)
     statuses = {Answer.PASSED: 0, Answer.INCONCLUSIVE: INCONCLUSIVE}
-    raise typer.Exit(statuses.get(found.answer, FINDINGS))
+    raise typer.Exit(INTERRUPTED if found.interrupted else statuses.get(found.answer, FINDINGS))
 
 
 def explain(
@@ -220,7 +229,7 @@ def _ends(
 
 
 def _print_rows(found: "Comparison", style: Format) -> None:
-    from nightbench.report import comparison
+    from nightbench.report import comparison, omissions
     from nightbench.report.json_output.comparisons import compared_rows, suite_rows
 
     columns = ["suite", "case_name", "backend", "clock", "cache", "verdict"]
@@ -234,7 +243,7 @@ def _print_rows(found: "Comparison", style: Format) -> None:
         f"{comparison.heading(found)} {comparison.span(found.sides)}",
     ):
         typer.echo(printable(line), err=True)
-    for case in found.touched.left_out if found.touched else ():
+    for case in omissions.names(found.left_out):
         typer.echo(printable(f"Left out: {case}"), err=True)
 
 
@@ -257,7 +266,8 @@ def bisect(
     policy = load_config(config)
     require_one_machine(policy)
     seconds = policy.detection.bisect_budget_s if budget is None else budget
-    found, attempt = investigate(policy, open_home(home), incident, seconds)
+    with showing_progress():
+        found, attempt = investigate(policy, open_home(home), incident, seconds)
     cleared = all(each.verdict == Verdict.NOT_REPRODUCED for each in attempt)
     if style == Style.JSON:
         print_json(Bisected.of(found, attempt, cleared))

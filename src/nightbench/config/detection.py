@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 from nightbench.config.values import AnyCase, Budget, Change, OneOrMany, Section, Strings
 from nightbench.records.environments import names_of
 from nightbench.records.findings import Series
-from nightbench.records.job import matches
 from nightbench.records.metrics import Metric
+from nightbench.records.names import matches
 from nightbench.records.quantities import SPEED, quantity
 from nightbench.records.results import Clock
 from nightbench.records.scale import TOLERANCE_AS_CHANGE

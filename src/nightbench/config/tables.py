@@ -178,6 +178,7 @@ class Schedule(Section):
     retries: int = Field(default=2, ge=0)
     retry_delay_s: Seconds = 120
     overdue_after_s: Seconds = 6 * 3600
+    budget_s: Seconds | None = None
 
     @field_validator("cron")
     @classmethod

@@ -4,22 +4,29 @@ import json
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 from nightbench.harness.run import measure
 from nightbench.records import NightbenchError
 from nightbench.records.job import REFUSED, Job, Kernels, Program, Shard
+from nightbench.records.plans import Portion
 
 
 def read_job(path: Path) -> Job:
     try:
         fields = json.loads(path.read_text(encoding="utf-8"))
-        tuples = {k: tuple(v) for k, v in fields.items() if isinstance(v, list)}
         kernels = fields.get("kernels") and Kernels(**fields["kernels"])
         shard = fields.get("shard") and Shard(**fields["shard"])
         program = fields.get("program") and Program(**fields["program"])
-        return Job(**fields | tuples | {"kernels": kernels, "shard": shard, "program": program})
+        portion = Portion(**_with_tuples(fields.get("portion", {})))
+        parts = {"kernels": kernels, "shard": shard, "program": program, "portion": portion}
+        return Job(**_with_tuples(fields | parts))
     except (OSError, ValueError, TypeError, AttributeError) as error:
         raise NightbenchError(f"cannot read the job in {path}: {error}") from error
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(each) if isinstance(each, list) else each for key, each in fields.items()}
 
 
 def main(arguments: list[str]) -> int:

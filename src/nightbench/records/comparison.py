@@ -10,6 +10,7 @@ from nightbench.records.explanations import Explanation
 from nightbench.records.findings import Series
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
+from nightbench.records.plans import LeftOut
 from nightbench.records.reruns import Rerun
 from nightbench.records.runs import Commit
 
@@ -69,16 +70,9 @@ def is_unsettled(rows: Sequence[Row]) -> bool:
 class Touched:
     """What came of measuring first the cases whose code the diff touches."""
 
-    cases: tuple[str, ...]
-    # The other cases that are known, and that the time budget left with no verdict.
-    left_out: tuple[str, ...]
+    count: int
     # The changed files that no case is known to run.
     other_files: tuple[str, ...]
-
-    @property
-    def has_blind_spot(self) -> bool:
-        """Whether a case that was left out may run code that changed."""
-        return bool(self.left_out) and not all(f.lower().endswith(PROSE) for f in self.other_files)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,9 +128,11 @@ class Comparison:
     rows: tuple[Row, ...]
     failures: tuple[SuiteFailure, ...]  # suites that broke at B
     shared_failures: tuple[SuiteFailure, ...] = ()  # and those that fail alike at A
-    # Suites that the time budget cut short, and those of them that it left with no rows.
+    # Suites that the time budget cut short, and those of them whose gaps keep it from passing.
     out_of_time: tuple[str, ...] = ()
     unmeasured: tuple[str, ...] = ()
+    left_out: tuple[LeftOut, ...] = ()
+    interrupted: bool = False
     # Commits that A has and B lacks.
     only_in_a: int = 0
     touched: Touched | None = None
@@ -158,14 +154,16 @@ class Comparison:
         return statistics.geometric_mean(self.ratios) if self.ratios else math.nan
 
     @property
+    def has_blind_spot(self) -> bool:
+        """Whether a case that was left out as untouched may run code that changed."""
+        files = self.touched.other_files if self.touched and self.left_out else ()
+        return not all(each.lower().endswith(PROSE) for each in files)
+
+    @property
     def answer(self) -> Answer:
         if self.failures or any(row.verdict in WORSE for row in self.rows):
             return Answer.REGRESSION
-        if (
-            self.unmeasured
-            or is_unsettled(self.rows)
-            or (self.touched and self.touched.has_blind_spot)
-        ):
+        if self.unmeasured or is_unsettled(self.rows) or self.has_blind_spot:
             return Answer.INCONCLUSIVE
         compared = any(row.rerun and row.rerun.good for row in self.rows)
         return Answer.PASSED if compared else Answer.EMPTY

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ class History:
     columns: Mapping[str, int]  # by run id. Runs of one occasion share a column
     origins: NDArray[np.object_] | None = None  # where suites are sharded: each result's own Run
     status: NDArray[np.int8]  # CODE of each status, or ABSENT
+    # Where a run was not asked for a series, or was stopped before it. None if that is nowhere.
+    unasked: NDArray[np.bool_] | None = None
     metrics: Mapping[Metric, Matrix]  # NaN where a result lacks one, or it cannot be trusted
     control: Matrix
     bigger_is_better: NDArray[np.bool_]  # by series
@@ -41,6 +44,29 @@ class History:
         """-1 for a run that it lacks, such as one of a commit that a force-push dropped."""
         return self.columns.get(point.run_id, -1) if point else -1
 
+    @cached_property
+    def left_out(self) -> NDArray[np.bool_]:
+        """Where a run says nothing of a series. One that has another version of its case does."""
+        if self.unasked is None:
+            return np.broadcast_to(False, self.status.shape)
+        cells: dict[object, int] = {}
+        of_row = [cells.setdefault((each.cell, each.unit), len(cells)) for each in self.series]
+        present = np.zeros((len(cells), len(self.runs)), bool)
+        np.logical_or.at(present, of_row, self.status != ABSENT)
+        left_out: NDArray[np.bool_] = self.unasked & ~present[of_row]
+        return left_out
+
+    @cached_property
+    def last(self) -> NDArray[np.intp]:
+        """For each series, the column of the latest run that did not leave it out."""
+        last: NDArray[np.intp] = len(self.runs) - 1 - self.left_out[:, ::-1].argmin(axis=1)
+        return last
+
+    def latest(self, matrix: NDArray[Any]) -> NDArray[Any]:
+        """Each row's entry in its `last` column."""
+        entries: NDArray[Any] = matrix[np.arange(len(matrix)), self.last]
+        return entries
+
     def until(self, column: int) -> "History":
         """As it stood after that run."""
         end = column + 1
@@ -48,6 +74,7 @@ class History:
             self,
             runs=self.runs[:end],
             status=self.status[:, :end],
+            unasked=None if self.unasked is None else self.unasked[:, :end],
             metrics={metric: values[:, :end] for metric, values in self.metrics.items()},
             control=self.control[:, :end],
         )

@@ -9,6 +9,7 @@ from nightbench.records import FORMAT_VERSION
 from nightbench.records.findings import Finding
 from nightbench.records.findings import State as FindingState
 from nightbench.records.kinds import Kind
+from nightbench.records.plans import LeftOut
 from nightbench.records.runs import Commit
 
 
@@ -91,6 +92,7 @@ class Judgement:
     no_direction: int = 0  # series of a metric for which it is unknown which way is better
     idle_limits: tuple[str, ...] = ()  # the case patterns of limits that match no series
     failed_suites: tuple[str, ...] = ()
+    left_out: tuple[LeftOut, ...] = ()
     # Runs of earlier nights that are judged for the first time.
     late_runs: tuple[str, ...] = ()
     format_version: int = FORMAT_VERSION
@@ -120,6 +122,7 @@ class Outcome:
     no_direction: int = 0
     idle_limits: tuple[str, ...] = ()
     failed_suites: tuple[str, ...]
+    left_out: tuple[LeftOut, ...] = ()
     incidents: tuple[Incident, ...]  # those that are active at the night's commit
     good_news: tuple[Incident, ...] = ()
     # For a backfill, the improvements in its range and what was fixed again.

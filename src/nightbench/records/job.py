@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from fnmatch import fnmatchcase
 from typing import Literal
 
+from nightbench.records.plans import Portion
 from nightbench.records.results import Cache, Clock
 
 DeviceName = Literal["cpu", "cuda"]
@@ -104,6 +104,7 @@ class Job:
     kernels: Kernels | None = None
     program: Program | None = None
     shard: Shard | None = None
+    portion: Portion = Portion()
     checks: Checks = Checks.ALL
     # Add a Profile to each result.
     profile: bool = False
@@ -128,9 +129,4 @@ class Job:
         return self.exact or self.turn is not None
 
     def owns(self, case: str) -> bool:
-        return self.shard is None or self.shard.owns(case)
-
-
-def matches(name: str, patterns: Sequence[str]) -> bool:
-    """Whether a case filter selects the name. An empty filter selects every name."""
-    return not patterns or name in patterns or any(fnmatchcase(name, p) for p in patterns)
+        return (self.shard is None or self.shard.owns(case)) and self.portion.includes(case)

@@ -10,8 +10,6 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
-from nightbench.records.job import matches
-
 # The key of a result's `details` that lists the script's own names in the callable's text.
 VARIABLES = "variables"
 WORD = re.compile(r"\d[\w.+-]*|\w+")
@@ -47,6 +45,11 @@ def ways_to_say(text: str) -> tuple[str, str, str]:
     if not (found := re.match(r"([\w.]+)(\[[^\]]*\])?\(", text)):
         return text, text, text
     return found[1].rpartition(".")[2], found[1], text
+
+
+def matches(name: str, patterns: Sequence[str]) -> bool:
+    """Whether a case filter selects the name. An empty filter selects every name."""
+    return not patterns or name in patterns or any(fnmatchcase(name, p) for p in patterns)
 
 
 def selects(patterns: Sequence[str], recorded: str) -> bool:

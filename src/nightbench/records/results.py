@@ -12,6 +12,8 @@ RESULT_FILE_VERSION = 1
 MIN_SAMPLES = 3
 # The key of a result's `details` that lists the measured commit's files that one call runs.
 FILES = "files"
+# And the one for how long the measuring took, with the case's set-up and compiling.
+SECONDS = "seconds"
 # With fewer, dropping the slowest leaves too little to average.
 MIN_SAMPLES_FOR_MEAN = 5
 
@@ -145,6 +147,9 @@ class Header:
     planned: tuple[Cell, ...] = ()
     # The cases that a script has, and that this run was not asked for.
     passed_over: tuple[str, ...] = ()
+    # The cases that were not measured for lack of time, and whether the run ended early for that.
+    left_out: tuple[str, ...] = ()
+    stopped: bool = False
     # Something that interfered with the whole run, whose results are then all tainted.
     disturbance: str | None = None
 

@@ -11,6 +11,7 @@ from typing import Literal
 from nightbench import __version__
 from nightbench.records import FORMAT_VERSION
 from nightbench.records.aliases import Alias
+from nightbench.records.plans import Plan
 from nightbench.records.results import TIMED_NOTHING, UNKNOWN, Header, Result, Status
 
 # The name under which the tracked repository is pinned, beside any further ones.
@@ -23,6 +24,8 @@ Purpose = Literal["night", "backfill", "passing"]
 Pins = Mapping[str, str]  # repository name -> full SHA
 # Ends the id of a run that stands in for one that did not come back.
 ABSENT_ENDING = ".absent"
+# Starts the note of a run whose suite needs a package or a GPU that the machine lacks.
+SET_ASIDE = "Set aside"
 MEASURED_NOTHING = "missing: the suite ran, and measured nothing"
 # In a run's environment, these start the keys of digests of its suite's files and settings.
 SUITE_FILE, SUITE_SETTINGS = "file ", "config "
@@ -77,7 +80,10 @@ class Night:
     # Where that branch, or a commit at which the tracked one never stood, left the tracked one.
     forked_from: str | None = None
     case_pins: Pins  # by suite, for suites whose cases come from a ref
-    assignments: tuple[tuple[str, str], ...]  # (worker, suite)
+    assignments: tuple[tuple[str, str], ...]  # (worker, suite), in the order of measuring
+    plan: Plan = Plan()
+    # Whether someone stopped it before it had measured all of its plan.
+    interrupted: bool = False
     cases_of: str  # the night that holds the copy of cases from beside the config
     # A digest of how the config builds and measures, which every host must agree on.
     recipe: str = ""
@@ -93,6 +99,12 @@ class Night:
     @property
     def commit_sha(self) -> str | None:
         return self.pins.get(MAIN)
+
+    @property
+    def suites(self) -> list[str]:
+        """Those that it measures, and those that it leaves out."""
+        left_out = (each.suite for each in self.plan.left_out)
+        return list(dict.fromkeys([*(suite for _, suite in self.assignments), *left_out]))
 
     def run_id(self, worker: str, suite: str) -> str:
         return f"{self.night_id}.{worker}.{suite}"
@@ -121,6 +133,10 @@ class Run:
     environment: Mapping[str, str] = field(default_factory=dict)
     # Why the suite as a whole did not finish.
     failure: str = ""
+    # Whether it was stopped or filtered, so that no case that it lacks has vanished.
+    partial: bool = False
+    # For how long it had its worker.
+    seconds: float | None = None
     # What a reader should know about where the numbers came from.
     note: str = ""
     nightbench_version: str = __version__

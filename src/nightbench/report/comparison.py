@@ -15,6 +15,7 @@ from nightbench.records.comparison import (
 )
 from nightbench.records.environments import DEFAULT, split_suite
 from nightbench.records.reruns import Verdict
+from nightbench.report import omissions
 from nightbench.report import wording as say
 from nightbench.report.templating import templates
 
@@ -98,17 +99,18 @@ def notes(comparison: Comparison) -> list[str]:
     if unsure:
         doubtful = sum(row.may_be_worse for row in unsure)
         lines.append(f"{doubtful or 'None'} of them may be worse by {GATE:.0%} or more.")
-    if comparison.unmeasured:
-        lines.append(f"The time budget left no verdict on: {', '.join(comparison.unmeasured)}.")
+    if comparison.unmeasured and not comparison.interrupted:
+        lines.append(f"The time budget left no verdict on: {say.some(comparison.unmeasured)}.")
     if touched := comparison.touched:
-        first = say.plural(len(touched.cases), "case")
-        lines.append(f"The diff touches the profiled code of {first}, measured first.")
-        if touched.left_out:
-            count, files = len(touched.left_out), say.plural(len(touched.other_files), "file")
-            lines.append(f"The time budget left out {say.plural(count, 'other case')}.")
-            lines += [f"No profile covers {files} of the diff."] if touched.other_files else []
-            lines += ["So it may have changed those cases too."] if touched.has_blind_spot else []
-    if comparison.out_of_time:
+        lines.append(f"The diff touches {say.plural(touched.count, 'case')}, measured first.")
+    if left_out := comparison.left_out:
+        lines.append(f"Left out {say.omitted(left_out)} {left_out[0].why}.")
+    if touched and comparison.has_blind_spot:
+        files = say.plural(len(touched.other_files), "file")
+        lines.append(f"No case is known to run {files} of the diff, which may affect those too.")
+    if comparison.interrupted:
+        lines.append("It was interrupted. The same command goes on from here.")
+    elif comparison.out_of_time:
         lines.append("A larger --budget would measure more.")
     return lines
 
@@ -117,7 +119,7 @@ def heading(comparison: Comparison) -> str:
     unsure = sum(row.verdict == Verdict.INCONCLUSIVE for row in comparison.times)
     if comparison.answer == Answer.PASSED and 2 * unsure > len(comparison.times):
         return f"inconclusive, but no sign of a {GATE:.0%} slowdown"
-    if comparison.answer == Answer.PASSED and comparison.touched and comparison.out_of_time:
+    if comparison.answer == Answer.PASSED and comparison.left_out:
         return "no regression in the measured cases"
     return comparison.answer
 
@@ -134,6 +136,7 @@ def summary(comparison: Comparison) -> Summary:
             span=span(comparison.sides),
             notes=notes(comparison),
             rows=rows,
+            left_out=omissions.names(comparison.left_out),
             totals=totals,
             max_rows=max_rows,
         )

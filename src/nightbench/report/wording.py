@@ -14,6 +14,7 @@ from nightbench.records.incidents import Incident, Outcome, State
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
 from nightbench.records.packages import PackageChange
+from nightbench.records.plans import LeftOut
 from nightbench.records.quantities import SCALES as SCALES
 from nightbench.records.quantities import SPEED
 from nightbench.records.quantities import number as number
@@ -320,8 +321,18 @@ def some(items: Sequence[str], shown: int = 8) -> str:
     return "; ".join(shortened(item, MAX_LABEL) for item in items[:shown]) + more
 
 
+def omitted(left_out: Sequence[LeftOut]) -> str:
+    """Such as "12 cases and 2 suites". A suite counts where its cases are not known."""
+    cases = len({(each.suite, case) for each in left_out for case in each.cases})
+    suites = len({each.suite for each in left_out if not each.cases})
+    counts = {"case": cases, "suite": suites}
+    return " and ".join(plural(count, noun) for noun, count in counts.items() if count)
+
+
 def totals(outcome: Outcome) -> str:
     parts = [", ".join(f"{count:,} {status}" for status, count in outcome.counts.items())]
+    if outcome.left_out:
+        parts.append(f"{omitted(outcome.left_out)} left out")
     if outcome.tainted:
         parts.append(f"{outcome.tainted:,} tainted, and kept out of baselines")
     if outcome.too_little_history:
@@ -338,7 +349,7 @@ def totals(outcome: Outcome) -> str:
     parts += [f"{plural(count, 'suspect')} {answer}" for answer, count in answers.items()]
     if outcome.shifts:
         parts.append(f"{plural(len(outcome.shifts), 'unexplained shift')} being watched")
-    return "; ".join(parts)
+    return "; ".join(filter(None, parts))
 
 
 def brief(finding: Finding) -> str:

@@ -34,8 +34,10 @@ class CommandKind(SuiteKind[CommandSuite]):
         if failure := record_machine(run):
             return failure
         cases = list(filter(run.shard.owns, run.cases) if run.shard else run.cases)
-        if run.shard and not cases:
+        cases = list(filter(run.portion.includes, cases))
+        if (run.shard or run.cases) and not cases:
             return ""
+        cases = cases or list(run.portion.patterns if run.portion.others else run.portion.names)
         if not (run.shard or all(map(_fits_on_a_line, cases))):
             cases = list(self.suite.cases)  # more than is needed, of which a rerun takes its part
         record_gpu_health(run)

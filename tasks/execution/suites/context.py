@@ -10,6 +10,7 @@ from nightbench.artifacts import cases_path, copy_cases
 from nightbench.config import Config, Suite, Worker
 from nightbench.home import Home
 from nightbench.records.job import Checks, Shard
+from nightbench.records.plans import Portion
 from nightbench.records.results import Clock
 from nightbench.records.runs import Night
 from nightbench.tasks.execution.build_cache import Built
@@ -72,6 +73,7 @@ class SuiteRun(SuiteContext):
     backends: tuple[str, ...]
     clocks: tuple[Clock, ...]
     shard: Shard | None
+    portion: Portion = Portion()
     # Called now and then while a process runs, to show progress.
     tick: Callable[[], None] | None
     # Shared by all of a worker's runs in one task, for answers that are slow to get. Runs set up

@@ -27,7 +27,7 @@ Settings = TypeVar("Settings", bound=ExistingSuite, covariant=True)
 
 
 class ExistingKind(SuiteKind[Settings]):
-    takes_turns = profiles = in_repository = True
+    takes_turns = profiles = in_repository = divisible = lists_cases = True
 
     @abstractmethod
     def program(self, run: SuiteRun, benchmarks: Path) -> Program:
@@ -38,6 +38,9 @@ class ExistingKind(SuiteKind[Settings]):
 
     def path(self) -> str | None:
         return self.suite.path
+
+    def source(self) -> str | None:
+        return self.path()
 
     def pinned_path(self) -> str | None:
         return self.path() if self.suite.pin else None

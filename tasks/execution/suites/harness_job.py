@@ -40,6 +40,7 @@ def job_for(run: SuiteRun, source: str, case_timeout_s: float) -> Job:
         clocks=run.clocks,
         case_timeout_s=case_timeout_s,
         shard=run.shard,
+        portion=run.portion,
     )
 
 

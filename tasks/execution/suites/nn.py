@@ -9,7 +9,7 @@ from nightbench.tasks.execution.suites.protocol import SuiteKind
 
 class NnKind(SuiteKind[NnSuite]):
     needs = ("numpy", "scipy")
-    takes_turns = profiles = True
+    takes_turns = profiles = divisible = lists_cases = True
 
     def run(self, run: SuiteRun) -> str:
         return run_cases(run, self.suite, BUILT_IN_NN, dtypes=self.suite.dtypes)

@@ -19,6 +19,9 @@ class SuiteKind(ABC, Generic[Settings]):
     takes_turns: bool = False
     # Whether `run` heeds `run.profile`.
     profiles: bool = False
+    # Whether a budget may take only some of its cases, and whether a run starts by naming all.
+    divisible: bool = False
+    lists_cases: bool = False
     # Whether `pinned_path` lies in the measured repository by default, and not beside the config.
     in_repository: bool = False
     # The packages that the harness imports for it. Those that an environment lacks are provided.
@@ -44,6 +47,10 @@ class SuiteKind(ABC, Generic[Settings]):
         None means that the cases are built in, or are part of the measured commit.
         """
         return None
+
+    def source(self) -> str | None:
+        """The file or folder that defines its cases, from whose imports the planner guesses."""
+        return self.pinned_path()
 
     def file_digests(self, context: SuiteContext) -> dict[str, str]:
         """Digests by file name. Each run stores them, so a change can be traced to an edit."""

@@ -8,7 +8,7 @@ from nightbench.tasks.execution.suites.protocol import SuiteKind
 
 
 class PythonKind(SuiteKind[PythonSuite]):
-    takes_turns = profiles = True
+    takes_turns = profiles = divisible = lists_cases = True
 
     def run(self, run: SuiteRun) -> str:
         cases = run.pinned_cases(self.suite.path)

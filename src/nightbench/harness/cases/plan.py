@@ -7,7 +7,8 @@ from nightbench.harness.cases.messages import Listing
 from nightbench.harness.frameworks import FRAMEWORKS, backend_name, check_backends, selects
 from nightbench.harness.measuring.modes import modes
 from nightbench.records import NightbenchError
-from nightbench.records.job import Job, matches
+from nightbench.records.job import Job
+from nightbench.records.names import matches
 from nightbench.records.results import Cell
 
 

@@ -9,6 +9,7 @@ from nightbench.harness.cases.messages import Listing, Measured, SetUp, Siblings
 from nightbench.harness.cases.plan import plan
 from nightbench.harness.clocks import TIMING_POLICY
 from nightbench.harness.devices import device_named
+from nightbench.harness.processes.allowance import Allowance
 from nightbench.harness.processes.child import Child, ChildLost
 from nightbench.harness.processes.turns import wait_for_turn
 from nightbench.records import NightbenchError
@@ -41,6 +42,7 @@ class _Supervisor:
         # Children that are set up and wait for their turn, with their libraries, by framework.
         self._waiting: dict[str, tuple[Child, Mapping[str, str]]] = {}
         self._versions: dict[str, str] = {}
+        self._allowance = Allowance(job.portion)
         self._on_gpu_before = self._on_gpu()
         self._siblings: frozenset[int] = frozenset()
 
@@ -61,6 +63,8 @@ class _Supervisor:
         for framework, cells in planned.items():
             yield from self._backend_records(framework, cells)
             self._end_child()
+        if self._allowance.has_refused:
+            yield Header(stopped=True)
 
     def close(self) -> None:
         self._end_child()
@@ -91,7 +95,8 @@ class _Supervisor:
 
     def _backend_records(self, framework: str, cells: Sequence[Cell]) -> Iterator[Header | Result]:
         errors: dict[str, str] = {}
-        for index, cell in enumerate(cells):
+        admitted = (cell for cell in cells if self._allowance.admits(cell.case))
+        for index, cell in enumerate(admitted):
             # A case that hung on one clock need not hang again on the next.
             if cell.case in errors:
                 yield self._error(cell, errors[cell.case])
@@ -103,7 +108,7 @@ class _Supervisor:
                     raise
                 except (ChildLost, NightbenchError) as error:
                     reason = f"crash: {cell.backend} could not start: {error}"
-                    yield from (self._error(rest, reason) for rest in cells[index:])
+                    yield from (self._error(rest, reason) for rest in (cell, *admitted))
                     return
                 if index == 0:
                     yield replace(self._header, environment=libraries)
@@ -113,7 +118,7 @@ class _Supervisor:
                 yield replace(self._header, environment=measured.files)
             if result.status is Status.ERROR:
                 errors[cell.case] = result.reason
-            yield result
+            yield self._allowance.charged(result)
 
     def _start(self) -> list[Listing]:
         self._child = Child(CHILD, self._device, self._env)

@@ -39,6 +39,10 @@ class Started:
     blanks: tuple[Result, ...]
     timeout_s: float
 
+    @property
+    def case(self) -> str:
+        return self.blanks[0].case
+
 
 @dataclass(frozen=True, kw_only=True)
 class Finished:

@@ -84,7 +84,9 @@ class Recorder:
         return selected and job.owns(name) and name not in self.orders.done
 
     def may_want(self, start: str) -> bool:
-        """In a job that names its cases: whether the name of one that is left starts so."""
+        """Whether it may want a case whose name starts so."""
+        if not self.job.exact:
+            return self.job.portion.may_include(start)
         at = bisect_left(self._left, start)
         return at < len(self._left) and self._left[at].startswith(start)
 

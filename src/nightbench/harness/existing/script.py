@@ -99,7 +99,7 @@ def report_cell(
     params = {key: value for key, value in found if not isinstance(value, Array)}
     cell = _Cell(title, params, len(names.stack(sys._getframe())))
     start = names.case_name(title, params).removesuffix("]")[: names.MAX_NAME - 9]
-    if ours.job.exact and not (ours.orders.calls_all or ours.may_want(start)):
+    if not (ours.orders.calls_all or ours.may_want(start)):
         events.report(events.Skipped())
         return MADE_UP_US[0]
     _state.cell = cell

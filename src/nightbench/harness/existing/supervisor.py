@@ -18,9 +18,11 @@ from nightbench.harness.existing import events, startup
 from nightbench.harness.existing.events import Failed, Finished, Idle, Orders, Skipped, Started
 from nightbench.harness.existing.pooling import Pool
 from nightbench.harness.failures import exit_reason, timeout_reason
+from nightbench.harness.processes.allowance import Allowance
 from nightbench.harness.processes.group import process_group
 from nightbench.records import NightbenchError
 from nightbench.records.job import COMPILE_CACHES, Job
+from nightbench.records.plans import Portion
 from nightbench.records.results import FIXED_CONTROL, Header, Result, Status
 from nightbench.records.runs import MEASURED_NOTHING
 
@@ -59,6 +61,7 @@ def _records(job: Job, env: Mapping[str, str], pool: Pool | None) -> Iterator[Re
 
 def _again(job: Job, env: Mapping[str, str]) -> Iterator[Result]:
     """A further process. If the first had to compile everything, so does this one."""
+    job = replace(job, portion=Portion())
     with tempfile.TemporaryDirectory() as cache, suppress(NightbenchError):
         if job.times_compilation:
             env = {**env, **{name: f"{cache}/{name.lower()}" for name in COMPILE_CACHES}}
@@ -90,6 +93,7 @@ class _Supervisor:
         self._deadline = math.inf
         self._skipped = False
         self._wanted = {*job.cases}
+        self._allowance = Allowance(job.portion)
         self._imports_commit: list[bool] = []
 
     def records(self) -> Iterator[Record]:
@@ -97,6 +101,9 @@ class _Supervisor:
         while True:
             before = len(self._places)
             failure = yield from self._run(calls_all)
+            if self._allowance.has_refused:
+                yield Header(stopped=True)
+                break
             if self._current:
                 blanks, failure = self._current.blanks, failure or exit_reason(0)
                 errors = tuple(replace(r, status=Status.ERROR, reason=failure) for r in blanks)
@@ -112,7 +119,8 @@ class _Supervisor:
             else:
                 raise NightbenchError(next(iter(self._reasons), failure.removeprefix("crash: ")))
         job = self._job
-        if not (self._places or job.cases or job.shard):
+        is_narrowed = job.cases or job.shard or not job.portion.is_whole
+        if not (self._places or is_narrowed or self._allowance.has_refused):
             raise NightbenchError(f"{MEASURED_NOTHING}: {self._idle or NO_TIMER}")
         measured = self._imports_commit
         if self._program.must_import_commit and measured and not any(measured):
@@ -131,6 +139,8 @@ class _Supervisor:
             while True:
                 status = process.poll()  # before reading: it may report, and then exit
                 for event in reader.new_events():
+                    if isinstance(event, Started) and not self._allowance.admits(event.case):
+                        return ""
                     yield from self._handle(event)
                 if self._has_all_that_is_wanted():
                     self._current = None
@@ -144,6 +154,8 @@ class _Supervisor:
     def _has_all_that_is_wanted(self) -> bool:
         """A run that checks goes on to the end, where a second callable may have the same name."""
         job = self._job
+        if not job.portion.others:
+            return self._places.keys() >= {*job.portion.names}
         return job.exact and (not job.checks or job.profile) and self._places.keys() >= self._wanted
 
     def _handle(self, event: events.Event) -> Iterator[Record]:
@@ -168,10 +180,12 @@ class _Supervisor:
         self._current = None
         if event.case not in self._places:
             self._places[event.case] = event.place
+            first, *others = event.results
+            first = self._allowance.charged(first)
             if event.cells and self._pool:
-                self._pool.add(event.results[0], event.cells)
+                self._pool.add(first, event.cells)
             else:
-                yield from event.results
+                yield from (first, *others)
             return
         places = " and ".join(dict.fromkeys(filter(None, [self._places[event.case], event.place])))
         reason = (

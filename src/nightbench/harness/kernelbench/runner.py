@@ -16,8 +16,9 @@ from nightbench.harness.devices import Device, device_named
 from nightbench.harness.kernelbench.discovery import Pair, pairs
 from nightbench.harness.processes.child import Child, ChildLost
 from nightbench.records import NightbenchError
-from nightbench.records.job import Job, matches
+from nightbench.records.job import Job
 from nightbench.records.least_versions import require
+from nightbench.records.names import matches
 from nightbench.records.results import Header, Result, Status
 from nightbench.records.runs import Cause
 

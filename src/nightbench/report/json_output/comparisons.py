@@ -105,16 +105,23 @@ def _compared(row: records.Row, sides: Sides, answer: str) -> Compared:
 
 
 def suite_rows(comparison: records.Comparison) -> list[Compared]:
-    """One for each suite that failed, or that the time budget left with no verdict."""
-    found: list[tuple[str, str, str]] = [
-        *((each.suite, Kind.ERROR, each.reason) for each in comparison.failures),
-        *((each.suite, NOT_COMPARED, each.reason) for each in comparison.shared_failures),
-        *((suite, Verdict.INCONCLUSIVE, Obstacle.OUT_OF_TIME) for suite in comparison.unmeasured),
+    """One for each suite that failed or has no verdict, and for each case that was left out."""
+    whole, late = WHOLE_SUITE, Obstacle.OUT_OF_TIME
+    found: list[tuple[str, str, str, str]] = [
+        *((each.suite, whole, Kind.ERROR, each.reason) for each in comparison.failures),
+        *((each.suite, whole, NOT_COMPARED, each.reason) for each in comparison.shared_failures),
+        *((suite, whole, Verdict.INCONCLUSIVE, late) for suite in comparison.unmeasured),
+        *(
+            (each.suite, case, NOT_COMPARED, f"left out {each.why}")
+            for each in comparison.left_out
+            for case in each.cases or [whole] * (each.suite not in comparison.unmeasured)
+        ),
     ]
+    answer = comparison.answer
     return [
         Compared(
             suite=suite,
-            case_name=WHOLE_SUITE,
+            case_name=case,
             verdict=verdict,
             reason=reason,
             environment=b.environment,
@@ -122,9 +129,9 @@ def suite_rows(comparison: records.Comparison) -> list[Compared]:
             b_values=[],
             a=a,
             b=b,
-            answer=comparison.answer,
+            answer=answer,
         )
-        for suite, verdict, reason in found
+        for suite, case, verdict, reason in found
         for a, b in [_ends(comparison.sides, suite)]
     ]
 

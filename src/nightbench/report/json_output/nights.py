@@ -11,6 +11,7 @@ from nightbench.records.environments import split_suite
 from nightbench.records.incidents import Outcome
 from nightbench.report import wording as say
 from nightbench.report.json_output.incidents import Finding, Incident
+from nightbench.report.json_output.plans import LeftOut
 from nightbench.warehouse.queries.night_results import night_results
 
 
@@ -43,6 +44,7 @@ class Night:
     verdict: str
     counts: dict[str, int]
     failed_suites: list[str]
+    left_out: list[LeftOut]
     errors: dict[str, str]
     incidents: list[Incident]
     good_news: list[Incident]
@@ -76,6 +78,7 @@ class Night:
             verdict="failed" if errors else "regression" if ended.incidents else "no regression",
             counts=dict(ended.counts),
             failed_suites=list(ended.failed_suites),
+            left_out=list(map(LeftOut.of, ended.left_out)),
             errors=dict(errors),
             incidents=list(map(Incident.of, say.by_urgency(ended.incidents))),
             good_news=list(map(Incident.of, good_news.values())),

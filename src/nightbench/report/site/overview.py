@@ -35,7 +35,9 @@ class LastNight:
     def state(self) -> str:
         if not self.outcome:
             return "was aborted" if self.problems else "has not ended"
-        return "ran in full" if self.is_whole else "was incomplete"
+        if not self.is_whole:
+            return "was incomplete"
+        return "measured a part of the suites" if self.outcome.left_out else "ran in full"
 
     @property
     def is_whole(self) -> bool:
@@ -110,7 +112,7 @@ def _verdict(last: LastNight | None, incidents: Sequence[Incident]) -> Verdict:
     elif muted or last.outcome.counts.keys() & FAILURES:
         tone, text = "warn", "No new regression"
     else:
-        tone, text = "good", "No regression"
+        tone, text = "good", "No regression" + " in what was measured" * bool(last.outcome.left_out)
     return Verdict(tone, text, active, muted, [each for each in urgent if each.ref not in refs])
 
 

@@ -1,0 +1,1 @@
+"""What to measure first, and what a budget leaves out."""

@@ -1,0 +1,1 @@
+"""Gathers what the planner needs to know, and turns its choices into plans."""
