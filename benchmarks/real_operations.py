@@ -1,8 +1,9 @@
 """On a GPU: nightbench on the history of linkedin/Liger-Kernel.
 
-python benchmarks/real_operations.py CHECKOUT [changes] [spread] [itself] [backfill]
+python benchmarks/real_operations.py CHECKOUT [changes] [traces] [spread] [itself] [backfill]
 
-changes   `compare` on five real changes, with its explanations, beside a trace of torch's profiler.
+changes   `compare` on five real changes, with its explanations.
+traces    The same changes in a trace of torch's profiler.
 spread    The device clock's spread between processes, beside Triton's `do_bench`. It is given for
           processes that run one at a time, as a night's do, and for those that set up together.
 itself    `compare` of a commit with itself, on 20 cases, five times.
@@ -168,6 +169,8 @@ class Liger:
                 self.nightbench(liger_suite(name), "compare", a, b, "--format=json")
             ):
                 print("  ", json.dumps(row))
+
+    def traces(self) -> None:
         jobs = [(sha, name, str(CASES)) for *shas, name in CHANGES for sha in shas]
         # Each process has a level of its own, so one pair of traces is too noisy to judge by.
         found = zip(*(self.in_turn(jobs) for _ in range(TRACED_PROCESSES)), strict=True)
@@ -185,6 +188,7 @@ class Liger:
         for _ in range(5):
             rows = json.loads(self.nightbench(TWENTY_CASES, "compare", LAST, LAST, "--format=json"))
             verdicts.update(row["verdict"] for row in rows)
+            print("  Series by their pairs:", dict(Counter(row["pairs"] for row in rows)))
             print("  So far:", dict(verdicts))
 
     def backfill(self) -> None:
@@ -199,7 +203,7 @@ if __name__ == "__main__":
         sys.stdout.reconfigure(line_buffering=True)
         with tempfile.TemporaryDirectory() as scratch:
             liger = Liger(Path(sys.argv[1]), Path(scratch))
-            for part in sys.argv[2:] or ("changes", "spread", "itself", "backfill"):
+            for part in sys.argv[2:] or ("changes", "traces", "spread", "itself", "backfill"):
                 getattr(liger, part)()
     else:
         sys.exit(__doc__)

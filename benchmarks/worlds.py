@@ -27,6 +27,7 @@ def outcome(seed: int, noise: list[list[float]] | None) -> tuple[int, list[str],
     totals = Counter(
         {
             "nights": len(diaries),
+            "processes of reruns and comparisons": len(played.nights.machine.processes),
             "emailed incidents": sum(len(each.emailed) for each in diaries),
             "incidents with a culprit": sum(bool(each.culprit) for each in incidents),
             "worlds with a wrong answer by chance": bool(played.by_chance),
