@@ -294,10 +294,12 @@ def _slow_calls_grew(series: Series, pairs: Pairs) -> bool:
 
 
 def _inconclusive(row: Row, found: Rerun, obstacle: Obstacle | None, test: PairedTest) -> Row:
+    # Such a change is beyond noise, and an autotuner's choice may have taken a part off it.
+    least = test.gate / 2 if obstacle == Obstacle.RETUNED else test.gate
     return replace(
         row,
         verdict=Verdict.INCONCLUSIVE,
         reason=obstacle or Obstacle.NOISE,
-        looks_worse=found.size >= test.gate,
-        may_be_worse=found.margin is None or found.size + found.margin >= test.gate,
+        looks_worse=found.size >= least,
+        may_be_worse=found.margin is None or found.size + found.margin >= least,
     )

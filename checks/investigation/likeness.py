@@ -1,4 +1,7 @@
-"""What the fingerprints of some pairs say: whether both commits ran the same code."""
+"""What the fingerprints of some pairs say: whether both commits ran the same code.
+
+Only the two processes of a pair are compared, since other pairs may have run other cases too.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,40 +17,40 @@ def ran_the_same(series: Series, pairs: Pairs) -> bool:
 
     The two may still differ in their data, or in arguments that the fingerprints do not hold.
     """
-    kernels = [each.gpu for each in _fingerprints(replace(series, clock="device"), pairs)]
+    kernels = [(a.gpu, b.gpu) for a, b in _fingerprints(replace(series, clock="device"), pairs)]
     if series.clock == "device":
-        return _are_one(kernels)
-    return has_the_same_host_code(series, pairs) and (not kernels or _are_one(kernels))
+        return _match(kernels)
+    return has_the_same_host_code(series, pairs) and (not kernels or _match(kernels))
 
 
 def has_the_same_host_code(series: Series, pairs: Pairs) -> bool:
-    """In each process that counted its calls, which at least one of each commit must have done."""
-    old, new = (
-        [Fingerprint.of(r).host for pair in pairs if (r := pair[n].results.get(series))]
-        for n in (0, 1)
-    )
-    return any(old) and any(new) and _are_one(list(filter(None, (*old, *new))))
+    """In the pairs that counted their calls. There must be one."""
+    return _match([(a.host, b.host) for a, b in _fingerprints(series, pairs) if a.host and b.host])
 
 
 def was_retuned(series: Series, pairs: Pairs) -> bool:
     """Whether the autotuners had the same candidates at both commits, and chose differently."""
     found = _fingerprints(series, pairs)
-    return _are_one([each.candidates for each in found]) and len({e.choice for e in found}) > 1
+    has_the_same_candidates = _match([(a.candidates, b.candidates) for a, b in found])
+    return has_the_same_candidates and any(a.choice != b.choice for a, b in found)
 
 
 def held_ratios(series: Series, pairs: Pairs) -> list[float]:
     """Each pair's ratio with the autotuners held at one candidate. Empty if any pair lacks it."""
-    times = [[Fingerprint.of(sample.results[series]).held_us for sample in pair] for pair in pairs]
-    ratios = [new / old for old, new in times if old and new]
+    found = _fingerprints(series, pairs)
+    ratios = [b.held_us / a.held_us for a, b in found if a.held_us and b.held_us]
     return ratios if len(ratios) == len(pairs) else []
 
 
-def _fingerprints(series: Series, pairs: Pairs) -> list[Fingerprint]:
+def _fingerprints(series: Series, pairs: Pairs) -> list[tuple[Fingerprint, Fingerprint]]:
     """Of the pairs in which both commits timed it."""
-    results = ([sample.results.get(series) for sample in pair] for pair in pairs)
-    timed = (both for both in results if all(each and each.status == Status.OK for each in both))
-    return [Fingerprint.of(each) for both in timed for each in both if each]
+    results = ((old.results.get(series), new.results.get(series)) for old, new in pairs)
+    return [
+        (Fingerprint.of(a), Fingerprint.of(b))
+        for a, b in results
+        if a and b and a.status == b.status == Status.OK
+    ]
 
 
-def _are_one(digests: Sequence[str]) -> bool:
-    return len(set(digests)) == 1 and all(digests)
+def _match(digests: Sequence[tuple[str, str]]) -> bool:
+    return bool(digests) and all(a and a == b for a, b in digests)

@@ -115,6 +115,11 @@ def test_an_autotuners_other_choice_is_neither_blamed_nor_an_excuse(b, expected)
     assert outcome(op_device=(timed(100, tuned=("x", 200)), b)) == expected
 
 
+def test_a_slowdown_beside_another_choice_does_not_pass_where_the_held_times_may_hide_it():
+    a, b = timed(100, tuned=("x", 900)), timed(108, tuned=("y", 900), host="other")
+    assert compare(op_wall=(a, b))[0].answer == "inconclusive"
+
+
 def test_only_what_may_have_moved_is_measured_again_and_the_summary_says_so():
     same, absent = timed(100), timed(None, status=Status.UNSUPPORTED)
     comparison, measured = compare(

@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import os
 import runpy
 import subprocess
 from pathlib import Path
@@ -14,7 +15,7 @@ from nightbench.harness.frameworks import triton_launches
 from nightbench.harness.measuring import fingerprinting
 from nightbench.records.fingerprints import Fingerprint
 from nightbench.records.results import Kernel, Result
-from scenes import ROOT
+from triton_stand_in import DRIVER
 
 ON_THE_HOST = """
 def scaled(x):
@@ -145,10 +146,11 @@ def launches_of(tmp_path, monkeypatch, request):
     import torch
     import triton
 
-    import absent_gpu
-
-    driver = absent_gpu.driver(getattr(request, "param", 90))
-    monkeypatch.setattr(triton.runtime.driver, "_active", driver)
+    # So that what the stand-in replaces is put back.
+    monkeypatch.setattr(triton.runtime.driver, "_active", None)
+    monkeypatch.setattr(triton.compiler.ASTSource, "make_ir", triton.compiler.ASTSource.make_ir)
+    monkeypatch.setenv("NOTES", os.devnull)
+    exec(DRIVER.replace("90", str(getattr(request, "param", 90))), {})
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
     paths = (tmp_path / f"kernel{n}.py" for n in itertools.count())
 
@@ -186,12 +188,7 @@ def test_what_cannot_be_read_of_triton_is_unknown(launches_of, monkeypatch):
     assert not of_gpu(launches_of())
 
 
-WITHOUT_A_GPU = f"""
-sys.path.append({str(ROOT / "tests")!r})
-import absent_gpu
-
-absent_gpu.install(on_launch=lambda metadata: time.sleep(seen[-1] / 128 * 0.002))
-"""
+WITHOUT_A_GPU = DRIVER + 'os.environ["NOTES"] = os.devnull'
 ITS_CASE = """
 @case(inputs=lambda rng: [rng.random(1024, "float32")], backends=["pytorch"])
 def op(x):
