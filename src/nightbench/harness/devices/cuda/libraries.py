@@ -12,6 +12,8 @@ from nightbench.records.fingerprints import digest
 DEVICE_CODE = ".nv_fatbin"
 # cuBLAS puts some of its kernels' names together as it runs.
 OF_CUBLAS = re.compile(rb"nvjet_.*|.*_cublas")
+# A plain name may be in a library by chance, and belong to a kernel that was compiled at run time.
+MANGLED = re.compile(rb"_Z[^\0]+")
 
 
 def code_of(symbols: Iterable[bytes]) -> str:
@@ -23,14 +25,17 @@ def code_of(symbols: Iterable[bytes]) -> str:
     return digest({machine_code.of_library(path, DEVICE_CODE) for each in owners for path in each})
 
 
-@functools.cache
 def _has_kernel(library: Path, symbol: bytes) -> bool:
-    """A library registers each kernel with CUDA by name, so the name is among its strings."""
     if OF_CUBLAS.fullmatch(symbol):
         return library.name.startswith("libcublas")
-    # A plain name may be there by chance, and belong to a kernel that was compiled at run time.
-    if not symbol.startswith(b"_Z"):
-        return False
+    return symbol in _symbols(library)
+
+
+@functools.cache
+def _symbols(library: Path) -> frozenset[bytes]:
+    """A library registers each kernel with CUDA by name, so the names are among its strings."""
     with machine_code.mapped(library) as image:
         strings = (each for each in machine_code.sections(image) if each.name == ".rodata")
-        return any(image.find(symbol + b"\0", each.start, each.end) >= 0 for each in strings)
+        return frozenset(
+            s for each in strings for s in MANGLED.findall(image, each.start, each.end)
+        )
