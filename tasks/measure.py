@@ -1,5 +1,6 @@
 """The measure stage: run one suite on one worker, into an immutable run folder."""
 
+import functools
 import logging
 import math
 import re
@@ -147,7 +148,7 @@ def _finish(runner: SuiteRunner, run: SuiteRun, blank: Run, failure: str) -> Run
     if not (failure or idle or (shard and found.results) or is_partial or left_out):
         failure = why_nothing(found.results, found.header)
     if note:
-        log.info("%s", note)
+        _log_once(runner.night.cases_of, note)
     may_set_aside = runner.night.plan.work(runner.worker, run.name).may_be_set_aside
     if may_set_aside and not (measured or run.built.failure) and (lack := _lack(run, failure)):
         failure, is_partial, note = "", True, f"{SET_ASIDE} {run.name}: it needs {lack}"
@@ -165,6 +166,11 @@ def _finish(runner: SuiteRunner, run: SuiteRun, blank: Run, failure: str) -> Run
     return _store(
         runner.home, run.folder, replace(stored, failure=failure, note=note, partial=is_partial)
     )
+
+
+@functools.lru_cache
+def _log_once(night_id: str, note: str) -> None:
+    log.info("%s", note)
 
 
 def _lack(run: SuiteRun, failure: str) -> str:

@@ -65,6 +65,43 @@ def past_changes(
     ]
 
 
+def placed(history: History, findings: Sequence[Finding]) -> list[Finding]:
+    """Each open change at its own step, if runs have since been put between the two that it names.
+
+    Otherwise that step would be found again, and count twice.
+    """
+    taken, done = set[object](), {}
+    for finding in sorted(findings, key=lambda each: not each.culprit):
+        good, first = history.column(finding.last_good), history.column(finding.first_bad)
+        size = abs(finding.change.size)
+        if (
+            finding.is_over
+            or finding.origin == Origin.DRIFT
+            or not (size and 0 <= good < first - 1)
+        ):
+            continue
+        rises = levels.rises(history, finding)
+        columns = (good + np.flatnonzero(np.isfinite(rises[good : first + 1]))).tolist()
+        sha = finding.culprit and finding.culprit.sha
+        steps = [
+            (history.runs[new].commit_sha != sha, gap, old, new)
+            for old, new in itertools.pairwise(columns)
+            if (gap := abs(rises[new] - rises[old] - size)) < size / 2
+            and (finding.key, new) not in taken
+        ]
+        if steps and len(columns) > 2:
+            *_, old, new = min(steps)
+            taken.add((finding.key, new))
+            change = finding.change
+            if abs(rises[old]) >= min(size / 2, levels.MODERATE):  # It lies on top of another.
+                change = change.sized(change.size, float(history.values_of(finding)[old]))
+            good_run, bad_run = history.point(old), history.point(new)
+            done[finding.id] = replace(
+                finding, change=change, last_good=good_run, first_bad=bad_run
+            )
+    return [done.get(each.id, each) for each in findings]
+
+
 def _jumps(history: History, detection: Detection, start: int) -> Iterator[Finding]:
     """Where a value doubled between neighbours. The detector takes many such steps for noise."""
     values = np.where(history.value > 0, history.value, np.nan)
@@ -103,7 +140,7 @@ def is_noise_in_hindsight(history: History, finding: Finding, has_middle: bool) 
     alike = np.array([each.clock == finding.series.clock for each in history.series])
     others = (history.value / history.control if change.control_us else history.value)[alike]
     if len(columns) < HINDSIGHT_RUNS:
-        return has_middle and len(columns) == 2 and _is_like_the_others(change, others[:, columns])
+        return has_middle and len(columns) == 2 and _is_like_the_others(finding, others[:, columns])
     own, *pooled = (deviation(np.log(row[row > 0])) for row in (values, *others[:MAX_POOLED]))
     # Among many series, some look steadier than they are.
     noise = max(own, math.sqrt(own * np.nanmedian([own, *pooled])))
@@ -118,13 +155,13 @@ def is_noise_in_hindsight(history: History, finding: Finding, has_middle: bool) 
     )
 
 
-def _is_like_the_others(change: Change, ends: Matrix) -> bool:
+def _is_like_the_others(finding: Finding, ends: Matrix) -> bool:
     """Whether the series that both ends have differ among themselves by about as much."""
     shifts = np.diff(np.log(ends[(ends > 0).all(axis=1)]))
-    if len(shifts) < HINDSIGHT_RUNS:
-        return False
     noise = MAD_TO_DEVIATION * np.median(np.abs(shifts - np.median(shifts)))
-    return bool(change.size < min(HINDSIGHT_ERRORS * noise, levels.LARGE))
+    if len(shifts) < HINDSIGHT_RUNS:  # Too few to tell, and only the wall clock is often noisy.
+        noise = math.inf if finding.series.clock == "wall" else 0
+    return bool(finding.change.size < min(HINDSIGHT_ERRORS * noise, levels.LARGE))
 
 
 def _improvements(history: History, detection: Detection, start: int) -> list[Finding]:

@@ -34,7 +34,7 @@ def rises(history: History, finding: Finding, others: Sequence[Finding] = ()) ->
 
     Sizes add up, so what the series' `others` account for is taken out, for as long as each lasts.
     """
-    scale, first = finding.change.scale, history.column(finding.first_bad)
+    scale, first = finding.change.scale, first_column(history, finding) if others else 0
     found = scale.cost(history.values_of(finding)) - scale.cost(finding.change.levels[0])
     for other in (each for each in others if each.id != finding.id and _has_its_own_size(each)):
         start = first_column(history, other)

@@ -70,6 +70,7 @@ class SuiteJudge:
         history, detection = self.history, self.detection
         self._were_open = [each for each in earlier if not each.is_over]
         followed = [self._under_its_present_name(each) for each in earlier]
+        followed = backfill.placed(history, followed)
         followed = with_recoveries(history, detection, self.status, self.read_counts, followed)
         self._known = KnownFindings(history, self.silenced)
         self._known.keep(followed)

@@ -52,15 +52,9 @@ def for_a_night(order: Sequence[Candidate], seconds: float) -> list[Work]:
     """Each worker's first case is owed: it is measured even if the estimates were too low."""
     chosen = within(order, seconds)
     first = {each.suite.worker: each for each in reversed(chosen)}
-    if len(chosen) < len(order):
-        # A script runs its cases in its own order. To get to the unknown ones, it skips the others.
-        unknown = {
-            e.suite.key: e for e in first.values() if e.case.name == WHOLE_SUITE and e.seconds
-        }
-        chosen = within([e for e in order if unknown.get(e.suite.key, e) is e], seconds)
     owed = {each.suite.key: each.case.name for each in first.values()}
     return [
-        replace(w, portion=replace(w.portion, owed=owed.get((w.worker, w.suite), WHOLE_SUITE)))
+        replace(w, portion=replace(w.portion, owed=owed.get((w.worker, w.suite))))
         for w in works_of(chosen)
     ]
 

@@ -1,17 +1,19 @@
 """Which of a repository's files some Python code may run, guessed from the names that it uses.
 
-A package's `__init__` imports nearly everything. So an import counts only where its name is used,
-and a name that a module merely passes on leads to the file that defines it.
+A package's `__init__` imports nearly everything, and so may a module of wrappers. So this follows
+names, from each function or class to those that it mentions, and not whole imports.
 """
 
 import ast
 import warnings
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import PurePosixPath
 
 Dotted = tuple[str, ...]
+# A file, and a name that it defines at its top. With "" it stands for the whole file.
+Definition = tuple[str, str]
 
 
 class _Module:
@@ -19,17 +21,21 @@ class _Module:
         self.folder = PurePosixPath(path).parent.parts
         try:
             with warnings.catch_warnings(action="ignore"):
-                self._tree = ast.parse(text)
+                self.tree = ast.parse(text)
         except (SyntaxError, ValueError, RecursionError):
-            self._tree = ast.Module([], [])
-        kinds = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-        self.definitions = {each.name: each for each in self._tree.body if isinstance(each, kinds)}
+            self.tree = ast.Module([], [])
+        self.definitions: dict[str, ast.AST] = {}
+        for each in self.tree.body:
+            if isinstance(each, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                self.definitions[each.name] = each
+            elif isinstance(each, ast.Assign):
+                self.definitions |= {t.id: each for t in each.targets if isinstance(t, ast.Name)}
 
     @cached_property
     def imported(self) -> dict[str, list[Dotted]]:
         """What each name is bound to. A relative import starts with "", and then the folder."""
         bound = defaultdict(list)
-        for node in ast.walk(self._tree):
+        for node in ast.walk(self.tree):
             if isinstance(node, ast.Import):
                 for each in node.names:
                     parts = tuple(each.name.split("."))
@@ -42,20 +48,9 @@ class _Module:
                     bound[each.asname or each.name].append((*module, *name))
         return dict(bound)
 
-    def uses(self, definitions: Collection[str]) -> set[Dotted]:
-        """The names with their attributes in the whole file, or in these and what they call."""
-        if not definitions:
-            return set(_chains(self._tree))
-        found, seen, queue = set[Dotted](), {*definitions}, list(definitions)
-        for name in queue:
-            found.update(chains := list(_chains(self.definitions[name])))
-            queue += (more := {each[0] for each in chains} & self.definitions.keys() - seen)
-            seen |= more
-        return found
 
-
-def _chains(tree: ast.AST) -> Iterator[Dotted]:
-    """A function's parameters count, since pytest passes it the fixtures of their names."""
+def _names(tree: ast.AST) -> Iterator[Dotted]:
+    """Each with its attributes. Parameters count, since they name pytest's fixtures."""
     stack = [tree]
     while stack:
         node, attributes = stack.pop(), list[str]()
@@ -76,42 +71,47 @@ class Imports:
         self._texts, self._roots = texts, [PurePosixPath(each).parts for each in roots]
         self._folders = {folder.parts for each in texts for folder in PurePosixPath(each).parents}
         self._module = cache(lambda path: _Module(path, texts.get(path, "")))
-        self.used_by = cache(self._used_by)
-        self.distances = cache(self._distances)
+        self._uses, self.distances = cache(self._used_by), cache(self._distances)
 
     def defines(self, file: str) -> Collection[str]:
         return self._module(file).definitions
 
-    def _used_by(self, file: str, definitions: frozenset[str] = frozenset()) -> frozenset[str]:
-        """The files that define what it uses, or what some of its functions and classes use."""
-        return frozenset(
-            found
-            for name in self._module(file).uses(definitions)
-            for found in self._follow(file, name)
-        )
-
-    def _distances(self, files: frozenset[str]) -> Mapping[str, int]:
+    def _distances(self, starts: frozenset[Definition]) -> Mapping[str, int]:
         """How many imports lie between these and each file that they reach."""
-        found, queue = dict.fromkeys(files, 0), sorted(files)
-        for file in queue:
-            queue += (more := sorted(self.used_by(file) - found.keys()))
-            found |= dict.fromkeys(more, found[file] + 1)
+        found: dict[str, int] = {}
+        seen, queue = set[Definition](), deque((each, 0) for each in starts)
+        while queue:
+            definition, steps = queue.popleft()
+            if definition not in seen:
+                seen.add(definition)
+                found.setdefault(file := definition[0], steps)
+                used = self._uses(definition)
+                queue.extendleft((each, steps) for each in used if each[0] == file)
+                queue.extend((each, steps + 1) for each in used if each[0] != file)
         return found
 
-    def _follow(self, file: str, name: Dotted, seen: Collection[object] = ()) -> Iterator[str]:
-        """Where a name that the file has imported is defined."""
-        if (file, name[0]) in seen:
+    def _used_by(self, definition: Definition) -> set[Definition]:
+        file, name = definition
+        module = self._module(file)
+        names = {*_names(module.definitions.get(name, module.tree))}
+        return {found for each in names for found in self._follow(file, each)}
+
+    def _follow(
+        self, file: str, name: Dotted, seen: Collection[Definition] = ()
+    ) -> Iterator[Definition]:
+        """Where a name that the file has is defined."""
+        module, here = self._module(file), (file, name[0])
+        if here in seen:
             return
-        module, seen = self._module(file), [*seen, (file, name[0])]
+        if name[0] in module.definitions:
+            yield here
         for target in module.imported.get(name[0], ()):
             for other, rest in self._located(module, (*target, *name[1:])):
-                yield from (rest and list(self._follow(other, rest, seen))) or [other]
-        for target in () if name[0] in module.imported else module.imported.get("*", ()):
+                yield from (rest and [*self._follow(other, rest, [*seen, here])]) or [(other, "")]
+        is_bound = name[0] in module.imported or name[0] in module.definitions
+        for target in () if is_bound else module.imported.get("*", ()):
             for other, rest in self._located(module, (*target, *name)):
-                if not rest or rest[0] in self.defines(other):
-                    yield other
-                else:
-                    yield from self._follow(other, rest, seen)
+                yield from self._follow(other, rest, [*seen, here]) if rest else [(other, "")]
 
     def _located(self, importer: _Module, name: Dotted) -> Iterable[tuple[str, Dotted]]:
         """The module that a dotted name starts with, and the rest of the name."""
@@ -121,12 +121,9 @@ class Imports:
             end = 0
             while end < len(name) and (*root, *name[: end + 1]) in self._folders:
                 end += 1
-            package = "/".join([*root, *name[:end], "__init__.py"])
-            if (
-                end < len(name)
-                and (file := "/".join([*root, *name[: end + 1]]) + ".py") in self._texts
-            ):
+            file = "/".join([*root, *name[: end + 1]]) + ".py"
+            if end < len(name) and file in self._texts:
                 return [(file, name[end + 1 :])]
-            if end and package in self._texts:
+            if end and (package := "/".join([*root, *name[:end], "__init__.py"])) in self._texts:
                 return [(package, name[end:])]
         return []

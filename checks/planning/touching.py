@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from nightbench.checks.planning.imports import Imports
+from nightbench.checks.planning.imports import Definition, Imports
 from nightbench.records.aliases import without_parameters
 from nightbench.records.plans import KnownCase
 
@@ -41,27 +41,22 @@ class Diff:
     def touch(self, case: KnownCase, sources: Sequence[str]) -> Touch:
         """`sources` are the files that define the cases of its suite."""
         ran = frozenset(case.files).difference(sources)  # Compiled code runs none of its own.
-        reached: Mapping[str, int] = {}
+        reached = dict.fromkeys(self._python.intersection(case.files), 0)
         if self._python:
-            entries = self._entries(case.name, sources)
-            starts = ran or frozenset().union(*map(self._used_by, entries.items()))
-            reached = self.imports().distances(starts)
-            reached = {f: reached[f] + (not ran) for f in self._python if f in reached}
-            reached |= dict.fromkeys(self._python & {*entries, *case.files}, 0)
-        names = (found[1] for each in case.kernels if (found := KERNEL_NAME.search(each)))
+            starts = frozenset((file, "") for file in ran) or self._entries(case.name, sources)
+            found = self.imports().distances(starts)
+            reached = {file: found[file] for file in self._python & found.keys()} | reached
+        names = (match[1] for each in case.kernels if (match := KERNEL_NAME.search(each)))
         launched = {file: 0 for name in names for file in self._kernels.get(name, ())}
         return Touch({**reached, **launched}, is_guess=not ran)
 
-    def _used_by(self, entry: tuple[str, frozenset[str]]) -> frozenset[str]:
-        return self.imports().used_by(*entry)
-
-    def _entries(self, case: str, sources: Sequence[str]) -> dict[str, frozenset[str]]:
-        """The functions and classes that its name mentions, by file. Otherwise the whole files."""
+    def _entries(self, case: str, sources: Sequence[str]) -> frozenset[Definition]:
+        """The functions and classes that its name mentions. Otherwise the whole files."""
         name = without_parameters(case.replace("/", " "))
         files = [each for each in sources if PurePosixPath(each).stem in name] or sources
-        words = frozenset(re.findall(r"\w+", name))
-        named = {file: words.intersection(self.imports().defines(file)) for file in files}
-        return {file: each for file, each in named.items() if each} or named
+        words = {*re.findall(r"\w+", name)}
+        named = ((f, word) for f in files for word in words.intersection(self.imports().defines(f)))
+        return frozenset(named) or frozenset((file, "") for file in files)
 
     @cached_property
     def _python(self) -> frozenset[str]:

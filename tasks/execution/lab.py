@@ -102,7 +102,10 @@ class WorkerLab:
         if failures or any(each.metric == Metric.ERROR_RATIO for each in findings):
             sampler.recheck = Checks.ALL
         sampler.trust(*(point.pins for point in (first.last_good, first.first_bad) if point))
-        doing = f"measuring {len(findings)} series of {first.series.suite} again"
+
+        def doing() -> str:
+            return f"rerunning {len(findings)} series of {first.series.suite}, run {sampler.runs}"
+
         with closing(sampler), PROGRESS.step(doing):
             yield sampler
 

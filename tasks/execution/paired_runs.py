@@ -70,7 +70,7 @@ class Sampler:
         self._held = ExitStack()
         # The errors that each commit has shown with the machine to itself.
         self._own_errors: dict[Key, set[object]] = {}
-        self.names = CaseNames(runner, suite)
+        self.names, self.runs = CaseNames(runner, suite), 0
         self.portion = _portion_of(runner.home, like or runner.night.run_id(runner.worker, suite))
         # Gets all that each process has written.
         self.on_results: Callable[[ResultFile], object] = lambda found: None
@@ -101,6 +101,7 @@ class Sampler:
         `next_up` are the commits that will probably be asked for next, once for each sample.
         """
         self._time_left()
+        self.runs += 1
         if (failure := self._build(pins)) or self._only_builds:
             return Sample(failure=failure)
         narrow = [series for series in wanted if not (whole or series.whole_suite)]

@@ -27,7 +27,11 @@ BESIDE = "<config>"
 class Code:
     """The repositories at the commits that are to be judged."""
 
-    def __init__(self, config: Config, home: Home, night: Night, pins: Pins) -> None:
+    def __init__(
+        self, config: Config, home: Home, night: Night, pins: Pins, same_benchmarks: bool = False
+    ) -> None:
+        """With `same_benchmarks`, both commits run the pinned ones, whose edits do not count."""
+        self._same_benchmarks = same_benchmarks
         self._config, self._home, self._night = config, home, night
         self._pins = {name: pins[name] for name in config.all_repositories}
         self._diff, self._sources = cache(self._diff_from), cache(self._sources_of)
@@ -49,7 +53,9 @@ class Code:
         for (name, new), old in zip(self._pins.items(), earlier, strict=True):
             with suppress(NightbenchError):  # A new mirror lacks what a force-push dropped.
                 changed = self._mirror(name).changed_files(old, new) if old and old != new else []
-                places |= {each.path: name for each in changed}
+                places |= {
+                    each.path: name for each in changed if not self._is_pinned(name, each.path)
+                }
 
         def text_of(file: str) -> str:
             with suppress(NightbenchError):  # It was deleted.
@@ -57,6 +63,13 @@ class Code:
             return ""
 
         return Diff(places.keys(), text_of, lambda: self._imports)
+
+    def _is_pinned(self, repository: str, file: str) -> bool:
+        suites = (self._config.suites[n] for n in self._night.case_pins if self._same_benchmarks)
+        folders = (kind_of(s).pinned_path() for s in suites if s.repository_name == repository)
+        path = PurePosixPath(file)
+        is_within = any(each and path.is_relative_to(each) for each in folders)
+        return is_within and layout(self._commit(repository)).is_benchmark(path)
 
     def _commit(self, name: str) -> CommitFiles:
         return CommitFiles(self._mirror(name).git, self._pins[name])

@@ -18,7 +18,7 @@ def listed(
         return known
     with PROGRESS.step(f"listing the cases of {known.suite}"), draft_folder(runner.home) as folder:
         if not (built := runner.build(known.suite, pins)).failure:
-            portion = Portion(patterns=patterns, seconds=0, owed=None)
+            portion = Portion(patterns=patterns, only_lists=True)
             runner.run(
                 run := replace(runner.whole_run(known.suite, built, folder), portion=portion)
             )

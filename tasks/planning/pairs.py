@@ -21,7 +21,7 @@ PROCESSES = 8
 class PairPlanner:
     def __init__(self, runner: SuiteRunner, a: Pins, b: Pins, touched_first: bool) -> None:
         self._runner, self._a, self._b, self._touched_first = runner, a, b, touched_first
-        self._code = Code(runner.config, runner.home, runner.night, b)
+        self._code = Code(runner.config, runner.home, runner.night, b, same_benchmarks=True)
         known = known_suites(runner.config, runner.home, runner.night)
         self.suites: dict[str, KnownSuite] = {each.suite: each for each in known}
         self.covered = defaultdict[str, Covered](Covered)

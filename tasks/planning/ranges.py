@@ -54,7 +54,7 @@ class RangePlanner:
         wanted = selected(self.all_suites, selection.suites, self.patterns)
         self.suites = {each.key: each for each in wanted}
         self._code, self._covered = (
-            Code(config, home, last, last.pins),
+            Code(config, home, last, last.pins, same_benchmarks=True),
             coverage(config, home, last),
         )
         self._nights = {sha: self._at(sha) for sha in shas}

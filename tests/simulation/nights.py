@@ -18,6 +18,7 @@ from nightbench.records.comparison import Comparison, SuiteFailure
 from nightbench.records.history import ABSENT, CODE, History
 from nightbench.records.incidents import Backlog
 from nightbench.records.metrics import Metric
+from nightbench.records.plans import LeftOut, Plan
 from nightbench.records.runs import ABSENT_ENDING, MAIN, Night, Run
 from nightbench.report import wording as say
 from simulation.machine import Lab, Machine
@@ -144,13 +145,17 @@ class Nights:
             return
         earlier = [self._night(f"b{self.n}-{sha}", sha) for sha in line[start + 1 : -1]]
         ids, span = tuple(each.night_id for each in earlier), tuple(line[start:])
-        last = self._night(
-            f"b{self.n}", day.head, purpose="backfill", backfill=ids, backfill_range=span
-        )
-        for night in (*earlier, last):
-            self._measure(night, day)
-        self.diaries[-1].lines.append(f"a backfill of {span[0]}..{span[-1]}:")
+        last = self._night(f"b{self.n}", day.head, purpose="backfill", backfill_range=span)
+        self._measure(last, day)
+        self.diaries[-1].lines.append(f"a backfill of {span[0]}..{span[-1]}, its ends:")
         self._settle(last, day)
+        for night in earlier:
+            self._measure(night, day)
+        if earlier:
+            self.diaries[-1].lines.append("the commits between:")
+            left_out = Plan(left_out=(LeftOut(worker="gpu0", suite="ops"),))
+            last = replace(last, night_id=f"b{self.n}r2", assignments=(), plan=left_out)
+            self._settle(replace(last, backfill=ids), day)
         self.diaries[-1].lines.append("the night itself:")
 
     def _settle(self, night, day):

@@ -170,5 +170,7 @@ def print_preview(preview: "Preview", as_json: bool) -> None:
     ]
     _print_table(["suite", "worker", "cases", "commits", "seconds", "touched by"], rows)
     print(f"That may take {duration(plan.seconds)}, without builds and reruns.")
+    if not all(step.cases for step in plan.steps):
+        print("The time of a suite that has never run is only a guess.")
     for line in omissions.lines(preview.left_out):
         print(printable(line))

@@ -22,8 +22,10 @@ class Portion:
     patterns: tuple[str, ...] = ()
     # It begins no case later than this after its first.
     seconds: float | None = None
-    # It does not stop for time until it has begun this case. WHOLE_SUITE stands for any one.
-    owed: str | None = WHOLE_SUITE
+    # It does not stop for time before its first case, or this one. WHOLE_SUITE is any other.
+    owed: str | None = None
+    # Whether to stop before the first case, when a suite has named them all.
+    only_lists: bool = False
 
     @property
     def is_filtered(self) -> bool:

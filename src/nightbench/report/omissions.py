@@ -10,7 +10,7 @@ NAMED = 5
 
 
 def names(left_out: Sequence[LeftOut]) -> list[str]:
-    found = (case for each in left_out for case in each.cases or [f"the suite {each.suite}"])
+    found = (case for each in left_out for case in each.cases or [f"suite {each.suite}"])
     return list(dict.fromkeys(found))
 
 

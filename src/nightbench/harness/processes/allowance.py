@@ -1,6 +1,7 @@
 """Keeps a job within the time of its portion, and notes what each case costs."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from nightbench.records.plans import Portion
@@ -10,8 +11,8 @@ from nightbench.records.results import SECONDS, WHOLE_SUITE, Result
 class Allowance:
     """Its time starts with the first case. A case that has begun is always finished."""
 
-    def __init__(self, portion: Portion) -> None:
-        self._portion = portion
+    def __init__(self, portion: Portion, now: Callable[[], float] = time.monotonic) -> None:
+        self._portion, self._now = portion, now
         self._begun: set[str] = set()
         self._spent_s = 0.0
         self._since: float | None = None
@@ -19,20 +20,25 @@ class Allowance:
 
     def admits(self, case: str) -> bool:
         """Ask as each case is about to begin."""
-        self._since = self._since or time.monotonic()
-        owed, seconds = self._portion.owed, self._portion.seconds
-        is_paid = owed is None or (
-            bool(self._begun) if owed == WHOLE_SUITE else owed in self._begun
-        )
-        if is_paid and seconds is not None and self._spent_s >= seconds and case not in self._begun:
+        self._since = self._since or self._now()
+        if self._portion.only_lists or (case not in self._begun and self._is_spent):
             self.has_refused = True
             return False
         self._begun.add(case)
         return True
 
+    @property
+    def _is_spent(self) -> bool:
+        portion, begun = self._portion, self._begun
+        if portion.seconds is None or self._spent_s < portion.seconds:
+            return False
+        if portion.owed == WHOLE_SUITE:
+            return not begun.issubset(portion.names)
+        return portion.owed in begun if portion.owed else bool(begun)
+
     def charged(self, result: Result) -> Result:
         """With the time since the last result."""
-        now = time.monotonic()
+        now = self._now()
         seconds, self._since = now - (self._since or now), now
         self._spent_s += seconds
         return replace(result, details={**result.details, SECONDS: round(seconds, 3)})
