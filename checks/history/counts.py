@@ -129,7 +129,10 @@ def rises(
             if _has_risen(earlier, value, max(share * earlier[-1], least), 0):
                 found.append(f"{COUNTS[name]}: {earlier[-1]:,.0f} → {value:,.0f}")
     traced = [each.kernels for each in past if each.kernels]
-    return (*found, *(_slower_kernels(traced, now.kernels, threshold * time_us) if traced else ()))
+    # A CPU's operators are far noisier than is assumed, which one run cannot show.
+    if len(traced) >= (2 if wall else 1):
+        found += _slower_kernels(traced, now.kernels, threshold * time_us)
+    return tuple(found)
 
 
 def _slower_kernels(

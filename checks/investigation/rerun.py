@@ -184,12 +184,17 @@ def _clears(screened: Rerun, finding: Finding) -> bool:
 
 def _rules_out(found: Rerun, finding: Finding, pairs: int) -> bool:
     """Whether a rerun that cannot settle a small change still contradicts the claimed one."""
-    # What is over, or is good news, is not worth the search for a smaller change.
-    is_last = pairs >= ANALYSES[-1] or finding.returned or finding.kind == Kind.FASTER
+    # What is over, is good news or rests on two runs is not worth the search for a smaller change.
+    is_slight = finding.returned or finding.kind == Kind.FASTER or _has_two_runs(finding)
+    is_last = pairs >= ANALYSES[-1] or is_slight
     if not (is_last and found.verdict == Verdict.INCONCLUSIVE and found.margin):
         return False
     claimed = finding.change.size
     return bool(np.sign(claimed) * found.size + found.margin < abs(claimed) / 2)
+
+
+def _has_two_runs(finding: Finding) -> bool:
+    return finding.origin == Origin.STEP and len(finding.chart.past) == finding.runs == 1
 
 
 def _is_at_both(found: Rerun, finding: Finding) -> bool:

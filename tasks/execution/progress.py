@@ -3,10 +3,10 @@
 import logging
 import math
 import threading
-import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from time import monotonic as now
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def duration(seconds: float) -> str:
 class _Step:
     describe: Callable[[], str]
     expected_s: float
-    started: float = field(default_factory=time.monotonic)
+    started: float
 
 
 class Progress:
@@ -48,7 +48,7 @@ class Progress:
 
     def start(self, budget_s: float = math.inf) -> None:
         """For a command that ends within this time."""
-        self._started, self._budget_s = time.monotonic(), budget_s
+        self._started, self._budget_s = now(), budget_s
         self._expected: dict[Hashable, float] = {}
         self._steps: list[_Step] = []
 
@@ -60,7 +60,7 @@ class Progress:
     def step(self, doing: str | Callable[[], str], part: Hashable = None) -> Iterator[None]:
         """Steps may nest. The status names the innermost."""
         describe = (lambda: doing) if isinstance(doing, str) else doing
-        self._steps.append(step := _Step(describe, self._expected.pop(part, 0)))
+        self._steps.append(step := _Step(describe, self._expected.pop(part, 0), now()))
         try:
             yield
         finally:
@@ -68,8 +68,8 @@ class Progress:
 
     @property
     def status(self) -> Status:
-        now, steps = time.monotonic(), list(self._steps)
-        spent_s, timed = now - self._started, [(s.expected_s, now - s.started) for s in steps]
+        spent_s, steps = now() - self._started, list(self._steps)
+        timed = [(each.expected_s, now() - each.started) for each in steps]
         left_s = sum(max(whole - so_far, OVERRUN * so_far) for whole, so_far in timed if whole)
         left_s += sum(self._expected.copy().values())
         doing = "starting"

@@ -10,7 +10,8 @@ from nightbench.checks.planning import choice, order
 from nightbench.checks.planning.touching import Touch
 from nightbench.config import Config
 from nightbench.home import Home
-from nightbench.records.plans import KnownCase, KnownSuite, LeftOut, Omission, Plan, Selection
+from nightbench.records.names import selects
+from nightbench.records.plans import KnownCase, KnownSuite, LeftOut, Omission, Plan, Selection, Work
 from nightbench.records.runs import Night
 from nightbench.tasks.planning.code import Code
 from nightbench.tasks.planning.survey import known_suites, patterns_of, require_suites, selected
@@ -43,11 +44,14 @@ def planned(config: Config, home: Home, night: Night, selection: Selection, resu
         works.sort(key=lambda work: [each.key for each in known].index((work.worker, work.suite)))
     why = Omission.MEASURED if len(due) < len(every) else Omission.SELECTION
     why = why if budget_s is None else Omission.BUDGET
-    plan = Plan(
-        works=tuple(replace(w, portion=replace(w.portion, patterns=patterns)) for w in works),
-        why=why,
-        budget_s=budget_s,
-    )
+    cases = {each.key: {case.name for case in each.cases} for each in known}
+
+    def narrowed(work: Work) -> Work:
+        others = (name for name in cases[work.worker, work.suite] if not selects(patterns, name))
+        without = tuple(sorted({*work.portion.without, *others}))
+        return replace(work, portion=replace(work.portion, without=without, patterns=patterns))
+
+    plan = Plan(works=tuple(map(narrowed, works)), why=why, budget_s=budget_s)
     return with_plan(night, plan, known, {each.key for each in wanted})
 
 

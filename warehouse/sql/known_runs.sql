@@ -14,7 +14,7 @@ FROM (
         ) AS age
     FROM timeline
     WHERE project = $project AND source = 'pipeline' AND (on_branch OR branch = $branch)
-        AND NOT ends_with(run_id, '.absent')
+        AND NOT ends_with(run_id, suite || '.absent')
     QUALIFY age <= 128
 )
 WINDOW same AS (PARTITION BY worker, suite)

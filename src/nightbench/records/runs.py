@@ -145,7 +145,7 @@ class Run:
     @property
     def is_absent(self) -> bool:
         """Whether it only stands in for a run that did not come back."""
-        return self.run_id.endswith(ABSENT_ENDING)
+        return self.run_id.endswith(f".{self.suite}{ABSENT_ENDING}")
 
 
 @dataclass(frozen=True, kw_only=True)
