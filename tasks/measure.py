@@ -3,7 +3,6 @@
 import functools
 import logging
 import math
-import re
 import shutil
 import time
 from collections import Counter
@@ -25,17 +24,12 @@ from nightbench.tasks.execution.progress import PROGRESS
 from nightbench.tasks.execution.suite_runner import SuiteRunner, draft_folder
 from nightbench.tasks.execution.suites import kind_of
 from nightbench.tasks.execution.suites.context import SuiteRun
+from nightbench.tasks.planning.lacks import lack_of
 from nightbench.warehouse.result_file import MANIFEST_NAME, read_results
 
 log = logging.getLogger(__name__)
 
 NEVER_RETURNED = "missing: the worker did not return this suite"
-# How a suite says that the machine lacks a package, or the GPU that it is written for.
-LACKS = re.compile(
-    r"No module named '([\w.]+)'|(no NVIDIA driver|not compiled with CUDA|No CUDA GPUs are"
-    r"|active drivers|(?:CUDA|GPU)[\w ]* not available|(?:requires|needs) [\w ]*(?:CUDA|GPU))",
-    re.IGNORECASE,
-)
 
 
 class _OutOfTime(Exception):
@@ -149,8 +143,8 @@ def _finish(runner: SuiteRunner, run: SuiteRun, blank: Run, failure: str) -> Run
         failure = why_nothing(found.results, found.header)
     if note:
         _log_once(runner.night.cases_of, note)
-    may_set_aside = runner.night.plan.work(runner.worker, run.name).may_be_set_aside
-    if may_set_aside and not (measured or run.built.failure) and (lack := _lack(run, failure)):
+    work = runner.night.plan.work(runner.worker, run.name)
+    if not (measured or run.built.failure) and (lack := lack_of(run, work, failure)):
         failure, is_partial, note = "", True, f"{SET_ASIDE} {run.name}: it needs {lack}"
         log.warning("%s", note)
     else:
@@ -171,20 +165,6 @@ def _finish(runner: SuiteRunner, run: SuiteRun, blank: Run, failure: str) -> Run
 @functools.lru_cache
 def _log_once(night_id: str, note: str) -> None:
     log.info("%s", note)
-
-
-def _lack(run: SuiteRun, failure: str) -> str:
-    """What the machine lacks for it, or "". A module of the repository's own is a real failure."""
-    if not (found := LACKS.search(failure.partition("\n")[0])):
-        return ""
-    if found[2]:
-        return "a GPU" if run.worker.device == "cpu" else ""
-    package = found[1].partition(".")[0]
-    files = (f for name, sha in run.built.pins.items() for f in run.files(name, sha).files)
-    is_own = any(
-        package in (*file.parent.parts, file.stem) for file in files if file.suffix == ".py"
-    )
-    return "" if is_own or package != found[1] else f"the package {package}"
 
 
 def record_idle_shard(config: Config, home: Home, night: Night, worker: str, suite: str) -> Run:

@@ -203,6 +203,7 @@ def test_a_backfill_with_no_time_does_not_pass(project):
     assert (done.exit_code, "Left out 1 suite by the time budget" in done.stdout) == (3, True)
 
 
+@pytest.mark.slow
 def test_a_backfill_skips_the_middle_of_what_fails_alike_and_sets_aside_what_cannot_run(project):
     scripts = {"absent": "import no_such_package", "own": "import helpers.gone", "bad": "1 / 0"}
     project.configure(
@@ -215,6 +216,14 @@ def test_a_backfill_skips_the_middle_of_what_fails_alike_and_sets_aside_what_can
     runs = "SELECT suite, count(*), count(failure) FROM runs GROUP BY ALL ORDER BY ALL"
     assert project.sql(runs) == [("absent", 1, 0), ("bad", 2, 2), ("ops", 3, 0), ("own", 2, 2)]
     assert night(project, status=1)["failed_suites"] == ["own on local", "bad on local"]
+
+
+@pytest.mark.slow
+def test_a_package_that_a_commit_in_the_range_began_to_import_is_that_commits_fault(lib):
+    lib.configure("[suites.more]\nkind = 'command'\ncommand = 'python3 -S bench.py'", base=SUITE)
+    guilty = lib.repository.commit({"lib/_add.py": "import no_such_package\ndef add(): pass"})
+    assert lib.cli("backfill", f"{lib.start}..main", "--no-report").exit_code == 1
+    assert lib.sql(INCIDENTS) == [("error", "open", guilty)]
 
 
 @pytest.mark.slow
