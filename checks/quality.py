@@ -113,6 +113,11 @@ def _frame(rows: Sequence[tuple[int, Result]], returned: Sequence[bool]) -> pd.D
     return frame
 
 
+def prepare() -> None:
+    """Do now the slow work that the first validation would."""
+    _expectations()
+
+
 @functools.cache
 def _expectations() -> tuple[Any, Any, dict[str, str]]:
     """Where frames go, the suite, and by expectation the fault of a row that fails it."""

@@ -5,18 +5,21 @@ import logging
 import math
 import shutil
 import time
-from collections import Counter
-from contextlib import suppress
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from nightbench.config import Config
 from nightbench.home import Home, load, load_readable, publish, save
-from nightbench.records.plans import Portion
+from nightbench.records.plans import OPEN_FINDING, Portion
 from nightbench.records.results import Header, json_line
 from nightbench.records.runs import ABSENT_ENDING, SET_ASIDE, Night, Run, why_nothing
 from nightbench.report.wording import plural, short
+from nightbench.tasks.execution import overlap
+from nightbench.tasks.execution.doubts import alone_mark, is_in_doubt, note_own_errors
 from nightbench.tasks.execution.gpu_lock import seconds_held
 from nightbench.tasks.execution.log_follower import following
 from nightbench.tasks.execution.output_limits import trim_run
@@ -24,11 +27,16 @@ from nightbench.tasks.execution.progress import PROGRESS
 from nightbench.tasks.execution.suite_runner import SuiteRunner, draft_folder
 from nightbench.tasks.execution.suites import kind_of
 from nightbench.tasks.execution.suites.context import SuiteRun
+from nightbench.tasks.execution.waiting_run import Cancelled
 from nightbench.tasks.planning.lacks import lack_of
 from nightbench.warehouse.result_file import MANIFEST_NAME, read_results
 
 log = logging.getLogger(__name__)
 
+Job = tuple[SuiteRunner, str]
+
+# Runs overlap in batches of this much of their own time. Between two, others may lock the GPU.
+BATCH_S = 1800
 NEVER_RETURNED = "missing: the worker did not return this suite"
 
 
@@ -44,32 +52,146 @@ def expect(home: Home, night: Night, worker: str | None = None) -> None:
             PROGRESS.expect(run_id, work.seconds)
 
 
-def run_suite(runner: SuiteRunner, suite: str, deadline: float = math.inf) -> Run:
+def run_suite(
+    runner: SuiteRunner, suite: str, deadline: float = math.inf, later: Sequence[SuiteRunner] = ()
+) -> Run:
     """Measure, unless this night already did. A failed build or suite is stored like any run.
 
     So is what a run has measured by the `deadline`, or by an interruption, which is then raised.
+    With cores to spare, it measures the worker's next suites too, and those of the `later` nights.
     """
     blank = _blank(runner.config, runner.night, runner.worker, suite)
     if stored := stored_run(runner.home, blank.run_id):
         log.info("This night has measured %s on %s already", suite, runner.worker)
         return stored
+    if len(batch := _batch(runner, suite, later)) > 1:
+        _run_together(batch, deadline)
+        if stored := stored_run(runner.home, blank.run_id):
+            return stored
+        if time.monotonic() > deadline:
+            return replace(blank, partial=True)
+    with _drafted(runner, suite) as run:
+        failure, held_s = run.built.failure, seconds_held()
+        try:
+            if not failure:
+                with _watched(runner, run, deadline) as watched:
+                    failure = runner.run(watched)
+                if overlap.room_for(run.suite, run.worker) > 1:
+                    note_own_errors(run, failure)
+        except (KeyboardInterrupt, _OutOfTime) as stop:
+            kept = _keep_stopped(runner, run, seconds_held() - held_s)
+            if isinstance(stop, KeyboardInterrupt):
+                raise
+            return replace(kept or blank, partial=True)
+        return _finish(runner, run, seconds_held() - held_s, failure)
+
+
+def _batch(runner: SuiteRunner, suite: str, later: Sequence[SuiteRunner]) -> list[Job]:
+    """The suite and those that may overlap with it, in their planned order. It builds them."""
+    jobs = [(runner, suite), *((runner, each) for each in runner.suites if each != suite)]
+    if not runner.config.build.runs:  # The first result must not wait for every commit's build.
+        jobs += [(each, name) for each in later for name in each.suites]
+    batch: list[Job] = []
+    left_s = min(BATCH_S, runner.config.suites[suite].timeout_s / 2)
+    for each, name in jobs:
+        left_s -= (seconds := each.night.plan.work(each.worker, name).seconds)
+        if batch and left_s < 0:
+            break
+        if _may_overlap(each, name):
+            batch.append((each, name))
+        elif batch:
+            left_s += seconds
+        else:
+            break
+    return batch
+
+
+def _may_overlap(runner: SuiteRunner, suite: str) -> bool:
+    config, run_id = runner.config, runner.night.run_id(runner.worker, suite)
+    return (
+        overlap.room_for(config.suites[suite], config.workers[runner.worker]) > 1
+        and not ((runner.home.runs / run_id).exists() or alone_mark(runner.home, run_id).exists())
+        and not runner.build(suite, runner.night.pins).failure
+    )
+
+
+def _run_together(batch: Sequence[Job], deadline: float) -> None:
+    """Store each run that its neighbours cannot have spoilt. The rest are left to their tasks."""
+    (first, suite), waiting = batch[0], deque(batch)
+    # Airflow gives the task little more than its own suite's time limit.
+    others_end = time.monotonic() + first.config.suites[suite].timeout_s
+    live: dict[Path, tuple[SuiteRunner, ExitStack]] = {}
+    with first.lock_gpu(), ExitStack() as drafts, closing(overlap.Overlap()) as turns:
+
+        def start(runner: SuiteRunner, name: str) -> None:
+            draft = drafts.enter_context(ExitStack())
+            run = draft.enter_context(_drafted(runner, name))
+            live[run.folder] = runner, draft
+            is_first = runner is first and name == suite
+            watched = draft.enter_context(_watched(runner, run, deadline))
+            turns.start(watched, math.inf if is_first else others_end)
+
+        def keep(ended: overlap.Ended) -> None:
+            runner, draft = live.pop(ended.run.folder)
+            with draft:
+                # Under a deadline, a retry must not wait for suites that matter less.
+                if not _keep_overlapped(runner, ended) and deadline < math.inf:
+                    waiting.clear()
+
+        try:
+            while live or (waiting and time.monotonic() < min(deadline, others_end)):
+                while waiting and turns.has_room_for(first.config.suites[waiting[0][1]]):
+                    job = waiting.popleft()
+                    if time.monotonic() < min(deadline, others_end):
+                        start(*job)
+                if live:
+                    keep(turns.next_to_end())
+        except KeyboardInterrupt:
+            for ended in turns.stop():
+                keep(ended)
+            raise
+
+
+def _keep_overlapped(runner: SuiteRunner, ended: overlap.Ended) -> bool:
+    """False if it must be made again, alone."""
+    run, failure = ended.run, ended.failure
+    if ended.is_given_up or is_in_doubt(run, failure):
+        log.info("%s will run again alone, since others beside it may have disturbed it", run.name)
+        alone_mark(runner.home, runner.night.run_id(runner.worker, run.name)).mkdir(exist_ok=True)
+        return False
+    if isinstance(ended.error, _OutOfTime | Cancelled):
+        _keep_stopped(runner, run, ended.seconds)
+    elif ended.error:
+        raise ended.error
+    else:
+        _finish(runner, run, ended.seconds, failure)
+    return True
+
+
+@contextmanager
+def _drafted(runner: SuiteRunner, suite: str) -> Iterator[SuiteRun]:
     built = runner.build(suite, runner.night.pins)
     with draft_folder(runner.home) as folder:
         with suppress(FileNotFoundError):  # No build starts without its packages.
             shutil.copy(built.log, folder)
-        run = replace(runner.whole_run(suite, built, folder), portion=_portion(runner, suite))
-        failure, held_s = built.failure, seconds_held()
-        try:
-            failure = failure or _run(runner, run, deadline)
-        except (KeyboardInterrupt, _OutOfTime) as stop:
-            _keep_whole_lines(run.results)
-            _add_header(run, Header(stopped=True))
-            if kind_of(run.suite).divisible and read_results(run.results).results:
-                blank = _finish(runner, run, replace(blank, seconds=seconds_held() - held_s), "")
-            if isinstance(stop, KeyboardInterrupt):
-                raise
-            return replace(blank, partial=True)
-        return _finish(runner, run, replace(blank, seconds=seconds_held() - held_s), failure)
+        yield replace(
+            runner.whole_run(suite, built, folder),
+            portion=_portion(runner, suite),
+            times_compilation=_is_touched(runner, suite),
+        )
+
+
+def _is_touched(runner: SuiteRunner, suite: str) -> bool:
+    files = {*runner.night.plan.work(runner.worker, suite).touched_by} - {OPEN_FINDING}
+    return runner.night.purpose == "night" and bool(files)
+
+
+def _keep_stopped(runner: SuiteRunner, run: SuiteRun, seconds: float) -> Run | None:
+    _keep_whole_lines(run.results)
+    _add_header(run, Header(stopped=True))
+    if kind_of(run.suite).divisible and read_results(run.results).results:
+        return _finish(runner, run, seconds, "")
+    return None
 
 
 def stored_run(home: Home, run_id: str) -> Run | None:
@@ -88,7 +210,9 @@ def _portion(runner: SuiteRunner, suite: str) -> Portion:
     return replace(work.portion, seconds=max(left_s - work.startup_s, 0))
 
 
-def _run(runner: SuiteRunner, run: SuiteRun, deadline: float) -> str:
+@contextmanager
+def _watched(runner: SuiteRunner, run: SuiteRun, deadline: float) -> Iterator[SuiteRun]:
+    """The run, with its output and progress shown, and an end at the deadline."""
     night = runner.night
     title = f"{run.name} on {runner.worker}"
     title += f" at {short(night.commit_sha)}" if night.purpose == "backfill" else ""
@@ -107,7 +231,7 @@ def _run(runner: SuiteRunner, run: SuiteRun, deadline: float) -> str:
             if time.monotonic() > deadline:
                 raise _OutOfTime
 
-        return runner.run(replace(run, tick=tick))
+        yield replace(run, tick=tick)
 
 
 def cases_so_far(results: Path, expected: int = 0) -> str:
@@ -128,8 +252,9 @@ def _add_header(run: SuiteRun, header: Header) -> None:
         file.write("\n" + json_line(header))
 
 
-def _finish(runner: SuiteRunner, run: SuiteRun, blank: Run, failure: str) -> Run:
+def _finish(runner: SuiteRunner, run: SuiteRun, seconds: float, failure: str) -> Run:
     """Store it, with what it has left out."""
+    blank = replace(_blank(runner.config, runner.night, runner.worker, run.name), seconds=seconds)
     lost = trim_run(run.results, run.folder / "suite.log")
     failure, found = failure or lost, read_results(run.results)
     portion, shard, note = run.portion, run.shard, run.built.note

@@ -32,11 +32,13 @@ from nightbench.records.plans import LeftOut, Omission, Selection
 from nightbench.records.runs import Night, StageTime
 from nightbench.tasks.build import build_night
 from nightbench.tasks.delivery import outbox
+from nightbench.tasks.execution import preload
 from nightbench.tasks.execution.gpu_lock import require_one_machine
+from nightbench.tasks.execution.overlap import has_spare_cores
 from nightbench.tasks.execution.progress import PROGRESS
 from nightbench.tasks.execution.stage_times import load_stage_times, timed
 from nightbench.tasks.execution.suite_runner import SuiteRunner
-from nightbench.tasks.measure import expect, run_suite
+from nightbench.tasks.measure import expect, run_suite, stored_run
 from nightbench.tasks.pin import new_night_id, pin
 
 log = logging.getLogger(__name__)
@@ -106,6 +108,8 @@ class LocalDriver:
     errors: dict[str, Exception] = field(default_factory=dict)  # by task id
     times: list[StageTime] = field(default_factory=list)
     interrupted: bool = False
+    # The nights that are measured next, which this one may begin.
+    later: Sequence["LocalDriver"] = ()
 
     @classmethod
     def resume(
@@ -251,8 +255,9 @@ class LocalDriver:
                 build_night(self._runners[worker])
             case Stage.MEASURE:
                 assert suite
-                run_suite(self._runners[worker], suite, self.deadline)
+                self._measure(self._runners[worker], suite)
             case Stage.LOAD:
+                preload.wait()
                 from nightbench.tasks.load import load_night
 
                 load_night(config, home, self._pinned)
@@ -285,6 +290,15 @@ class LocalDriver:
 
                 self.email = notify(config, home, self.night_id, outbox.Channels.of(config.alerts))
 
+    def _measure(self, runner: SuiteRunner, suite: str) -> None:
+        if has_spare_cores(self.config.workers[runner.worker]):
+            if all(map(has_spare_cores, self.config.workers.values())):
+                preload.start()
+            if stored_run(self.home, runner.night.run_id(runner.worker, suite)):
+                return  # It has overlapped with an earlier one.
+        later = [each._runners[runner.worker] for each in self.later]
+        run_suite(runner, suite, self.deadline, later)
+
     def _store_problems(self) -> None:
         causes = {task_id: cause_of(error) for task_id, error in self.errors.items()}
         with suppress(OSError):  # a full disk must not hide the error that is being stored
@@ -296,8 +310,9 @@ def run_suites(config: Config, home: Home, *nights: Night, deadline: float = mat
     """Build and measure nights that are already pinned, in this order, until the deadline."""
     for night in nights:
         expect(home, night)
-    for night in nights:
-        driver = LocalDriver.resume(config, home, night, deadline)
+    drivers = [LocalDriver.resume(config, home, night, deadline) for night in nights]
+    for n, driver in enumerate(drivers):
+        driver.later = drivers[n + 1 :]
         try:
             driver.run(Stage.BUILD.through(Stage.MEASURE))
         finally:

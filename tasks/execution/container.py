@@ -54,6 +54,7 @@ class Container:
                 log=command.log,
                 timeout_s=command.timeout_s,
                 tick=command.tick,
+                clock=command.clock,
             )
         finally:
             self.engine.call("rm", "--force", name)  # ending the client does not end the container

@@ -239,7 +239,9 @@ class Sampler:
             hopeful = _key(pins) in dict(self._waiting) and _key(pins) not in self._checked
             trusted = self._is_trusted(pins, narrow) or hopeful
             folder = self._held.enter_context(draft_folder(self.runner.home))
-            waiting = WaitingRun(self._run(pins, folder, narrow, trusted))
+            # Its time limit stands still while it waits, and the deadline does not.
+            run = replace(self._run(pins, folder, narrow, trusted), tick=self._time_left)
+            waiting = WaitingRun(run)
             self._held.callback(waiting.close)
             self._waiting.append((_key(pins), waiting))
         for _, waiting in self._waiting:

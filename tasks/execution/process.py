@@ -50,14 +50,15 @@ def run_logged(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
     tick: Callable[[], None] | None = None,
+    clock: Callable[[], float] = time.monotonic,
 ) -> int | None:
     """The exit status, or None when time ran out. `tick` is called while it runs."""
-    deadline = time.monotonic() + timeout_s
+    deadline = clock() + timeout_s
     with running(command, log, cwd, env) as process:
         # Popen's own timed wait sleeps between looks, for up to 50 ms after the program has ended.
         waiter = threading.Thread(target=process.wait, daemon=True)
         waiter.start()
-        while time.monotonic() < deadline:
+        while clock() < deadline:
             waiter.join(POLL_S)
             if process.returncode is not None:
                 return process.returncode

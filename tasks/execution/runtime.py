@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,6 +35,8 @@ class Command:
     # has no worker, has no GPU.
     worker: Worker | None = None
     tick: Callable[[], None] | None = None
+    # The time limit is by this clock.
+    clock: Callable[[], float] = time.monotonic
 
     def mounting(self, read_only: Sequence[Path] = (), writable: Sequence[Path] = ()) -> "Command":
         """With more folders that a container must be given."""
@@ -113,6 +116,7 @@ class Host:
             log=command.log,
             timeout_s=command.timeout_s,
             tick=command.tick,
+            clock=command.clock,
         )
 
     def clear(self, worker: Worker) -> None:

@@ -11,14 +11,20 @@ from nightbench.checks.planning.touching import Touch
 from nightbench.config import Config
 from nightbench.home import Home
 from nightbench.records.names import selects
-from nightbench.records.plans import KnownCase, KnownSuite, LeftOut, Omission, Plan, Selection, Work
+from nightbench.records.plans import (
+    OPEN_FINDING,
+    KnownCase,
+    KnownSuite,
+    LeftOut,
+    Omission,
+    Plan,
+    Selection,
+    Work,
+)
 from nightbench.records.runs import Night
 from nightbench.tasks.planning.code import Code
 from nightbench.tasks.planning.survey import known_suites, patterns_of, require_suites, selected
 from nightbench.warehouse import state
-
-# Counts as a changed file, since only more runs of its case can settle or end it.
-OPEN_FINDING = "an open finding"
 
 
 def planned(config: Config, home: Home, night: Night, selection: Selection, resume: bool) -> Night:

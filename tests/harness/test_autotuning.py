@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nightbench.records.job import GO, READY
+from nightbench.records.turns import GO, READY
 from scenes import wait_until
 
 # Triton's own autotuner, with a timer that prefers another configuration while the GPU is busy.
@@ -18,7 +18,7 @@ TURN = pathlib.Path({turn!r})
 
 def timer(call, quantiles):
     call()
-    return [1 if (launched[-1] == 128) == (TURN / "go").exists() else 2] * 3
+    return [1 if (launched[-1] == 128) == (TURN / "turn.go").exists() else 2] * 3
 
 configs = [triton.Config(dict(BLOCK=n)) for n in (128, 256)]
 
@@ -33,7 +33,8 @@ launched = []
 
 def launch(x, out):
     double[lambda meta: (1024 // meta["BLOCK"],)](x, out, 1024)
-    (TURN / f"used {{launched[-1]}} {{'after' if (TURN / 'go').exists() else 'before'}}").touch()
+    when = "after" if (TURN / "turn.go").exists() else "before"
+    (TURN / f"used {{launched[-1]}} {{when}}").touch()
     return out
 """
 NO_DRIVER = """
@@ -74,7 +75,7 @@ def compiled():
 @case(inputs=lambda rng: [rng.random(1024, "f4")], reference=lambda x: 2 * x, backends=["pytorch"])
 def op(x):
     out = compiled()(x)
-    (TURN / ("used after" if (TURN / "go").exists() else "used before")).touch()
+    (TURN / ("used after" if (TURN / "turn.go").exists() else "used before")).touch()
     return out
 """
 

@@ -14,8 +14,9 @@ from nightbench.tasks.execution.suite_runner import SuiteRunner, draft_folder
 from nightbench.tasks.execution.suites import kind_of
 from nightbench.tasks.execution.suites.kernel_cache import is_due, kernel_cache
 from nightbench.tasks.pin import pin
+from nightbench.tasks.pipeline import measure_night
 from nightbench.warehouse.result_file import read_results
-from scenes import CONFIG
+from scenes import CONFIG, PYTHON_SUITE
 from triton_stand_in import DRIVER
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -95,6 +96,26 @@ def test_unused_kernels_are_pruned(run_of, project):
     assert use(run_of(1)) == (True, set())
 
 
+@pytest.mark.slow
+def test_a_night_times_compilation_where_its_commits_touch_the_code(project):
+    project.configure(base=PYTHON_SUITE)
+    (project.path / "cases.py").write_text(CASES)
+    timed = "SELECT count(compile_us) FROM results"
+    for files, count in (({"mylib.py": ONE}, 1), ({"README": "a"}, 1), ({"mylib.py": ONE * 2}, 2)):
+        project.repository.commit(files)
+        measure_night(project.config, project.home)
+        assert project.sql(timed) == [(count,)]
+
+
+ONE = "def one():\n    return 1\n"
+CASES = """
+import mylib
+from nightbench import case
+
+@case(backends=["numpy"])
+def one():
+    return mylib.one()
+"""
 TRITON = """
 from triton.testing import do_bench
 import mylib

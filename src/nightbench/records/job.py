@@ -14,7 +14,6 @@ DeviceName = Literal["cpu", "cuda"]
 BUILT_IN_NN = "nn"
 # Starts the name of each variable that holds the path of a measured commit.
 TREE_VARIABLE = "NIGHTBENCH_TREE_"
-READY, GO = "ready", "go"
 # The exit status of a harness that could not run its job, and has printed why.
 REFUSED = 2
 COMPILE_CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUPY_CACHE_DIR")
@@ -116,8 +115,10 @@ class Job:
     build: str = ""
     # Whether that folder starts empty, so that a first call shows the whole cost of compiling.
     times_compilation: bool = False
-    # A folder. The job sets itself up, creates READY there, and times nothing until GO appears.
+    # The folder through which it takes turns with other jobs. It sets itself up before its turn.
     turn: str | None = None
+    # Or, with this, it works only in its turns, and gives them up to import and to compile.
+    gives_way: bool = False
 
     # Units, cases and patterns of cases, for values that a program reports itself.
     bigger_is_better: tuple[str, ...] = ()
@@ -126,7 +127,7 @@ class Job:
     @property
     def is_rerun(self) -> bool:
         """Whether it is one of many processes that measure the same."""
-        return self.exact or self.turn is not None
+        return self.exact or (self.turn is not None and not self.gives_way)
 
     def owns(self, case: str) -> bool:
         return (self.shard is None or self.shard.owns(case)) and self.portion.includes(case)

@@ -9,6 +9,9 @@ from functools import cached_property
 from nightbench.records.names import selects
 from nightbench.records.results import WHOLE_SUITE
 
+# Counts as a changed file, since only more runs of its case can settle or end it.
+OPEN_FINDING = "an open finding"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Portion:

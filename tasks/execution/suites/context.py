@@ -13,6 +13,7 @@ from nightbench.records.job import Checks, Shard
 from nightbench.records.plans import Portion
 from nightbench.records.results import Clock
 from nightbench.records.runs import Night
+from nightbench.records.turns import own_time
 from nightbench.tasks.execution.build_cache import Built
 from nightbench.tasks.execution.commit_files import CommitFiles
 from nightbench.tasks.execution.mirror import Mirror
@@ -75,7 +76,7 @@ class SuiteRun(SuiteContext):
     shard: Shard | None
     portion: Portion = Portion()
     # Called now and then while a process runs, to show progress.
-    tick: Callable[[], None] | None
+    tick: Callable[[], object] | None
     # Shared by all of a worker's runs in one task, for answers that are slow to get. Runs set up
     # in threads, so store only a finished answer.
     memo: dict[str, str]
@@ -84,8 +85,9 @@ class SuiteRun(SuiteContext):
     times_compilation: bool = False
     profile: bool = False
     is_paired: bool = False
-    # Set up, create READY in the folder, and time nothing until GO appears there.
+    # Whether it takes turns with other runs, and how, as in a job.
     turn: bool = False
+    gives_way: bool = False
 
     @property
     def runtime(self) -> Runtime:
@@ -94,6 +96,10 @@ class SuiteRun(SuiteContext):
     @property
     def results(self) -> Path:
         return self.folder / RESULTS_NAME
+
+    def clock(self) -> float:
+        """Seconds, which do not pass while it waits for its turn."""
+        return own_time(self.folder if self.turn else None)
 
     def command(self, *argv: str) -> Command:
         """A command with the suite's environment, log and time limit, in the built commit."""
@@ -126,7 +132,7 @@ class SuiteRun(SuiteContext):
                 self.tick()
 
         try:
-            status = self.runtime.run(replace(command, tick=tick))
+            status = self.runtime.run(replace(command, tick=tick, clock=self.clock))
         except TooMuchOutput as error:
             return str(error)
         if status == 0:

@@ -67,6 +67,7 @@ def run_cases(
             build=digest(sorted(run.built.pins.items()), run.built.layers),
             times_compilation=cache.times_compilation,
             turn=str(run.folder) if run.turn else None,
+            gives_way=run.gives_way,
         )
         if isinstance(suite, ReportingSuite):
             job = replace(

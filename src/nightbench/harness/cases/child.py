@@ -15,8 +15,9 @@ from nightbench.harness.environment.packages import installed
 from nightbench.harness.failures import summary
 from nightbench.harness.frameworks import open_backend
 from nightbench.harness.frameworks.base import CONTROL_INPUT
-from nightbench.harness.measuring import compilers
+from nightbench.harness.measuring import compilers, giving_way
 from nightbench.harness.processes.child import connection_to_supervisor
+from nightbench.harness.processes.turns import TURN
 from nightbench.records import NightbenchError
 from nightbench.records.job import Job
 from nightbench.records.results import Cell, Status
@@ -26,6 +27,7 @@ def serve(supervisor: Connection) -> None:
     job: Job = supervisor.recv()
     known = installed()  # before the cases can change the path
     try:
+        giving_way.join(job)
         # Before the cases are imported, which may already create a CUDA context.
         health = device_named(job.device).health()
         compilers.adapt(job)
@@ -60,7 +62,9 @@ def serve(supervisor: Connection) -> None:
                     room = meter.set_up(cases[name])
                 supervisor.send(room)
             case Cell() as cell:
+                TURN.pass_if_wanted()
                 result = meter.measure(cell, cases[cell.case])
+                giving_way.check_memory()
                 # An error may have broken the CUDA context, and no later call would work.
                 reusable = result.status is not Status.ERROR
                 supervisor.send(Measured(result, reusable, imports.new_files()))

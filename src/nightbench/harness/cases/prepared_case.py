@@ -16,6 +16,7 @@ from nightbench.harness.checking.verify import Incorrect, Output, Reference, lea
 from nightbench.harness.frameworks.base import Backend
 from nightbench.harness.measuring import pending
 from nightbench.harness.measuring.prepared_call import PreparedCall
+from nightbench.harness.processes.turns import TURN
 from nightbench.harness.values import arrays, state
 from nightbench.harness.values.trees import flatten
 
@@ -62,12 +63,12 @@ class PreparedCase(PreparedCall):
         """Make the first call, which also compiles, and check it."""
         if self._started:
             return
-        inputs, start = self._inputs, time.perf_counter()
+        inputs, start = self._inputs, time.perf_counter() - TURN.waited_s
         inputs.start_optimizers(self._timed_call)
         # The first call precedes the reference, so that an unsupported case costs little and
         # uninitialised memory cannot hold the right answer.
         output, _ = self._timed_call()
-        self.first_call_s = time.perf_counter() - start
+        self.first_call_s = time.perf_counter() - TURN.waited_s - start
         self._summarise(output)
         self.output_bytes = sum(getattr(arrays.dense(leaf), "nbytes", 0) for leaf in leaves(output))
         self._reference = self._check(output, inputs, "before sampling") if self._checked else None

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from nightbench.harness.cases.messages import Listing, Measured, SetUp, Siblings
@@ -16,6 +17,7 @@ from nightbench.records import NightbenchError
 from nightbench.records.job import Job
 from nightbench.records.least_versions import TooOld
 from nightbench.records.results import Cell, Header, Result, Status, series_version
+from nightbench.records.turns import own_time
 
 CHILD = "nightbench.harness.cases.child"
 # Importing a framework from a cold disk must not count against a short limit for cases.
@@ -37,12 +39,14 @@ class _Supervisor:
         self._job, self._env = job, env
         self._device = device_named(job.device)
         self._header = header
+        self._clock = partial(own_time, job.turn)
+        self._sets_up_early = bool(job.turn) and not job.gives_way
         self._start_timeout_s = max(job.case_timeout_s, _MIN_START_TIMEOUT_S)
         self._child: Child | None = None
         # Children that are set up and wait for their turn, with their libraries, by framework.
         self._waiting: dict[str, tuple[Child, Mapping[str, str]]] = {}
         self._versions: dict[str, str] = {}
-        self._allowance = Allowance(job.portion)
+        self._allowance = Allowance(job.portion, self._clock)
         self._on_gpu_before = self._on_gpu()
         self._siblings: frozenset[int] = frozenset()
 
@@ -58,7 +62,7 @@ class _Supervisor:
             environment={**self._header.environment, "timing_policy": TIMING_POLICY},
             planned=tuple(cell for cells in planned.values() for cell in cells),
         )
-        if self._job.turn:
+        if self._job.turn and self._sets_up_early:
             self._wait_for_turn(Path(self._job.turn), planned)
         for framework, cells in planned.items():
             yield from self._backend_records(framework, cells)
@@ -86,7 +90,7 @@ class _Supervisor:
         self._siblings = self._on_gpu() - self._on_gpu_before
 
     def _on_gpu(self) -> frozenset[int]:
-        return self._device.processes() if self._job.turn else frozenset()
+        return self._device.processes() if self._sets_up_early else frozenset()
 
     def _end_child(self) -> None:
         child, self._child = self._child, None
@@ -121,7 +125,7 @@ class _Supervisor:
             yield self._allowance.charged(result)
 
     def _start(self) -> list[Listing]:
-        self._child = Child(CHILD, self._device, self._env)
+        self._child = Child(CHILD, self._device, self._env, self._clock)
         return list(self._child.ask(self._job, self._start_timeout_s))
 
     def _open_backend(self, framework: str) -> Mapping[str, str]:

@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-Adapt = Callable[[ModuleType], None]
+Adapt = Callable[[ModuleType], object]
 
 
 def after_import(name: str, adapt: Adapt) -> None:

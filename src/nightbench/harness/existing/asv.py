@@ -32,6 +32,7 @@ from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.existing import events, frameworks
 from nightbench.harness.existing.recorder import Benchmark, recorder
 from nightbench.harness.failures import summary
+from nightbench.harness.processes.turns import TURN
 from nightbench.records.params import parsed_param, without_addresses
 from nightbench.records.results import Result, Status
 
@@ -175,7 +176,8 @@ def _results(case: _Case, root: Path) -> list[Result]:
         return _of_value(benchmark, math.nan)
     try:
         if not _is_timed_here(theirs):
-            return _of_value(benchmark, theirs.do_run())
+            with TURN.kept():
+                return _of_value(benchmark, theirs.do_run())
 
         def ready() -> Call:
             theirs.redo_setup()

@@ -22,11 +22,11 @@ from nightbench.harness.existing.events import Finished, Started
 from nightbench.harness.failures import exception_reason
 from nightbench.harness.frameworks import triton_kernels
 from nightbench.harness.frameworks.base import CONTROL_INPUT, Backend
-from nightbench.harness.measuring import autotuning, compilers, pending
+from nightbench.harness.measuring import autotuning, compilers, giving_way, pending
 from nightbench.harness.measuring.meter import Meter
 from nightbench.harness.measuring.modes import modes
 from nightbench.harness.measuring.prepared_call import PreparedCall
-from nightbench.harness.processes import turns
+from nightbench.harness.processes.turns import TURN, wait_for_turn
 from nightbench.records.job import REFUSED
 from nightbench.records.least_versions import TooOld, require_of_imported
 from nightbench.records.names import selects
@@ -71,6 +71,7 @@ class Recorder:
         self.orders = events.read_orders()
         self.job = self.orders.job
         self.device = device_named(self.job.device)
+        giving_way.join(self.job)
         compilers.adapt(self.job)
         autotuning.guard(self.job, self.wait_for_turn)
         self.source = Path(self.job.source)
@@ -111,7 +112,7 @@ class Recorder:
     def wait_for_turn(self) -> None:
         """Call this once the program has done what may be done beside other programs."""
         if self.job.turn and autotuning.is_before_turn(self.job):
-            turns.wait_for_turn(Path(self.job.turn))
+            wait_for_turn(Path(self.job.turn))
             triton_kernels.forget_choices()
 
     def blanks(self, benchmark: Benchmark) -> list[Result]:
@@ -149,6 +150,7 @@ class Recorder:
         except TooOld as error:  # The program might catch it, and go on.
             events.report(events.Failed(str(error)))
             os._exit(REFUSED)
+        TURN.take()
         timeout_s = max(self.job.case_timeout_s, benchmark.timeout_s)
         events.report(Started(blanks=tuple(self.blanks(benchmark)), timeout_s=timeout_s))
 
@@ -245,6 +247,8 @@ class Recorder:
             except Exception:
                 sys.stderr.flush()
                 os._exit(events.RESTART)
+        giving_way.check_memory()
+        TURN.pass_if_wanted()
 
     def _backend(self) -> Backend:
         backend = frameworks.backend(self.job.device)
@@ -259,7 +263,7 @@ class Recorder:
     def _health(self) -> Health:
         health = self.device.health(self.orders.on_gpu)
         health.context_created()
-        if self.job.turn:
+        if self.job.turn and not self.job.gives_way:
             health.excuse(self.device.processes() - self.orders.on_gpu)
         return health
 

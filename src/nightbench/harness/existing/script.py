@@ -15,6 +15,7 @@ from nightbench.harness.clocks import Call
 from nightbench.harness.existing import events, frameworks, names
 from nightbench.harness.existing.recorder import Benchmark, recorder
 from nightbench.harness.existing.values import Array, plain_values
+from nightbench.harness.processes.turns import TURN
 from nightbench.records.names import VARIABLES
 from nightbench.records.params import Param, as_param, numbered
 from nightbench.records.results import Clock, Result, Status
@@ -65,6 +66,10 @@ class _State:
 _state = _State()
 
 
+def is_measuring() -> bool:
+    return _state.measuring
+
+
 def is_not_the_scripts(frame: FrameType) -> bool:
     """Whether an autotuner calls the timer, or a callable that is itself being measured."""
     if _state.measuring or threading.current_thread() is not threading.main_thread():
@@ -102,7 +107,7 @@ def report_cell(
     if not (ours.orders.calls_all or ours.may_want(start)):
         events.report(events.Skipped())
         return MADE_UP_US[0]
-    _state.cell = cell
+    _state.cell, waited_s = cell, TURN.waited_s
     try:
         with frameworks.same_random_state():
             answer = function(**arguments)
@@ -111,6 +116,8 @@ def report_cell(
     if not cell.timers:  # It takes its name in any case, so that the next keeps its number.
         benchmark = replace(_named(title, params), unit=unit or "value")
         if ours.wants(benchmark.name):
+            if TURN.waited_s > waited_s:  # A timer of its own may have counted that.
+                TURN.ask_to_run_alone()
             value = answer[0] if isinstance(answer, tuple | list) else answer
             ours.finish(benchmark, _of_value(benchmark, value))
         else:

@@ -5,6 +5,7 @@ imports nothing that such a Python might lack, or that would make it slow to sta
 """
 
 import importlib.util
+import os
 import random
 import sys
 from importlib.machinery import PathFinder
@@ -14,6 +15,8 @@ from typing import Any
 
 # environment/import_hook.py is copied beside this file, under this name.
 HOOK_MODULE = "_nightbench_import_hook"
+# This variable is set if other runs may be timing while this one starts.
+GIVES_WAY = "_NB_GIVES_WAY"
 TIMERS = ("triton.testing", "torch.utils.benchmark.utils.timer")
 # Each module's function that seeds it.
 SEEDS = {"torch": "manual_seed", "numpy.random": "seed"}
@@ -23,6 +26,12 @@ def _replace_timers(module: ModuleType) -> None:
     from nightbench.harness.existing import timers
 
     timers.replace_in(module)
+
+
+def _take_the_turn(torch: ModuleType) -> None:
+    from nightbench.harness.existing.recorder import recorder
+
+    recorder()
 
 
 def _seed(module: ModuleType) -> None:
@@ -43,6 +52,8 @@ if __name__ == "sitecustomize":
     after_import = importlib.import_module(HOOK_MODULE).after_import
     for name in (*TIMERS, *SEEDS):
         after_import(name, _seed if name in SEEDS else _replace_timers)
+    if GIVES_WAY in os.environ:
+        after_import("torch", _take_the_turn)
     later = [entry for entry in sys.path if entry != str(Path(__file__).parent)]
     if (hidden := PathFinder.find_spec("sitecustomize", later)) and hidden.loader:
         hidden.loader.exec_module(importlib.util.module_from_spec(hidden))

@@ -25,6 +25,7 @@ from nightbench.records.job import COMPILE_CACHES, Job
 from nightbench.records.plans import Portion
 from nightbench.records.results import FIXED_CONTROL, Header, Result, Status
 from nightbench.records.runs import MEASURED_NOTHING
+from nightbench.records.turns import own_time
 
 # Stored in each run's environment, where new wording shows as a possible cause of a change.
 TIMING_POLICY = (
@@ -82,6 +83,7 @@ class _Supervisor:
             **env,
             "PYTHONUNBUFFERED": "1",
             events.FOLDER_VARIABLE: str(folder),
+            **({startup.GIVES_WAY: "1"} if job.gives_way else {}),
         }
         if job.program.replaces_timers:
             shutil.copy(startup.__file__, folder / "sitecustomize.py")
@@ -93,7 +95,7 @@ class _Supervisor:
         self._deadline = math.inf
         self._skipped = False
         self._wanted = {*job.cases}
-        self._allowance = Allowance(job.portion)
+        self._allowance = Allowance(job.portion, partial(own_time, job.turn))
         self._imports_commit: list[bool] = []
 
     def records(self) -> Iterator[Record]:
@@ -147,7 +149,7 @@ class _Supervisor:
                     return ""
                 if status is not None:
                     return exit_reason(status) if status else ""
-                if self._current and time.monotonic() > self._deadline:
+                if self._current and own_time(job.turn) > self._deadline:
                     return timeout_reason(self._current.timeout_s)
                 time.sleep(POLL_S)
 
@@ -161,7 +163,7 @@ class _Supervisor:
     def _handle(self, event: events.Event) -> Iterator[Record]:
         match event:
             case Started():
-                self._current, self._deadline = event, time.monotonic() + event.timeout_s
+                self._current, self._deadline = event, own_time(self._job.turn) + event.timeout_s
             case Finished():
                 if any(each.status == Status.OK for each in event.results):
                     self._imports_commit.append(event.imports_commit)

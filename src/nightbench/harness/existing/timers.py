@@ -11,9 +11,13 @@ from typing import Any, cast
 
 import numpy as np
 
+from nightbench.harness.environment.import_hook import after_import
+from nightbench.harness.environment.machine import cores
 from nightbench.harness.existing import script
 from nightbench.harness.existing.recorder import recorder
 from nightbench.harness.existing.values import callable_text, read_by, used
+from nightbench.harness.frameworks import torch_weights
+from nightbench.harness.processes.turns import TURN
 
 Function = Callable[..., Any]
 STATISTICS: dict[str, Function] = {
@@ -33,7 +37,18 @@ def replace_in(module: ModuleType) -> None:
     else:
         for name in ("timeit", "blocked_autorange", "adaptive_autorange"):
             setattr(module.Timer, name, _timer_method(getattr(module.Timer, name), module))
+    if recorder().device.is_gpu:
+        _share_out_weights()
     recorder().wait_for_turn()
+
+
+@functools.cache
+def _share_out_weights() -> None:
+    """In every run of a script, whether or not others are beside it, so that its inputs agree."""
+    after_import(
+        "torch.nn.init",
+        lambda module: torch_weights.adapt(module, cores, TURN.idle, script.is_measuring),
+    )
 
 
 def _do_bench(original: Function) -> Function:

@@ -14,11 +14,12 @@ from typing import Any
 from nightbench.harness.devices import device_named
 from nightbench.harness.environment.import_hook import after_import
 from nightbench.harness.frameworks import triton_kernels
-from nightbench.records.job import GO, Job
+from nightbench.records.job import Job
+from nightbench.records.turns import GO
 
 
 def is_before_turn(job: Job) -> bool:
-    return job.turn is not None and not Path(job.turn, GO).exists()
+    return job.turn is not None and not (job.gives_way or Path(job.turn, GO).exists())
 
 
 def guard(job: Job, give_way: Callable[[], None]) -> None:

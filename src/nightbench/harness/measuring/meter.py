@@ -14,6 +14,7 @@ from nightbench.harness.frameworks.base import Backend
 from nightbench.harness.measuring import counts, fingerprinting, profiling
 from nightbench.harness.measuring.allocator import keeping_freed_memory
 from nightbench.harness.measuring.prepared_call import PreparedCall
+from nightbench.harness.processes.turns import TURN
 from nightbench.records.explanations import PROFILE, Profile
 from nightbench.records.fingerprints import Fingerprint
 from nightbench.records.job import Checks, Job
@@ -39,9 +40,11 @@ class Meter:
         self._backend, self._health, self._job = backend, health, job
         self._called: set[str] = set()
 
+    @TURN.kept()
     @keeping_freed_memory()
     def time(self, blank: Result, prepared: PreparedCall) -> Result:
         """`blank`, with all that is measured of a call that has been started."""
+        self._health.excuse(TURN.neighbours())
         timing, reading = self._health.retry_if_tainted(lambda: self._sample(blank, prepared))
         samples = timing.samples
         if not all(math.isfinite(sample) and sample > 0 for sample in samples.values_us):
@@ -99,9 +102,11 @@ class Meter:
             **counted.fields,
         )
 
+    @TURN.kept()
     @keeping_freed_memory()
     def time_fixed(self, blank: Result, work: Workload, schedule: Schedule) -> tuple[Any, Result]:
         """Make the schedule's calls and no others. Returns the last output, and the result."""
+        self._health.excuse(TURN.neighbours())
         timing, reading = self._health.retry_if_tainted(
             lambda: self._backend.sample_fixed(work, blank, schedule), attempts=1
         )

@@ -8,6 +8,7 @@ from nightbench.harness.checking.output_summary import summarise
 from nightbench.harness.clocks import Workload
 from nightbench.harness.frameworks.base import Backend
 from nightbench.harness.measuring import pending
+from nightbench.harness.processes.turns import TURN
 from nightbench.records.explanations import OutputPart
 
 
@@ -50,6 +51,7 @@ class PreparedCall:
     def _summarise(self, output: Any) -> None:
         self.summary = summarise(output) if self._summarised else ()
 
+    @TURN.kept()
     def _warm_up(self) -> None:
         start = time.perf_counter()
         self.call_s = self._timed_call()[1]
@@ -58,9 +60,9 @@ class PreparedCall:
 
     def _timed_call(self) -> tuple[Any, float]:
         call = self.workload.ready()
-        start = time.perf_counter()
+        start = time.perf_counter() - TURN.waited_s
         if pending.is_pending(output := call()):
             output = pending.completed(output, self.workload.keeps_outputs)
             self.workload = pending.completing(self.workload)
         self._backend.wait(output)
-        return output, time.perf_counter() - start
+        return output, time.perf_counter() - TURN.waited_s - start

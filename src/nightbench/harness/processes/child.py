@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -35,9 +35,15 @@ class ChildLost(Exception):
 
 
 class Child:
-    def __init__(self, module: str, device: Device, env: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        module: str,
+        device: Device,
+        env: Mapping[str, str],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         """`module` is run as a program, and answers through `connection_to_supervisor`."""
-        self._stack = ExitStack()
+        self._stack, self._clock = ExitStack(), clock
         self._connection, theirs = Pipe()
         self._stack.callback(self._connection.close)
         python = [sys.executable, "-P", "-u", "-X", "faulthandler"]
@@ -53,12 +59,12 @@ class Child:
 
     def ask(self, request: object, timeout_s: float, memory_bytes: float = math.inf) -> Any:
         """The child's answer. Raises ChildLost if it dies, or exceeds either limit."""
-        deadline = time.monotonic() + timeout_s
+        deadline = self._clock() + timeout_s
         with suppress(EOFError, OSError):
             self._connection.send(request)
             # Poll, since a dead child's children can hold the connection open.
             alive = True
-            while alive and time.monotonic() < deadline:
+            while alive and self._clock() < deadline:
                 alive = self._process.poll() is None  # Before reading: it may answer, then exit.
                 if alive and self._resident_bytes() > memory_bytes:
                     raise ChildLost(
@@ -70,7 +76,7 @@ class Child:
                         raise answer
                     return answer
         try:
-            returncode = self._process.wait(max(0, deadline - time.monotonic()))
+            returncode = self._process.wait(max(0, deadline - self._clock()))
         except subprocess.TimeoutExpired:
             raise ChildLost(timeout_reason(timeout_s)) from None
         raise ChildLost(exit_reason(returncode))
