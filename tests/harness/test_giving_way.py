@@ -21,7 +21,7 @@ from nightbench.records.job import Job
 
 job = Job(suite="", source=__file__, device=sys.argv[1], turn=os.getcwd(), gives_way=True)
 giving_way.join(job)
-compilers.cores = lambda: 2
+compilers.cores, compilers.BYTES_FOR_EACH = lambda: 2, 1
 compilers.adapt(job)
 
 def say(what):

@@ -11,7 +11,7 @@ ADAPT = """
 from nightbench.harness.measuring import compilers
 from nightbench.records.job import Job
 
-compilers.cores = lambda: 2
+compilers.cores, compilers.BYTES_FOR_EACH = lambda: 2, 1
 compilers.adapt(Job(suite="", source="", device="cpu"))
 """
 TUNED = """

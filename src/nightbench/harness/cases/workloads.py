@@ -15,7 +15,7 @@ def workload(case: Case, backend: Backend, function: Function, inputs: Inputs) -
     if case.timed_pass in ("backward", "full"):
         return _Gradients(case, backend, function, inputs).workload()
     if not case.has_state:
-        return Workload.of(backend.bind(function, inputs.arguments))
+        return Workload.of(backend.bind(function, inputs.arguments), inputs.arguments)
 
     def ready() -> Call:
         arguments = inputs.for_call()
@@ -33,7 +33,9 @@ class _Gradients:
         self._snapshot: state.Snapshot | None = None
 
     def workload(self) -> Workload:
-        return Workload(self._ready, self._passes.repeatable and not self._case.has_state)
+        if self._case.has_state:  # which is put back into its first memory before each call
+            return Workload(self._ready)
+        return Workload(self._ready, self._passes.repeatable, inputs=self._inputs.arguments)
 
     def _ready(self) -> Call:
         """A backward pass may overwrite what was saved for it, and the gradient that it is fed."""

@@ -14,7 +14,7 @@ Wait = Callable[[Any], None]
 # Stored in each run's environment, where new wording shows as a possible cause of a change.
 TIMING_POLICY = (
     "adaptive sampling, wall and graph controls, TF32 off, JAX x64, 1 CPU thread, freed memory kept"
-    ", all work awaited"
+    ", all work awaited, layouts varied"
 )
 # How long a cell may be sampled when some of its calls are much slower than the rest.
 UNEVEN_BUDGET_S = 10.0
@@ -41,10 +41,14 @@ class Workload:
     repeatable: bool = False
     # Whether a batch keeps every output, to check them and to free them outside the timer.
     keeps_outputs: bool = True
+    # Objects that lead to the arrays that the call uses, if these may be moved in memory.
+    inputs: Sequence[Any] = ()
+    # Gives its buffers other addresses.
+    move: Call | None = None
 
     @classmethod
-    def of(cls, call: Call) -> "Workload":
-        return cls(lambda: call, repeatable=True)
+    def of(cls, call: Call, inputs: Sequence[Any] = ()) -> "Workload":
+        return cls(lambda: call, repeatable=True, inputs=inputs)
 
 
 @dataclass(frozen=True)

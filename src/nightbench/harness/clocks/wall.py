@@ -13,6 +13,7 @@ from typing import Any
 from nightbench.harness.checking.verify import leaves
 from nightbench.harness.clocks import Samples, Timing, Wait, Workload
 from nightbench.harness.clocks.fixed import Schedule
+from nightbench.harness.clocks.layouts import across_layouts
 from nightbench.harness.clocks.sampling import collect
 from nightbench.harness.values.arrays import copied
 
@@ -110,6 +111,7 @@ def sample(
         seconds, latest = batch.run()
         return seconds / batch.calls * 1e6
 
-    samples = collect(take_us, TARGET_ERROR, budget_s, uneven_budget_s, batch.single_calls_us)
+    take = across_layouts(take_us, batch.workload.move, batch.run)
+    samples = collect(take, TARGET_ERROR, budget_s, uneven_budget_s, batch.single_calls_us)
     control_us = _control_us(samples, controls)
     return Timing("wall_batch", samples, batch.calls, control_us, outputs=earlier + latest)

@@ -19,6 +19,7 @@ from nightbench.harness.devices.health import Health
 from nightbench.harness.environment.imports import OutsideImports, imports_commit
 from nightbench.harness.existing import events, frameworks
 from nightbench.harness.existing.events import Finished, Started
+from nightbench.harness.existing.values import read_by
 from nightbench.harness.failures import exception_reason
 from nightbench.harness.frameworks import triton_kernels
 from nightbench.harness.frameworks.base import CONTROL_INPUT, Backend
@@ -175,7 +176,8 @@ class Recorder:
                 backend.wait(None)
             return made
 
-        workload = Workload(collected, repeatable=not ready, keeps_outputs=False)
+        inputs = [each for _, each in read_by(call)] if self.device.is_gpu else []
+        workload = Workload(collected, repeatable=not ready, keeps_outputs=False, inputs=inputs)
         prepared = _UsersCall(backend, workload, benchmark.params, self.job.profile)
         prepared.effects = effects
         meter, results = Meter(backend, self._health, self.job), []

@@ -1,9 +1,11 @@
 """What a measurement needs from a framework. The base class is the NumPy backend."""
 
 import itertools
+import secrets
 import tracemalloc
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -29,6 +31,8 @@ from nightbench.records.results import Cell
 CONTROL_INPUT = np.linspace(0, 1, 1024, dtype=np.float32)
 # Peak memory is rounded up to this, which hides Python's own small allocations.
 MEMORY_RESOLUTION = 2**16
+# What is allocated first shifts a call's own buffers. Allocators keep each range of sizes apart.
+PAD_BYTES = (2**16, 2**20, 2**23, 2**25)
 
 # Makes one call of a case, and meanwhile calls the function that it is given, to set a mark.
 Marked = Callable[[Callable[[], None]], None]
@@ -148,9 +152,11 @@ class Backend:
 
     def sample_wall(self, work: Workload, output_bytes: int, copy_outputs: bool = False) -> Timing:
         batch = wall.Batch.sized(work, self.wait, output_bytes, self.batch_calls)
-        return wall.sample(
-            batch, self.wall_control, self.device.wall_budget_s, copy_outputs, self.uneven_budget_s
-        )
+        # Where a call is too quick to shorten the batch, dispatch hides what a layout changes.
+        is_long = batch.calls < self.batch_calls
+        with self._movable(work) if is_long else nullcontext(work) as batch.workload:
+            control, budget_s = self.wall_control, self.device.wall_budget_s
+            return wall.sample(batch, control, budget_s, copy_outputs, self.uneven_budget_s)
 
     def sample_fixed(self, work: Workload, cell: Cell, schedule: Schedule) -> Timing:
         if cell.clock == "device":
@@ -161,6 +167,24 @@ class Backend:
         return wall.sample_fixed(batch, self.wall_control, schedule)
 
     def sample_device(self, work: Workload, cold: bool) -> Timing:
-        return self.device.sample_busy_time(
-            work, self.control.workload, self.wait, cold, self.uneven_budget_s
-        )
+        with self._movable(work) as movable:
+            return self.device.sample_busy_time(
+                movable, self.control.workload, self.wait, cold, self.uneven_budget_s
+            )
+
+    def varies_layouts(self) -> bool:
+        return self.device.is_gpu and not self.device.memory_is_short()
+
+    def moving(self, inputs: Sequence[Any]) -> AbstractContextManager[Call | None]:
+        """Gives a function that changes where a call's buffers lie, if the framework has one."""
+        return nullcontext()
+
+    @contextmanager
+    def _movable(self, work: Workload) -> Iterator[Workload]:
+        with self.moving(work.inputs) if self.varies_layouts() else nullcontext() as move:
+            yield replace(work, move=move)
+
+
+def pad_sizes() -> list[int]:
+    """In bytes. No seed decides them, or all processes of a commit would share their layouts."""
+    return [1 + secrets.randbelow(most) for most in PAD_BYTES]

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from nightbench.harness.cases.case import Function
 from nightbench.harness.checking.verify import Output
 from nightbench.harness.clocks import Call, Workload
 from nightbench.harness.clocks.launches import Launch, outermost
-from nightbench.harness.frameworks.base import Backend, Marked
+from nightbench.harness.frameworks.base import Backend, Marked, pad_sizes
 from nightbench.harness.frameworks.gradients import JaxPasses, Passes
 from nightbench.harness.values.dtypes import BFloat16
 from nightbench.harness.values.trees import flatten, with_leaves
@@ -65,6 +66,16 @@ class Jax(Backend):
 
     def reference_passes(self, reference: Function, arguments: Sequence[Any]) -> Passes:
         return JaxPasses(reference, arguments)
+
+    def moving(self, inputs: Sequence[Any]) -> AbstractContextManager[Call | None]:
+        """Its arrays cannot move, so only the call's own buffers do."""
+        pads: list[Any] = []
+
+        def shift() -> None:
+            pads.clear()
+            pads.extend(self.upload(np.zeros(size, np.uint8)) for size in pad_sizes())
+
+        return nullcontext(shift)
 
     def autotunes(self) -> bool:
         return self.device.is_gpu

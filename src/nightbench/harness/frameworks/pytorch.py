@@ -14,8 +14,8 @@ from nightbench.harness.cases.case import Function
 from nightbench.harness.checking.verify import Output
 from nightbench.harness.clocks import Call, Workload
 from nightbench.harness.clocks.launches import Launch, busy_us, outermost
-from nightbench.harness.frameworks import fp32_precision
-from nightbench.harness.frameworks.base import Backend, Marked
+from nightbench.harness.frameworks import fp32_precision, torch_layouts
+from nightbench.harness.frameworks.base import Backend, Marked, pad_sizes
 from nightbench.harness.frameworks.gradients import Passes, TorchPasses
 from nightbench.harness.values import arrays, state
 from nightbench.harness.values.dtypes import BFloat16
@@ -71,6 +71,19 @@ class PyTorch(Backend):
 
     def passes(self, function: Function, arguments: Sequence[Any]) -> Passes:
         return TorchPasses(function, arguments)
+
+    def moving(self, inputs: Sequence[Any]) -> AbstractContextManager[Call | None]:
+        pads: list[torch.Tensor] = []
+
+        def shift() -> None:
+            pads.clear()
+            torch.cuda.empty_cache()
+            pads.extend(
+                torch.empty(size, dtype=torch.uint8, device=self.device.name)
+                for size in pad_sizes()
+            )
+
+        return torch_layouts.moving(inputs, self.device.name, shift)
 
     def autotunes(self) -> bool:
         inductor = self.compiles or "torch._inductor.compile_fx" in sys.modules

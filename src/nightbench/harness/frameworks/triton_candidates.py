@@ -73,7 +73,7 @@ def adapt_autotuner(
             missing = list(_missing(tuner, candidates, arguments, options))
             if len(missing) > 1:
                 with meanwhile():
-                    _compile_in_children(missing, min(cores(), MOST_AT_ONCE))
+                    _compile_in_children(missing, max(min(cores(), MOST_AT_ONCE), 1))
         return bench(tuner, *arguments, config=config, **options)
 
     kind.prune_configs, kind._bench = prune_configs, _bench

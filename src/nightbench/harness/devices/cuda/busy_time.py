@@ -11,6 +11,7 @@ from typing import Any
 from nightbench.harness.clocks import Samples, Timing, Wait, Workload, calls_within, seconds
 from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.clocks.launches import Launch, busy_us, per_call
+from nightbench.harness.clocks.layouts import across_layouts
 from nightbench.harness.clocks.sampling import collect
 from nightbench.harness.devices.cuda import cupti
 from nightbench.harness.devices.cuda.driver import driver
@@ -86,7 +87,8 @@ def sample(
         return busy_us(traces[-1]) / calls
 
     with cupti.tracer().recording(cupti.GPU_WORK):
-        samples = collect(take_us, TARGET_ERROR, BUDGET_S, uneven_budget_s)
+        take = across_layouts(take_us, workload.move, lambda: traced.launches(1))
+        samples = collect(take, TARGET_ERROR, BUDGET_S, uneven_budget_s)
         control_us = None if cold else _control_us(_Traced(control, wait, cold))
     with cupti.tracer().recording(cupti.API_CALLS):
         counted = range(calls_within(COUNTING_S, call_s, COUNTED_CALLS))
