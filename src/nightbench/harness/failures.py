@@ -10,8 +10,8 @@ from nightbench.records.runs import Cause
 
 # The messages of CUDA, XLA and torch's CPU allocator, which share no exception class.
 _OUT_OF_MEMORY = ("out of memory", "resource_exhausted", "can't allocate memory")
-# A compiler's error can run to pages; the log keeps all of it.
-_MAX_LENGTH = 500
+# A compiler's error can run to pages, and ends with the cause. The log keeps all of it.
+_START, _END = 300, 200
 
 
 class InvalidValue(Exception):
@@ -19,7 +19,9 @@ class InvalidValue(Exception):
 
 
 def summary(error: BaseException) -> str:
-    message = " ".join(str(error).split())[:_MAX_LENGTH]
+    message = " ".join(str(error).split())
+    if len(message) > _START + _END:
+        message = f"{message[:_START]} … {message[-_END:]}"
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 

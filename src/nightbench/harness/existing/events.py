@@ -116,6 +116,7 @@ class Reader:
         with self._path.open("rb") as file:
             file.seek(self._offset)
             for line in file:
-                if line.endswith(b"\n"):
-                    self._offset += len(line)
-                    yield pickle.loads(bytes.fromhex(line.decode()))
+                if not line.endswith(b"\n"):  # What is read next would be the rest of it.
+                    return
+                self._offset += len(line)
+                yield pickle.loads(bytes.fromhex(line.decode()))
