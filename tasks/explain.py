@@ -4,7 +4,7 @@ import itertools
 import json
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 
@@ -19,24 +19,28 @@ from nightbench.checks.explanation.perfetto import trace_of
 from nightbench.checks.explanation.profiles import Side, explain, shows, with_files
 from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.checks.investigation.samples import Pairs
+from nightbench.config.suites import TestsSuite
 from nightbench.home import write_whole
 from nightbench.records.environments import ENVIRONMENT_PIN
-from nightbench.records.explanations import ChangedFile, Explanation
+from nightbench.records.explanations import Cause, ChangedFile, Explanation, Statement
 from nightbench.records.findings import Finding, Series
 from nightbench.records.job import Checks
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
 from nightbench.records.packages import PACKAGES_PIN
 from nightbench.records.reruns import Rerun, Verdict
-from nightbench.records.results import Clock
+from nightbench.records.results import Clock, Status
 from nightbench.records.runs import Pins
+from nightbench.records.testing import SANITIZER, TESTS_PIN
 from nightbench.report import wording as say
 from nightbench.report.explanation import lines
+from nightbench.tasks.execution.edited_tests import Edits
 from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.paired_runs import Sampler
 from nightbench.tasks.execution.runtime import digest
 from nightbench.tasks.execution.suite_runner import SuiteRunner
 from nightbench.tasks.execution.suites import kind_of
+from nightbench.warehouse.result_file import ResultFile
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +117,12 @@ class Explainer:
         explanation = Explanation()
         sides: Sequence[Side] = ()
         profiles = kind_of(self.runner.config.suites[series.suite]).profiles
-        if (
+        if series.is_test and self.budget_s:
+            with suppress(OutOfTime):
+                explanation = Explanation(
+                    statements=tuple(self.of_test(good, bad, series, kind, rerun))
+                )
+        elif (
             profiles
             and not series.whole_suite
             and kind in PROFILED_KINDS
@@ -132,6 +141,32 @@ class Explainer:
                 log.exception("%s could not be profiled", series.case)
                 explanation = Explanation(note=f"profiling failed with {type(error).__name__}")
         return with_files(explanation, self.files(good, bad), *sides)
+
+    def of_test(
+        self, good: Pins, bad: Pins, series: Series, kind: Kind, rerun: Rerun | None
+    ) -> Iterator[Statement]:
+        """What compute-sanitizer finds in a failure, or whether an edit lets a loss pass."""
+        config, runner = self.runner.config, replace(self.runner, fresh=True)
+        suite = config.suites[series.suite]
+        if not isinstance(suite, TestsSuite) or suite.command:
+            return
+        company = rerun.company if rerun else ()
+        wanted = [series, *(replace(series, case=name, recorded=()) for name in company)]
+        old, new = (pins.get(suite.repository_name) for pins in (good, bad))
+        with closing(Sampler(runner, series.suite, self._started + self.budget_s)) as sampler:
+            if kind == Kind.PRECISION and old and new and not suite.ref:
+                mirror = Mirror.of(config, runner.home, suite.repository_name)
+                if Edits(mirror, old, new).has_changed(series.case):
+                    result = sampler.sample({**bad, TESTS_PIN: old}, wanted).results.get(series)
+                    if result and result.status == Status.INCORRECT:
+                        text = "the commit loosens the test too, which fails as it was before"
+                        yield Statement(cause=Cause.TOLERANCE, text=text)
+            elif kind in (Kind.INCORRECT, Kind.ERROR, Kind.FLAKY):
+                files: list[ResultFile] = []
+                sampler.profile, sampler.on_results = True, files.append
+                sampler.sample(bad, wanted)
+                if report := files[-1].header.environment.get(SANITIZER) if files else "":
+                    yield Statement(cause=Cause.SANITIZER, text=f"{SANITIZER} reports: {report}")
 
     def sides(
         self, good: Pins, bad: Pins, series: Series, kind: Kind, ratio: float | None, whole: bool

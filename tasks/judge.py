@@ -1,20 +1,24 @@
 """The judge stage: a loaded night against the runs before it."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from nightbench.artifacts import judgement_path, last_branch_nights, outcome_path
 from nightbench.checks.judging import night as judging
 from nightbench.config import Config
 from nightbench.home import Home, save
+from nightbench.records.findings import Finding
 from nightbench.records.history import CountHistory, History
 from nightbench.records.incidents import Backlog, Incident, Judgement, State
 from nightbench.records.plans import LeftOut
-from nightbench.records.runs import ABSENT_ENDING, MAIN, PIPELINE, Night, Run
+from nightbench.records.runs import ABSENT_ENDING, MAIN, PIPELINE, Commit, Night, Run
+from nightbench.records.testing import TESTS
 from nightbench.report import wording as say
 from nightbench.tasks.execution.branches import Branches
+from nightbench.tasks.execution.edited_tests import Edits
 from nightbench.tasks.execution.mirror import GitError, Mirror
 from nightbench.tasks.planning.omissions import as_shown, with_note
 from nightbench.warehouse import queries, state
@@ -32,13 +36,14 @@ def judge(config: Config, home: Home, night: Night) -> Judgement:
     backlog = state.read_backlog(home, night.project)
     with reading(home) as db:
         own, is_behind = _of_its_branch(db, config, home, night)
-        store = _Warehouse(db, night, own)
+        store = _Warehouse(db, night, own, _editors(config, home))
         place = _place(store, is_behind)
         if place.is_latest:
             place = replace(place, late_runs=_late_runs(store, home) - set(backlog.late_runs))
         judgement = replace(
             judging.judge(night, place, store, config.detection, incidents, backlog),
             counts=queries.status_counts(db, night),
+            test_counts=queries.status_counts(db, night, TESTS),
             tainted=queries.tainted_count(db, night),
             left_out=tuple(as_shown(home, night, _left_out(db, night))),
             closed_refs=_closed(config, home, night, incidents, backlog) if place.at_head else (),
@@ -60,6 +65,7 @@ class _Warehouse:
     db: Connection
     night: Night
     own: Sequence[Run]  # the runs of the night's branch, unless that is the tracked one
+    editor: Callable[[Finding], Commit | None]
     _runs: dict[str, list[Run]] = field(default_factory=dict)
 
     def runs(self, suite: str) -> list[Run]:
@@ -79,6 +85,20 @@ class _Warehouse:
 
     def counts(self, columns: Mapping[str, int]) -> CountHistory:
         return queries.read_counts(self.db, columns)
+
+
+def _editors(config: Config, home: Home) -> Callable[[Finding], Commit | None]:
+    @cache
+    def edits(repository: str, good: str, bad: str) -> Edits:
+        return Edits(Mirror.of(config, home, repository), good, bad)
+
+    def editor(finding: Finding) -> Commit | None:
+        name = config.suites[finding.series.suite].repository_name
+        ends = (finding.last_good, finding.first_bad)
+        good, bad = (each and each.pins.get(name) for each in ends)
+        return edits(name, good, bad).editor(finding.series.case) if good and bad else None
+
+    return editor
 
 
 def _of_its_branch(

@@ -17,7 +17,7 @@ from nightbench.home import Home, load, load_readable, publish, save
 from nightbench.records.plans import OPEN_FINDING, Portion
 from nightbench.records.results import Header, json_line
 from nightbench.records.runs import ABSENT_ENDING, SET_ASIDE, Night, Run, why_nothing
-from nightbench.report.wording import plural, short
+from nightbench.report.wording import plural, short, test_counts
 from nightbench.tasks.execution import overlap
 from nightbench.tasks.execution.doubts import alone_mark, is_in_doubt, note_own_errors
 from nightbench.tasks.execution.gpu_lock import seconds_held
@@ -273,8 +273,11 @@ def _finish(runner: SuiteRunner, run: SuiteRun, seconds: float, failure: str) ->
         failure, is_partial, note = "", True, f"{SET_ASIDE} {run.name}: it needs {lack}"
         log.warning("%s", note)
     else:
-        statuses = Counter(result.status for result in found.results).most_common()
-        gave = [f"{count:,} {status}" for status, count in statuses] + failure.splitlines()[:1]
+        statuses = Counter[str](result.status for result in found.results)
+        gave = [f"{count:,} {status}" for status, count in statuses.most_common()]
+        if found.results and found.results[0].is_test:
+            gave = [test_counts(statuses)]
+        gave += failure.splitlines()[:1]
         log.info("Measured %s on %s: %s", run.name, runner.worker, ", ".join(gave) or "nothing")
     environment = {
         **found.header.environment,

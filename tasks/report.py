@@ -29,7 +29,7 @@ from nightbench.warehouse.state import read_incidents
 
 MARKER = ".nightbench-report"
 # The folders and pages that a report may or may not have.
-OPTIONAL_ENTRIES = ("incidents", "runs", "kernelbench.html")
+OPTIONAL_ENTRIES = ("incidents", "runs", "kernelbench.html", "tests.html")
 
 
 def write_report(config: Config | None, home: Home, folder: Path | None = None) -> Path:

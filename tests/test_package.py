@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from nightbench.cli.demo import BREAKS, SLOWS
 from nightbench.home import Home
 from scenes import ROOT, body, parse_email, rows
 
@@ -65,9 +64,10 @@ def test_the_demo_runs_from_the_wheel_with_no_environment_activated(wheel, tmp_p
     assert result.returncode == 0, result.stderr
     assert "softmax slower" in result.stdout
     assert "rms_norm incorrect" in result.stdout
+    assert "test_logsumexp[1000] failing" in result.stdout
     assert result.stdout.count("\n  Why: ") >= 2
     home = Home(tmp_path / "nightbench-demo/.nightbench")
     [message] = home.outbox.glob("*.eml")
-    for subject in (SLOWS, BREAKS):
+    for subject in PLANTED:
         assert subject in body(parse_email(message.read_bytes()))
     assert rows(home, "SELECT count(DISTINCT commit_sha) FROM results") == [(7,)]

@@ -50,6 +50,8 @@ ROWS = pa.schema(
         "samples_us": pa.list_(pa.float64()),
         "details": pa.string(),
         "compile_us": pa.float64(),
+        "duration_us": pa.float64(),
+        "relative_error": pa.float64(),
         **dict.fromkeys(COUNTS, pa.int64()),
         "kernels": pa.list_(KERNEL),
     }

@@ -9,7 +9,7 @@ import numpy as np
 
 from nightbench.checks.history import control, levels, metrics, statuses
 from nightbench.checks.history.changepoint.noise import deviation
-from nightbench.checks.history.precision import error_jumps
+from nightbench.checks.history.precision import jumps as sudden_rises
 from nightbench.config import Detection
 from nightbench.records.findings import Change, Finding, Origin, Strength
 from nightbench.records.history import History, Matrix
@@ -32,7 +32,8 @@ def past_changes(
 
     Each is a suspect between two neighbouring runs, and is listed only if a rerun confirms it.
     """
-    slower = metrics.changes(history, detection, known, start + 1) + error_jumps(history)
+    slower = metrics.changes(history, detection, known, start + 1)
+    slower += sudden_rises(history, detection, start + 1)
     fixed = [
         replace(each, returned=history.point(back))
         for each in slower
@@ -49,7 +50,7 @@ def past_changes(
     known = [f for f in known if not f.is_watched or (f.key, f.first_bad.run_id) not in undone]
     starts = {(f.key, f.first_bad.run_id) for f in (*known, *fixed)}
     jumps = [each for each in jumps if (each.key, each.first_bad.run_id) not in starts]
-    failures = statuses.failures(history, detection, statuses.statuses(history, detection))
+    failures = statuses.failures(history, detection, statuses.statuses(history, detection), start)
     seen = {(f.key, f.kind.is_failure, f.first_bad.run_id) for f in known}
     return [
         each
@@ -57,7 +58,7 @@ def past_changes(
             *fixed,
             *jumps,
             *faster,
-            *(failure for failure in failures if failure.returned),
+            *(failure for failure in failures if failure.returned and not failure.is_dropped_test),
         )
         if history.column(each.first_bad) > start
         and (each.key, each.kind.is_failure, each.first_bad.run_id) not in seen

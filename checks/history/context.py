@@ -93,7 +93,7 @@ def with_context(history: History, findings: Sequence[Finding]) -> list[Finding]
 
 def with_successors(history: History, failures: Sequence[Finding]) -> list[Finding]:
     """Where a case vanished because its parameters changed, say how to join the two histories."""
-    if not any(finding.failure.loss == Loss.VANISHED for finding in failures):
+    if not any(f.failure.loss == Loss.VANISHED and not f.series.is_test for f in failures):
         return list(failures)
     born = (history.status != ABSENT).argmax(axis=1).tolist()
     newcomers = defaultdict(list)
@@ -104,7 +104,7 @@ def with_successors(history: History, failures: Sequence[Finding]) -> list[Findi
     def explained(finding: Finding) -> Finding:
         series, first = finding.series, history.columns[finding.first_bad.run_id]
         rows = newcomers[first, replace(series.cell, case=without_parameters(series.case))]
-        if finding.failure.loss != Loss.VANISHED or not rows:
+        if finding.failure.loss != Loss.VANISHED or series.is_test or not rows:
             return finding
         old = history.value[history.rows[series], first - 1]
         nearest = min(rows, key=lambda row: np.fmin(abs(history.value[row, first] - old), np.inf))

@@ -75,13 +75,13 @@ def statuses(history: History, detection: Detection) -> Statuses:
             others = present[[other for other in rows if other != row]].any(axis=0)
             last = np.flatnonzero(history.status[row] != ABSENT)[-1]
             expected[row] &= ~others & ~others[last:].any()
-    status = np.where(expected & ~present, VANISHED, given).astype(np.int8)
+    status = np.where(expected & ~present, np.int8(VANISHED), given).astype(np.int8)
     tainted = (history.status == CODE[Status.OK]) & np.isnan(history.value) & ours
     for row in np.flatnonzero(tainted.any(axis=1)).tolist():
         in_a_row = np.convolve(tainted[row], np.ones(TAINTED_RUNS))[: len(ours)]
         status[row, in_a_row == TAINTED_RUNS] = TAINTED
     verified = (history.status == CODE[Status.VERIFIED_ONLY]) & ours
-    for rows in versions.values() if verified.any() else ():
+    for rows in versions.values() if verified.any() and CODE[Status.OK] in history.status else ():
         timed = np.logical_or.accumulate((history.status[rows] == CODE[Status.OK]).any(axis=0))
         status[rows] = np.where(verified[rows] & timed, UNTIMED, status[rows])
     for row, series in enumerate(history.series if detection.overrides else ()):
@@ -103,22 +103,26 @@ def _lost_while_failing(history: History, present: NDArray[np.bool_]) -> NDArray
     return lost
 
 
-def failures(history: History, detection: Detection, status: Statuses) -> list[Finding]:
-    """Each time that a series went bad. One that has recovered says where."""
-    rows = np.flatnonzero(np.isin(status, list(KINDS)).any(axis=1)).tolist()
-    return [finding for row in rows for finding in _of_series(history, detection, row, status[row])]
+def failures(
+    history: History, detection: Detection, status: Statuses, since: int = 0
+) -> list[Finding]:
+    """Each time that a series went bad, unless it had recovered by the column `since`."""
+    rows = np.flatnonzero(np.isin(status[:, since:], list(KINDS)).any(axis=1)).tolist()
+    return [f for row in rows for f in _of_series(history, detection, row, status[row], since)]
 
 
 def _of_series(
-    history: History, detection: Detection, row: int, status: Statuses
+    history: History, detection: Detection, row: int, status: Statuses, since: int
 ) -> Iterator[Finding]:
     columns = np.flatnonzero(status != ABSENT)
     seen = status[columns]
     good = np.isin(seen, GOOD)
     starts = np.flatnonzero(np.diff(seen, prepend=ABSENT))
     for start, end in zip(starts.tolist(), [*starts[1:].tolist(), len(seen)], strict=True):
+        if good[start] or columns[end - 1] < since:
+            continue
         earlier = np.flatnonzero(good[:start])
-        if good[start] or (seen[start] == CODE[Status.UNSUPPORTED] and not earlier.size):
+        if seen[start] == CODE[Status.UNSUPPORTED] and not earlier.size:
             continue  # what never was supported is no finding
         first = columns[start]
         if seen[start] == VANISHED and history.runs[first].source != PIPELINE:
@@ -189,12 +193,12 @@ def _is_intermittent(history: History, columns: NDArray[np.intp], seen: Statuses
     return bool(failed & passed)
 
 
-def steady_from(status: Statuses, column: int) -> int | None:
-    """Where, after a column, a series first passed often enough in a row not to be flaky."""
+def steady_from(status: Statuses, column: int, runs: int = FLAKY_RUNS) -> int | None:
+    """Where, after a column, a series first passed so many runs in a row."""
     columns = column + np.flatnonzero(status[column:] != ABSENT)
-    passes = np.convolve(np.isin(status[columns], GOOD), np.ones(FLAKY_RUNS), "full")
-    steady = np.flatnonzero(passes == FLAKY_RUNS)
-    return int(columns[steady[0] - FLAKY_RUNS + 1]) if steady.size else None
+    passes = np.convolve(np.isin(status[columns], GOOD), np.ones(runs), "full")
+    steady = np.flatnonzero(passes == runs)
+    return int(columns[steady[0] - runs + 1]) if steady.size else None
 
 
 def suite_series(suite: str, worker: str) -> Series:

@@ -12,6 +12,8 @@ from nightbench.records.incidents import Backlog, Incident, Judgement, Outcome, 
 from nightbench.records.kinds import Kind
 from nightbench.records.runs import Commit, Night, Point
 
+BACKGROUND = "It is no regression, so it was accepted once it had been reported."
+
 
 @dataclass(frozen=True)
 class Conclusion:
@@ -60,6 +62,8 @@ def conclude(
     outcome = Outcome(
         ref=judgement.ref,
         counts=judgement.counts,
+        test_counts=judgement.test_counts,
+        dropped_tests=judgement.dropped_tests,
         tainted=judgement.tainted,
         too_little_history=judgement.too_little_history,
         no_direction=judgement.no_direction,
@@ -155,7 +159,17 @@ def _aged(incident: Incident, night: Night, judgement: Judgement, now: datetime)
         incident = replace(incident, findings=findings)
     if incident.state != State.RESOLVED and all(finding.is_over for finding in incident.findings):
         return replace(incident, state=State.RESOLVED, resolved_at=now)
+    is_told = incident.state == incident.told == State.OPEN and not incident.triaged_by
+    if is_told and all(map(_is_background, incident.findings)):
+        return replace(incident, state=State.ACCEPTED, reason=BACKGROUND)
     return unmuted(incident, now)
+
+
+def _is_background(finding: Finding) -> bool:
+    """A test that has always failed, or is flaky through no commit, must not keep nights red."""
+    return finding.is_failing_test and (
+        finding.state == FindingState.FLAKY or not finding.last_good
+    )
 
 
 def unmuted(incident: Incident, now: datetime) -> Incident:

@@ -53,7 +53,7 @@ def add(
         findings, key=lambda f: (not f.culprit, not _cause(f), -per_run[f.first_bad.run_id])
     ):
         if _identity(finding) in identities or (
-            finding.kind == Kind.FLAKY and _is_covered(finding, flaky)
+            finding.state == FindingState.FLAKY and _is_covered(finding, flaky)
         ):
             continue
         fitting = (key for key, theirs in members.items() if belongs(finding, theirs))
@@ -99,12 +99,19 @@ def _identity(finding: Finding) -> tuple[Kind, tuple[Series, Metric], str]:
     return finding.kind, finding.key, _cause(finding) or f"from {start}"
 
 
+def _kind(finding: Finding) -> Kind:
+    """One fault may fail an assertion in one test, and raise in the next."""
+    if finding.is_dropped_test:
+        return Kind.MISSING
+    return Kind.INCORRECT if finding.series.is_test and finding.kind == Kind.ERROR else finding.kind
+
+
 def _may_share(finding: Finding, lead: Finding) -> bool:
     """Whether nothing that is known speaks against its having the cause of `lead`."""
     if finding.culprit or finding.guilty_packages:
-        return (finding.kind, _cause(finding)) == (lead.kind, _cause(lead))
+        return (_kind(finding), _cause(finding)) == (_kind(lead), _cause(lead))
     if _cause(finding):
-        return finding.kind == lead.kind and not (lead.culprit or lead.guilty_packages)
+        return _kind(finding) == _kind(lead) and not (lead.culprit or lead.guilty_packages)
     if finding.bisection and _cause(lead):
         return lead.culprit in finding.bisection.suspects
     return finding.verdict != Verdict.CONFIRMED or not _cause(lead) or bool(lead.culprit)
@@ -112,7 +119,7 @@ def _may_share(finding: Finding, lead: Finding) -> bool:
 
 def belongs(finding: Finding, members: Sequence[Finding]) -> bool:
     lead = members[0]
-    if finding.kind != lead.kind or not _may_share(finding, lead):
+    if _kind(finding) != _kind(lead) or not _may_share(finding, lead):
         return False
     if finding.culprit or finding.guilty_packages:
         return True

@@ -13,11 +13,14 @@ from nightbench.checks.history.changepoint.noise import deviation
 from nightbench.checks.incidents.states import Event, ended
 from nightbench.config import Detection
 from nightbench.records.findings import Finding, Loss, State, Strength
-from nightbench.records.history import ABSENT, CountHistory, History
+from nightbench.records.history import ABSENT, CODE, CountHistory, History
 from nightbench.records.kinds import Kind
+from nightbench.records.results import Status
 
 # A step of so many times the noise is over as soon as one run is back at the old level.
 CLEAR_STEP = 6
+# A flaky test has recovered after so many passes in a row. One with a culprit fails more often.
+STEADY_RUNS, STEADY_RUNS_IF_TRACED = 100, 20
 
 
 def with_recoveries(
@@ -69,13 +72,24 @@ def _by_status(
     if finding.is_over or (latest == ABSENT and history.runs[last].failure):
         return finding  # after a crash, absence proves nothing
     vanished = latest == statuses.VANISHED and finding.kind != Kind.MISSING
+    if finding.series.is_test and finding.kind != Kind.UNSUPPORTED:
+        vanished |= latest == CODE[Status.UNSUPPORTED]
     if latest == ABSENT or vanished or is_ignored(detection, finding):
         return ended(finding, Event.UNTRACKED, history.point(-1))
     if finding.kind == Kind.FLAKY:
-        column = statuses.steady_from(status, max(history.column(finding.first_bad), 0))
+        column = statuses.steady_from(
+            status, max(history.column(finding.first_bad), 0), _steady_runs(finding)
+        )
         return finding if column is None else _over_at(history, finding, column)
     passes = latest in statuses.GOOD or (latest == statuses.UNTIMED and not finding.failure.loss)
     return _over_at(history, finding, last) if finding.kind.is_failure and passes else finding
+
+
+def _steady_runs(finding: Finding) -> int:
+    """A test that fails once a month must not be news each month."""
+    if not finding.series.is_test:
+        return statuses.FLAKY_RUNS
+    return STEADY_RUNS_IF_TRACED if finding.is_traced else STEADY_RUNS
 
 
 def _over_at(history: History, finding: Finding, column: int) -> Finding:

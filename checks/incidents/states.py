@@ -8,6 +8,7 @@ from nightbench.records.findings import Finding, State, Strength
 from nightbench.records.kinds import Kind
 from nightbench.records.reruns import Verdict
 from nightbench.records.runs import Point
+from nightbench.records.testing import FAILED
 
 
 class Event(Enum):
@@ -66,7 +67,7 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     },
     State.ENVIRONMENT: {Event.REPRODUCED: State.CONFIRMED, **_END},
     State.CONFIRMED: _END,
-    State.FLAKY: _END,
+    State.FLAKY: {Event.REPRODUCED: State.CONFIRMED, **_END},
 }
 
 
@@ -86,6 +87,9 @@ def ended(finding: Finding, event: Event, point: Point) -> Finding:
 
 def _kind_in(state: State, finding: Finding) -> Kind:
     """People and SQL know two of the states as kinds."""
+    if finding.is_failing_test and state == State.CONFIRMED and finding.rerun:
+        always = Kind.INCORRECT if finding.failure.detail.startswith(FAILED) else Kind.ERROR
+        return Kind.FLAKY if finding.rerun.fails_now_and_then else always
     if finding.kind.is_failure:
         may_be_flaky = finding.kind in (Kind.INCORRECT, Kind.ERROR, Kind.LIMIT)
         # One that has failed night after night is broken, whatever else it does.

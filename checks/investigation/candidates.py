@@ -9,6 +9,7 @@ from nightbench.checks.investigation.lab import Lab, Upgrade
 from nightbench.records.packages import PACKAGES_PIN, as_pin, pin_of, pinned_versions
 from nightbench.records.reruns import Span
 from nightbench.records.runs import Commit, Pins
+from nightbench.records.testing import TESTS_PIN
 
 # So many commits after a culprit are tried, in case one fixed it and a later one repeated it.
 MAX_LATER = 12
@@ -82,7 +83,9 @@ class Commits:
     @staticmethod
     def _moved(span: Span) -> list[str]:
         return [
-            name for name, sha in span[1].items() if name != PACKAGES_PIN and span[0][name] != sha
+            name
+            for name, sha in span[1].items()
+            if name not in (PACKAGES_PIN, TESTS_PIN) and span[0][name] != sha
         ]
 
 

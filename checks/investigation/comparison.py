@@ -32,7 +32,7 @@ REPEATED_CRASHES = 2
 UNCHANGED = "unchanged"
 # More pairs would not get past these.
 FINAL_OBSTACLES = (Obstacle.CANNOT_RUN, Obstacle.SCREENED)
-OTHER_METRICS = [metric for metric in Metric if metric not in (Metric.VALUE, Metric.COMPILE)]
+OTHER_METRICS = (Metric.MEAN, Metric.PEAK_MEMORY, Metric.ERROR_RATIO)
 
 
 @dataclass(eq=False)

@@ -47,6 +47,15 @@ class Lab(Protocol):
 
     def commits(self, repository: str, shas: Sequence[str]) -> list[Commit]: ...
 
+    def ancestors(self, repository: str, sha: str, most: int) -> list[str]:
+        """Its first parents, the nearest first."""
+
+    def edits_test(self, series: Series, repository: str, good: str, bad: str) -> bool:
+        """Whether `bad` adds or changes the test, and older commits can be given its version."""
+
+    def order(self, finding: Finding) -> list[str]:
+        """The names of the tests that ran in the run which showed it, as they ran."""
+
     def touching(self, repository: str, sha: str, later: str) -> Collection[str]:
         """The commits up to `later` that change a file that `sha` changed."""
 

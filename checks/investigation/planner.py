@@ -16,6 +16,7 @@ from nightbench.checks.investigation.causes import (
     with_requirements,
     without_packages,
 )
+from nightbench.checks.investigation.company import in_company
 from nightbench.checks.investigation.edits import around_the_edit, beside_the_side, has_met_an_edit
 from nightbench.checks.investigation.lab import Lab, OutOfTime, Upgrade
 from nightbench.checks.investigation.releases import search_packages
@@ -28,6 +29,7 @@ from nightbench.checks.investigation.trials import (
     next_trial,
     with_answer,
 )
+from nightbench.checks.investigation.young_tests import with_older_culprits
 from nightbench.config import Detection
 from nightbench.records.findings import Finding, Investigation, Origin, State
 from nightbench.records.kinds import Kind
@@ -85,7 +87,13 @@ def _urgency(finding: Finding) -> tuple[float, ...]:
 def _onset(finding: Finding) -> Hashable:
     """The same for findings that began together, and so may have one cause."""
     ends = str([point.pins for span in finding.investigation.spans[:1] for point in span])
-    return finding.series.suite, finding.kind.is_failure, finding.metric == Metric.COMPILE, ends
+    return _conditions(finding), finding.kind.is_failure, ends
+
+
+def _conditions(finding: Finding) -> Hashable:
+    """The same for findings that can share a process."""
+    of_test = finding.series.is_test and (finding.kind.is_failure, finding.is_dropped_test)
+    return finding.series.suite, finding.metric == Metric.COMPILE, of_test
 
 
 def _is_untried(finding: Finding) -> bool:
@@ -154,7 +162,7 @@ class Planner:
         """The most urgent finding, with the next ones that can share its processes."""
 
         def whole_key(finding: Finding) -> str:
-            return str((finding.series.suite, finding.metric == Metric.COMPILE, key(finding)))
+            return str((_conditions(finding), key(finding)))
 
         self._batches[first := whole_key(due[0])] += 1
         return [each for each in due if whole_key(each) == first][: FEW ** self._batches[first]]
@@ -186,7 +194,10 @@ class Planner:
             self._keep([each.knowing(reruns_done=done + 1) for each in batch])
             return True
         with self._reruns(batch, trial.in_suite) as reruns:
-            answers = reruns.checked(batch, (good, bad))
+            if trial.in_suite and batch[0].series.is_test:
+                answers = in_company(reruns, batch, (good, bad), self.lab.order(batch[0]))
+            else:
+                answers = reruns.checked(batch, (good, bad))
             tried = []
             for finding, answer in zip(batch, answers, strict=True):
                 if has_met_an_edit(answer):
@@ -206,9 +217,11 @@ class Planner:
         return [self._accounted(answered, answer)[0], rest]
 
     @contextmanager
-    def _reruns(self, findings: Sequence[Finding], in_suite: bool) -> Iterator[Reruns]:
+    def _reruns(
+        self, findings: Sequence[Finding], in_suite: bool, needed: tuple[str, ...] = ()
+    ) -> Iterator[Reruns]:
         with self.lab.sampler(findings) as sampler:
-            yield Reruns(sampler, self.detection, in_suite)
+            yield Reruns(sampler, self.detection, in_suite, needed=needed)
 
     def _accounted(
         self, finding: Finding, rerun: Rerun, beside: Sequence[Span] = ()
@@ -248,6 +261,7 @@ class Planner:
 
         with self._searching(searches) as reruns:
             Search(reruns, commits).run(searches)
+            searches = with_older_culprits(reruns, commits, searches)
         self._spread(searches, lambda found: with_commits(found, commits), is_follower)
         return True
 
@@ -256,7 +270,7 @@ class Planner:
         if not (due := self._due(may_blame_a_package)):
             return False
         batch = self._batch(due, _package_trial)
-        _, in_suite, changes = trial = _package_trial(batch[0])
+        _, in_suite, _, changes = trial = _package_trial(batch[0])
         pins = self.lab.pins(batch[0], batch[0].first_bad)
         packages, cleared_by, searches = self._try_earlier(batch, pins, changes, in_suite)
         self._keep([without_packages(f, answer, packages) for f, answer in cleared_by])
@@ -300,7 +314,7 @@ class Planner:
         packages = Packages(pins or {}, changes, upgrades, note)
         answers = [Rerun(verdict=Verdict.NOT_REPRODUCED)] * len(batch)
         if packages.upgrades:
-            with self._reruns(batch, in_suite) as reruns:
+            with self._reruns(batch, in_suite, _company(batch[0])) as reruns:
                 answers = reruns.keeping(batch).checked(batch, packages.span)
         searches, others = [], []
         for finding, answer in zip(batch, answers, strict=True):
@@ -318,7 +332,7 @@ class Planner:
     @contextmanager
     def _searching(self, searches: Sequence[Found]) -> Iterator[Reruns]:
         batch = [found.finding for found in searches]
-        with self._reruns(batch, searches[0].rerun.in_suite) as reruns:
+        with self._reruns(batch, searches[0].rerun.in_suite, searches[0].rerun.company) as reruns:
             yield reruns.keeping(batch)
 
     def _spread(
@@ -343,7 +357,8 @@ class Planner:
         leader = max(ended, key=lambda found: spans[str(found.span)])
         rest, size = self._due(is_follower), FEW * FEW
         while batch := rest[:size]:  # Those that do not show there go on by themselves.
-            with self._reruns(batch, leader.rerun.in_suite) as reruns:
+            with self._reruns(batch, leader.rerun.in_suite, leader.rerun.company) as reruns:
+                reruns = replace(reruns, is_known=leader.rerun.failed == (0, leader.rerun.tries))
                 answers = reruns.in_full(batch, leader.span, reruns.of(batch, leader.span))
                 for finding, answer in zip(batch, answers, strict=True):
                     if answer.verdict == Verdict.CONFIRMED:
@@ -351,10 +366,15 @@ class Planner:
             rest, size = rest[size:], size * FEW
 
 
+def _company(finding: Finding) -> tuple[str, ...]:
+    return finding.rerun.company if finding.rerun else ()
+
+
 def _rerun_of(finding: Finding) -> object:
-    return finding.series.suite, finding.rerun and (finding.rerun.span, finding.rerun.in_suite)
+    rerun = finding.rerun
+    return finding.series.suite, rerun and (rerun.span, rerun.in_suite, rerun.company)
 
 
-def _package_trial(finding: Finding) -> tuple[Pins, bool, Upgrade]:
+def _package_trial(finding: Finding) -> tuple[Pins, bool, tuple[str, ...], Upgrade]:
     in_suite = finding.series.whole_suite or bool(finding.rerun and finding.rerun.in_suite)
-    return finding.first_bad.pins, in_suite, finding.context.packages
+    return finding.first_bad.pins, in_suite, _company(finding), finding.context.packages

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nightbench.checks.history.levels import LARGE
+from nightbench.checks.investigation import failure_rates
 from nightbench.checks.investigation.lab import OutOfTime, Sampler
 from nightbench.checks.investigation.paired import ANALYSES, PairedTest, sequential
 from nightbench.checks.investigation.samples import Pairs, same_benchmark
@@ -19,6 +20,7 @@ from nightbench.records.reruns import Obstacle, Rerun, Span, Verdict
 # A case that fails half of the time by chance passes for broken once in 4,096 such reruns.
 # A whole suite costs more, and gets half as many.
 FAILURE_PAIRS = 6
+AT_BOTH = "the last good commit shows it now too"
 SAME_COMMITS = "both runs measured the same commits"
 
 
@@ -31,26 +33,37 @@ class Reruns:
     in_suite: bool
     # A case is dropped once it has its answer, which can move the times of the others. These stay.
     company: frozenset[Series] = frozenset()
+    # The names of the tests without which the findings' own do not fail.
+    needed: tuple[str, ...] = ()
+    # Whether the span is known to break other tests for good, so that one pair can add a test.
+    is_known: bool = False
 
     def keeping(self, findings: Iterable[Finding]) -> "Reruns":
         return replace(self, company=frozenset(each.series for each in findings))
 
+    def wanted(self, findings: Sequence[Finding]) -> set[Series]:
+        others = (replace(findings[0].series, case=name, recorded=()) for name in self.needed)
+        return {*self.company, *others, *(each.series for each in findings)}
+
     def of(self, findings: Sequence[Finding], span: Span) -> list[Rerun]:
         """One answer for each finding. An inconclusive one says what limited it."""
         answers = {f.id: Rerun(verdict=Verdict.INCONCLUSIVE) for f in findings}
-        unsettled, wanted = list(findings), {*self.company, *(each.series for each in findings)}
+        unsettled, wanted = list(findings), self.wanted(findings)
 
         def undecided(pairs: Pairs) -> set[Series] | None:
             answers.update({f.id: self._answer(f, pairs, len(findings)) for f in unsettled})
             unsettled[:] = [f for f in unsettled if not _is_final(f, answers[f.id], len(pairs))]
-            return {*self.company, *(each.series for each in unsettled)} if unsettled else None
+            return self.wanted(unsettled) if unsettled else None
 
         with suppress(OutOfTime), self.sampler.gpu_for(*span):
             source = self.sampler.alternate(*span, wanted, self.in_suite)
             deque(sequential(source, wanted, undecided), maxlen=0)
         for finding in unsettled:
             answers[finding.id] = replace(answers[finding.id], obstacle=Obstacle.OUT_OF_TIME)
-        return [replace(answers[f.id], span=span, in_suite=self.in_suite) for f in findings]
+        return [
+            replace(answers[f.id], span=span, in_suite=self.in_suite, company=self.needed)
+            for f in findings
+        ]
 
     def checked(self, findings: Sequence[Finding], span: Span) -> list[Rerun]:
         """Like `of`. Among many suspects one will pass by chance, but rarely twice."""
@@ -69,7 +82,8 @@ class Reruns:
     ) -> list[Rerun]:
         """Where a case alone confirms far less than history saw, its suite may show the rest."""
         best = {f.id: answer for f, answer in zip(findings, answers, strict=True)}
-        partial = [f for f in findings if _is_partly_confirmed(best[f.id], f) and not self.in_suite]
+        alone = (f for f in findings if not (self.in_suite or f.series.is_test))
+        partial = [f for f in alone if _is_partly_confirmed(best[f.id], f)]
         again = replace(self, in_suite=True).of(partial, span) if partial else ()
         for finding, answer in zip(partial, again, strict=True):
             if (
@@ -84,7 +98,8 @@ class Reruns:
         cleared = Rerun(
             verdict=Verdict.NOT_REPRODUCED, span=span, in_suite=self.in_suite, note=SAME_COMMITS
         )
-        if all(each.strength == Strength.ONE_RUN and not each.kind.is_failure for each in findings):
+        slight = (f.strength == Strength.ONE_RUN or f.series.is_test for f in findings)
+        if all(slight) and not any(each.kind.is_failure for each in findings):
             return [cleared] * len(findings)
         return [
             replace(each, verdict=cleared.verdict, obstacle=None, note=SAME_COMMITS)
@@ -105,6 +120,8 @@ class Reruns:
         )
 
     def _answer(self, finding: Finding, pairs: Pairs, tested: int) -> Rerun:
+        if finding.kind.is_failure and finding.series.is_test:
+            return self._of_test(finding, pairs)
         if finding.kind.is_failure:
             return _of_failure(finding, pairs, self.detection)
         series = finding.series
@@ -135,6 +152,23 @@ class Reruns:
             found = replace(found, verdict=Verdict.NOT_REPRODUCED, obstacle=None, note=note)
         return replace(found, at_both=_is_at_both(found, finding))
 
+    def _of_test(self, finding: Finding, pairs: Pairs) -> Rerun:
+        old, new = (
+            [pair[side].shows(finding, self.detection) for pair in pairs] for side in (0, 1)
+        )
+        found = failure_rates.of_tries(old, new)
+        if any(not each.built for each in pairs[-1]):
+            return replace(found, obstacle=Obstacle.NO_BUILD)
+        # Chance hardly ever skips a test.
+        enough = 1 if self.is_known else 2 if finding.is_dropped_test else None
+        if len(pairs) != enough:
+            return found
+        if found.failed == (0, enough):
+            return replace(found, verdict=Verdict.CONFIRMED, obstacle=None)
+        if found.failed == (enough, enough):
+            return replace(found, at_both=True, obstacle=None, note=AT_BOTH)
+        return replace(found, verdict=Verdict.NOT_REPRODUCED, obstacle=None)
+
 
 def _is_narrowly_confirmed(rerun: Rerun, finding: Finding) -> bool:
     """Whether its interval reaches below half of what history, or the rerun itself, saw."""
@@ -158,6 +192,8 @@ def _failure_pairs(finding: Finding) -> int:
 def _is_final(finding: Finding, answer: Rerun, pairs: int) -> bool:
     if answer.verdict != Verdict.INCONCLUSIVE or answer.obstacle == Obstacle.NO_BUILD:
         return True
+    if finding.kind.is_failure and finding.series.is_test:
+        return answer.obstacle != Obstacle.NOISE
     if finding.kind.is_failure:
         return pairs >= _failure_pairs(finding)
     return pairs >= ANALYSES[-1 if answer.good else 0]

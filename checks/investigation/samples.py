@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from nightbench.checks.failures import same_failure, signature
 from nightbench.config import Detection
 from nightbench.records.findings import Failure, Finding, Loss, Origin, Series
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
-from nightbench.records.results import PASSES, Result, Status
+from nightbench.records.results import FAILS, PASSES, Cell, Result, Status
 from nightbench.records.runs import Cause
+from nightbench.records.testing import holders_of
 
 # How a case fails at a commit that does not have the code that it calls.
 LACKS_THE_CODE = {
@@ -60,6 +62,32 @@ class Sample:
     def passes(self, series: Series) -> bool:
         return series in self.results and self.results[series].status in PASSES
 
+    def of_test(self, series: Series) -> Result | None:
+        """Its own result, or that of the file or class which could not be collected."""
+        holders = (replace(series, case=each) for each in holders_of(series.case))
+        return self.results.get(series) or next(
+            (found for each in holders if (found := self._by_cell.get(each.cell))), None
+        )
+
+    @cached_property
+    def _by_cell(self) -> dict[Cell, Result]:
+        return {series.cell: result for series, result in self.results.items()}
+
+    def _test_shows(self, finding: Finding) -> bool | None:
+        """A commit that lacks a test, or skips it, does not fail it."""
+        result = self.of_test(finding.series)
+        if result is None and self.failure:
+            return None
+        status = result.status if result else Status.MISSING
+        if finding.is_dropped_test:
+            return status not in (*PASSES, *FAILS)
+        if not result or status not in FAILS:
+            return False
+        is_strict = self.has_other_packages or finding.origin == Origin.CHANGED_FAILURE
+        if is_strict or result.case != finding.series.case or lacks_the_code(result):
+            return self._is_alike(failure_of(result), finding)
+        return True
+
     def shows(self, finding: Finding, detection: Detection) -> bool | None:
         """Whether it fails as in the finding. None if another failure may hide that."""
         series, loss = finding.series, finding.failure.loss
@@ -71,6 +99,8 @@ class Sample:
             return None  # The build needs a package that was taken away, which shows nothing.
         if series.whole_suite:
             return self._is_alike(Failure(detail=self.failure), finding) if self.failure else False
+        if series.is_test:
+            return self._test_shows(finding)
         if (result := self.results.get(series)) is None:
             return True if finding.kind == Kind.MISSING and not self.failure else None
         if finding.kind == Kind.LIMIT:

@@ -10,6 +10,7 @@ from enum import StrEnum
 import numpy as np
 
 from nightbench.checks.history.changepoint.noise import LEAST_NOISE, Array
+from nightbench.checks.investigation import failure_rates
 from nightbench.checks.investigation.candidates import Candidates, Step
 from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.checks.investigation.rerun import Reruns
@@ -217,22 +218,26 @@ class Search:
             [step.after] * (copies - 1), (pins for pins in untried for _ in range(copies))
         )
         values: list[float] = []
-        for n in range(MAX_SAMPLES):
+        for n in range(failure_rates.ANALYSES[-1] if search.rerun.tries else MAX_SAMPLES):
             if n == len(samples):
-                company, in_suite = self.reruns.company, self.reruns.in_suite
+                company, in_suite = self.reruns.wanted([finding]), self.reruns.in_suite
                 samples.append(self.reruns.sampler.sample(step.after, company, in_suite, next_up))
             value = samples[n].value(*finding.key, search.rerun.control_us)
             values += [] if value is None or finding.kind.is_failure else [value]
-            side = self._side(search, samples[n], values)
+            side = self._side(search, samples[: n + 1], values)
             # One failure may be chance.
             if side != Side.BETWEEN and (side != Side.OTHER_FAILURE or n):
                 break
         search.probes.append((step, side, tuple(values)))
         return side
 
-    def _side(self, search: Found, sample: Sample, values: Sequence[float]) -> Side:
-        finding, ends = search.finding, search.rerun
+    def _side(self, search: Found, samples: Sequence[Sample], values: Sequence[float]) -> Side:
+        finding, ends, sample = search.finding, search.rerun, samples[-1]
         shows = sample.shows(finding, self.reruns.detection) if finding.kind.is_failure else None
+        if shows is not None and ends.tries:
+            tries = (each.shows(finding, self.reruns.detection) for each in samples)
+            if (shows := failure_rates.is_bad(ends, [t for t in tries if t is not None])) is None:
+                return Side.BETWEEN
         if shows is not None:
             return Side.BAD if shows else Side.GOOD
         if not sample.built:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from nightbench.checks.history.levels import LARGE
 from nightbench.checks.incidents.states import Event, after
+from nightbench.checks.investigation.failure_rates import LEAST_RISE
 from nightbench.records.findings import Finding, Loss, Origin, State, Strength
 from nightbench.records.kinds import Kind
 from nightbench.records.reruns import Obstacle, Rerun, Verdict
@@ -29,7 +30,8 @@ def next_trial(finding: Finding) -> Trial | None:
         return None
     spans, done = finding.investigation.spans, finding.investigation.reruns_done
     # A suite may refuse to run a case that it no longer has.
-    if finding.series.whole_suite or finding.failure.loss == Loss.VANISHED:
+    is_gone = finding.failure.loss == Loss.VANISHED and not finding.series.is_test
+    if finding.series.whole_suite or is_gone:
         conditions = [True]
     else:
         conditions = [False, True] if done >= len(spans) and _needs_its_suite(finding) else [False]
@@ -42,6 +44,8 @@ def _needs_its_suite(finding: Finding) -> bool:
     rerun, change = finding.rerun, finding.change
     if not rerun or finding.returned:
         return False
+    if finding.series.is_test:  # Then it is tried after the tests that ran before it.
+        return finding.is_failing_test and rerun.tries > 0 and not rerun.failed[1]
     if finding.kind.is_failure:
         return (
             rerun.in_suite or _shows_nothing(finding, rerun)
@@ -123,11 +127,15 @@ def may_blame_a_package(finding: Finding) -> bool:
         return False
     if finding.state == State.CONFIRMED:
         return search is not None
-    is_open = not (finding.is_over or finding.returned or finding.state == State.FLAKY)
+    # A package may have made a test flaky, if it then fails often enough to show that.
+    rerun = finding.rerun
+    is_frequent = rerun and rerun.tries and rerun.failed[1] >= max(rerun.tries * LEAST_RISE, 2)
+    is_chance = finding.state == State.FLAKY and not is_frequent
+    is_open = not (finding.is_over or finding.returned or is_chance)
     return (
         is_open
         and finding.origin != Origin.DRIFT
-        and finding.kind not in (Kind.FASTER, Kind.MISSING)
+        and (finding.kind not in (Kind.FASTER, Kind.MISSING) or finding.series.is_test)
     )
 
 

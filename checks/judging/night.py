@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Protocol
 
 import numpy as np
 
 from nightbench.checks.failures import same_failure
-from nightbench.checks.history import counts
+from nightbench.checks.history import counts, testing
 from nightbench.checks.history.metrics import too_little_history
 from nightbench.checks.history.new_series import unversioned
 from nightbench.checks.history.statuses import failing_suite, suite_series
@@ -17,11 +18,12 @@ from nightbench.checks.investigation.planner import has_work
 from nightbench.checks.judging.environments import finished, passing, with_spared
 from nightbench.checks.judging.suite import SuiteJudge, identified
 from nightbench.config import Detection
-from nightbench.records.findings import Finding, Origin, Series
+from nightbench.records.findings import Finding, Loss, Origin, Series
 from nightbench.records.history import ABSENT, CountHistory, History, on_device
-from nightbench.records.incidents import Backlog, Incident, Judgement, State
+from nightbench.records.incidents import Backlog, DroppedTest, Incident, Judgement, State
 from nightbench.records.results import UNKNOWN, WHOLE_SUITE
-from nightbench.records.runs import SUITE_FILE, Cause, Night, Point, Run
+from nightbench.records.runs import SUITE_FILE, Cause, Commit, Night, Point, Run
+from nightbench.records.testing import function_of
 
 
 class Store(Protocol):
@@ -40,6 +42,9 @@ class Store(Protocol):
 
     def counts(self, columns: Mapping[str, int]) -> CountHistory:
         """Of these runs, each given by its id with its column."""
+
+    def editor(self, finding: Finding) -> Commit | None:
+        """The commit that has edited its test since the last good run, if any has."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +80,7 @@ def judge(
     devices: dict[str, set[str]] = {}
     all_series: list[Series] = []
     sound: list[Series] = []
+    dropped_tests: list[DroppedTest] = []
     failed, unjudged, no_direction, recovering = [], 0, 0, set[str]()
     for suite, runs in suite_runs.items():
         if not (tonight := _tonight(night, place, runs)):
@@ -93,7 +99,10 @@ def judge(
                 continue
             known = [each for each in findings.values() if each.series in history.rows]
             suite_judge = _suite_judge(night, new, store, detection, history, runs, known)
-            findings |= {f.id: f for f in replace(suite_judge, silenced=silenced).judged(known)}
+            judged = replace(suite_judge, silenced=silenced).judged(known)
+            meant = _meant(history, store, [each for each in judged if each.id not in findings])
+            findings |= {f.id: f for f in judged if f.id not in meant}
+            dropped_tests += meant.values()
             recovering |= {f.id for f in known if is_recovering(history, findings[f.id])}
             all_series += history.series
             sound += passing(history)
@@ -123,6 +132,7 @@ def judge(
             if each.is_active
             and all(f.id not in reported or findings[f.id].is_over for f in each.findings)
         ),
+        dropped_tests=tuple(dropped_tests),
         at_head=place.at_head,
         ref=place.ref,
         is_branch=place.is_latest and not place.at_head,
@@ -133,6 +143,20 @@ def judge(
         failed_suites=tuple(failed),
         late_runs=tuple(sorted(place.late_runs)),
     )
+
+
+def _meant(history: History, store: Store, new: Sequence[Finding]) -> dict[str, DroppedTest]:
+    """By id, the tests that are skipped or gone through an edit, and so are only listed."""
+    found, renamed = {}, cache(partial(testing.functions_with_newcomers, history))
+    for finding in (each for each in new if each.is_dropped_test):
+        commit, sha = store.editor(finding), finding.first_bad.commit_sha
+        is_gone, first = finding.failure.loss == Loss.VANISHED, history.column(finding.first_bad)
+        is_renamed = is_gone and function_of(finding.series.case) in renamed(first)
+        if commit or is_renamed or finding.context.suite_changed:
+            commit = commit or (Commit(sha=sha) if sha else None)
+            reason = "gone" if is_gone else finding.failure.detail
+            found[finding.id] = DroppedTest(series=finding.series, reason=reason, commit=commit)
+    return found
 
 
 def _new_runs(night: Night, place: Place, runs: Sequence[Run]) -> Set[str]:
@@ -223,7 +247,7 @@ def _histories(
             )
             others = np.array([each not in begun.rows for each in parts[0].series], bool)
             parts = [parts[0].only(others), begun]
-        yield from (history for history in parts if history.series)
+        yield from (testing.with_holders_spread(each) for each in parts if each.series)
 
 
 def _in_measured_order(runs: Sequence[Run], dropped: Sequence[Run]) -> list[Run]:

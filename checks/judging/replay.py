@@ -7,7 +7,7 @@ from dataclasses import replace
 from nightbench.checks.history import levels, metrics, statuses
 from nightbench.checks.history.changepoint.detector import QUICK
 from nightbench.checks.history.context import with_context
-from nightbench.checks.history.precision import error_jumps
+from nightbench.checks.history.precision import jumps
 from nightbench.checks.incidents.recovery import is_ignored
 from nightbench.checks.incidents.states import Event, after, ended, history_events
 from nightbench.config import Detection
@@ -19,13 +19,13 @@ from nightbench.records.runs import PIPELINE
 
 def replay(history: History, detection: Detection) -> list[Finding]:
     """In the order of the runs at which they would have been reported, which is `detected`."""
-    found = metrics.changes(history, detection, suspects_from=0) + error_jumps(history)
+    found = metrics.changes(history, detection, suspects_from=0) + jumps(history, detection)
     failures = statuses.failures(history, detection, statuses.statuses(history, detection))
     listed = _listed(history, detection, found + failures)
     # What nights know before the detector sees it is no company for other changes.
     if early := [each for each in listed if _is_known_early(history, each)]:
         starts = {(f.key, f.first_bad.run_id) for f in early}
-        others = metrics.changes(history, detection, early, 0) + error_jumps(history)
+        others = metrics.changes(history, detection, early, 0) + jumps(history, detection)
         found = [f for f in found if (f.key, f.first_bad.run_id) in starts]
         found += [f for f in others if (f.key, f.first_bad.run_id) not in starts]
         listed = _listed(history, detection, found + failures)

@@ -31,6 +31,8 @@ def spans_of(
         or finding.origin in (Origin.COUNT, Origin.NEW_SERIES)
     ):
         return ((good, bad),)
+    if finding.is_failing_test:
+        return ((good, history.point(-1)),)
     if finding.kind.is_failure:  # its first failure may have been chance
         return (good, bad), (good, history.point(-1))
     before, since = _up_to_other_changes(history, finding, others)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nightbench.checks.failures import same_failure
-from nightbench.checks.history import backfill, counts, levels, metrics, statuses
+from nightbench.checks.history import backfill, counts, levels, metrics, statuses, testing
 from nightbench.checks.history.context import with_context, with_successors
 from nightbench.checks.history.new_series import (
     after_an_edit,
@@ -18,7 +18,7 @@ from nightbench.checks.history.new_series import (
     unversioned,
     without_baseline,
 )
-from nightbench.checks.history.precision import error_jumps
+from nightbench.checks.history.precision import jumps
 from nightbench.checks.incidents.recovery import is_ignored, with_recoveries
 from nightbench.checks.incidents.states import Event, after, ended
 from nightbench.checks.investigation.planner import has_work
@@ -111,6 +111,11 @@ class SuiteJudge:
     def _is_backfill(self) -> bool:
         return self.backfill_start is not None
 
+    @property
+    def _recent(self) -> int:
+        """The first column in which a change is still news."""
+        return min(self.first_new, len(self.history.runs) - RECENT_RUNS)
+
     def _add(self, findings: Sequence[Finding]) -> None:
         self._known.keep(list(map(self._new, findings)))
 
@@ -166,7 +171,7 @@ class SuiteJudge:
             edges = [each for each in self._known.all if each.id in settled]
             # Last night's run gets a second look for the same reason.
             found = metrics.changes(history, self.detection, edges, self.first_new - 1)
-            found += error_jumps(history)
+            found += jumps(history, self.detection, self._recent)
             for finding in sorted(found, key=lambda f: history.column(f.first_bad)):
                 others = self._known.changes_of(finding)
                 self._add_change(levels.on_top_of(history, finding, others))
@@ -197,7 +202,7 @@ class SuiteJudge:
                 return False
         return (
             history.runs[column].source == PIPELINE
-            and column >= min(self.first_new, len(history.runs) - RECENT_RUNS)
+            and column >= self._recent
             and levels.back_since(history, finding) is None
         )
 
@@ -229,12 +234,15 @@ class SuiteJudge:
 
     def _add_failures(self) -> None:
         """Those that the latest run shows, and that no incident has in this form."""
-        history, new = self.history, []
-        for finding in statuses.failures(history, self.detection, self.status):
+        history, new = self.history, list[Finding]()
+        for finding in statuses.failures(history, self.detection, self.status, self.first_new):
             row = history.rows[finding.series]
             if finding.returned or not self._is_present[row] or history.last[row] < self.first_new:
                 continue
             active = [f for f in self._known.of(finding) if not f.is_over]
+            if finding.series.is_test:
+                new += filter(None, [self._of_test(finding, active)])
+                continue
             earlier = [f.failure for f in active if f.kind == finding.kind]
             if is_ignored(self.detection, finding) or any(
                 same_failure(each, finding.failure) for each in earlier
@@ -248,6 +256,22 @@ class SuiteJudge:
                 finding = statuses.as_intermittent(finding)
             new.append(finding)
         self._add(with_successors(history, new))
+
+    def _of_test(self, finding: Finding, active: Sequence[Finding]) -> Finding | None:
+        """None if it is no news."""
+        history, status = self.history, self.status
+        if finding.is_dropped_test:
+            is_new = history.column(finding.detected) >= self.first_new
+            return finding if is_new and not any(f.is_dropped_test for f in active) else None
+        finding = testing.completed(history, status, finding)
+        failing = [each for each in active if each.is_failing_test]
+        steady = [each for each in failing if each.kind != Kind.FLAKY]
+        alike = [each for each in failing if same_failure(each.failure, finding.failure)]
+        if any(each in steady for each in alike):
+            return None
+        if alike:
+            return testing.with_a_higher_rate(history, status, finding, alike)
+        return statuses.as_changed(history, finding) if steady else finding
 
     def _is_noise_in_hindsight(self, finding: Finding) -> bool:
         history, has_middle = self.history, self.backfill_commits > 2

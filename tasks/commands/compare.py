@@ -109,7 +109,9 @@ class _Rounds:
         while (left_s := self._deadline - time.monotonic()) > 0 and (
             works := planner.next_round(left_s)
         ):
-            suites = [PairedSuite(ends.runner, work, self._deadline) for work in works]
+            suites = [
+                PairedSuite(ends.runner, work, self._deadline, (ends.a, ends.b)) for work in works
+            ]
             self._measured += suites
             now_s = PROCESSES * sum(each.seconds for each in works)
             PROGRESS.expect("round", now_s)

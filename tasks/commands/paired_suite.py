@@ -2,20 +2,25 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 
+from nightbench.checks.investigation.compared_tests import TestComparison
 from nightbench.checks.investigation.comparison import SuiteComparison
 from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.checks.investigation.paired import sequential
 from nightbench.checks.investigation.samples import Pairs
+from nightbench.config.suites import TestsSuite
 from nightbench.records import NightbenchError
 from nightbench.records.comparison import WORSE, Row
 from nightbench.records.findings import Series
 from nightbench.records.plans import Portion, Work
+from nightbench.records.reruns import Span
 from nightbench.records.runs import Pins
 from nightbench.report.wording import label
+from nightbench.tasks.execution.edited_tests import Edits
+from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.paired_runs import Sampler
 from nightbench.tasks.execution.progress import PROGRESS
 from nightbench.tasks.execution.suite_runner import SuiteRunner
@@ -37,12 +42,25 @@ def measure(suites: Sequence["PairedSuite"], a: Pins, b: Pins) -> None:
                     del turns[suite]
 
 
+def _verdicts(
+    runner: SuiteRunner, name: str, wants: Callable[..., bool], span: Span
+) -> SuiteComparison:
+    config, suite = runner.config, runner.config.suites[name]
+    if not isinstance(suite, TestsSuite):
+        return SuiteComparison(config.detection, wants)
+    good, bad = (pins.get(suite.repository_name) for pins in span)
+    if suite.ref or not (good and bad):
+        return TestComparison(config.detection, wants)
+    edits = Edits(Mirror.of(config, runner.home, suite.repository_name), good, bad)
+    return TestComparison(config.detection, wants, is_edited=edits.has_changed)
+
+
 class PairedSuite:
-    def __init__(self, runner: SuiteRunner, work: Work, deadline: float) -> None:
+    def __init__(self, runner: SuiteRunner, work: Work, deadline: float, span: Span) -> None:
         self.work, self.name, self._deadline = work, work.suite, deadline
         self.is_cut_short = True  # until it has ended
         self.sampler = Sampler(runner, self.name, deadline, may_use_own_benchmarks=True)
-        self.verdicts = SuiteComparison(runner.config.detection, self.sampler.names.is_selected)
+        self.verdicts = _verdicts(runner, self.name, self.sampler.names.is_selected, span)
         # What the processes of the first pair wrote.
         self.first_files: list[ResultFile] = []
         self.sampler.portion, self.sampler.on_results = work.portion, self._keep_if_first

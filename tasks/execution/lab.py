@@ -6,24 +6,32 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from nightbench.checks.investigation.lab import Upgrade
 from nightbench.checks.investigation.planner import Planner, has_work
+from nightbench.config import Suite
+from nightbench.config.suites import TestsSuite
 from nightbench.records import NightbenchError
-from nightbench.records.findings import Finding
+from nightbench.records.findings import Finding, Series
 from nightbench.records.job import Checks
 from nightbench.records.metrics import Metric
 from nightbench.records.packages import PACKAGES_PIN, version_changes
+from nightbench.records.plans import Portion
 from nightbench.records.reruns import Span
+from nightbench.records.results import Status
 from nightbench.records.runs import MAIN, Cause, Commit, Pins, Point
+from nightbench.records.testing import CANNOT_IMPORT, TESTS_PIN, file_of, is_test_file
 from nightbench.report import wording as say
+from nightbench.tasks.execution.edited_tests import Edits
 from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.packages import Unavailable
 from nightbench.tasks.execution.packages.stack import Stack
 from nightbench.tasks.execution.packages.steps import Steps
-from nightbench.tasks.execution.paired_runs import Sampler
+from nightbench.tasks.execution.paired_runs import HANG_FACTOR, LEAST_HANG_S, Sampler
 from nightbench.tasks.execution.progress import PROGRESS
 from nightbench.tasks.execution.suite_runner import SuiteRunner
+from nightbench.warehouse.result_file import RESULTS_NAME, read_results
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +64,11 @@ def _log_progress(findings: Sequence[Finding]) -> None:
         log.info("  %s", line)
 
 
+def _is_pinned(suite: Suite) -> bool:
+    """Whether no rerun can choose its tests, since a `ref` or a command does."""
+    return not isinstance(suite, TestsSuite) or bool(suite.ref or suite.command)
+
+
 class WorkerLab:
     def __init__(self, runner: SuiteRunner, budget_s: float) -> None:
         self.runner, self.deadline = replace(runner, fresh=True), time.monotonic() + budget_s
@@ -75,7 +88,12 @@ class WorkerLab:
             **({MAIN: point.commit_sha} if point.commit_sha else {}),
             **point.pins,
         }
-        pins = {name: sha for name, sha in theirs.items() if name in (*tonights, PACKAGES_PIN)}
+        suite = self.runner.config.suites[finding.series.suite]
+        is_change = finding.series.is_test and not (finding.kind.is_failure or _is_pinned(suite))
+        if is_change and (sha := finding.first_bad.pins.get(suite.repository_name)):
+            theirs.setdefault(TESTS_PIN, sha)  # An edit of the test must not pass for the change.
+        known_pins = (*tonights, PACKAGES_PIN, TESTS_PIN)
+        pins = {name: sha for name, sha in theirs.items() if name in known_pins}
         for name in tonights:
             with suppress(NightbenchError):
                 self._mirror(name).require(pins[name])
@@ -101,6 +119,12 @@ class WorkerLab:
         )
         if failures or any(each.metric == Metric.ERROR_RATIO for each in findings):
             sampler.recheck = Checks.ALL
+        is_of_tests = isinstance(self.runner.config.suites[first.series.suite], TestsSuite)
+        if is_of_tests and all(f": {CANNOT_IMPORT} " in f.failure.detail[:30] for f in findings):
+            sampler.portion = Portion(only_lists=True)
+        hanging = [f.failure for f in findings if Cause.of(f.failure.detail) == Cause.TIMEOUT]
+        if hanging and all(longest := [each.failure.longest_us or 0 for each in findings]):
+            sampler.case_timeout_s = max(HANG_FACTOR * max(longest) / 1e6, LEAST_HANG_S)
         sampler.trust(*(point.pins for point in (first.last_good, first.first_bad) if point))
 
         def doing() -> str:
@@ -114,6 +138,26 @@ class WorkerLab:
 
     def commits(self, repository: str, shas: Sequence[str]) -> list[Commit]:
         return list(self._mirror(repository).commits(shas).values())
+
+    def ancestors(self, repository: str, sha: str, most: int) -> list[str]:
+        listing = ("rev-list", "--first-parent", "--skip=1", f"--max-count={most}", sha)
+        return self._mirror(repository).git(*listing).split()
+
+    def edits_test(self, series: Series, repository: str, good: str, bad: str) -> bool:
+        suite = self.runner.config.suites[series.suite]
+        is_ours = repository == suite.repository_name and not _is_pinned(suite)
+        is_movable = is_ours and is_test_file(PurePosixPath(file_of(series.case)))
+        return is_movable and Edits(self._mirror(repository), good, bad).has_changed(series.case)
+
+    def order(self, finding: Finding) -> list[str]:
+        with suppress(OSError):  # It was imported, pruned, or measured elsewhere.
+            run_id = (finding.detected or finding.first_bad).run_id
+            night_id = (finding.detected or finding.first_bad).night_id
+            if night_id and finding.worker:  # The point may name another shard's run.
+                run_id = f"{night_id}.{finding.worker}.{finding.series.suite}"
+            found = read_results(self.runner.home.runs / run_id / RESULTS_NAME)
+            return [each.case for each in found.results if each.status != Status.UNSUPPORTED]
+        return []
 
     def touching(self, repository: str, sha: str, later: str) -> Collection[str]:
         mirror = self._mirror(repository)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from nightbench.config import Suite, Worker
 from nightbench.harness.environment.machine import cores
 from nightbench.records import turns
+from nightbench.tasks.execution.suites import kind_of
 from nightbench.tasks.execution.suites.context import SuiteRun
 from nightbench.tasks.execution.waiting_run import POLL_S, WaitingRun, at_once
 
@@ -30,7 +31,9 @@ def has_spare_cores(worker: Worker) -> bool:
 
 def room_for(suite: Suite, worker: Worker) -> int:
     """How many runs may be alive while one of this suite is."""
-    return min(at_once(suite), max(cores(), LEAST_CORES) // 2) if has_spare_cores(worker) else 1
+    if not (has_spare_cores(worker) and kind_of(suite).gives_way):
+        return 1
+    return min(at_once(suite), max(cores(), LEAST_CORES) // 2)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 import itertools
 import math
+import random
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -11,6 +13,7 @@ from pathlib import Path
 from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.checks.investigation.paired import ANALYSES
 from nightbench.checks.investigation.samples import Sample, lacks_the_code
+from nightbench.config.suites import TestsSuite
 from nightbench.home import Home, load
 from nightbench.records import NightbenchError
 from nightbench.records.findings import Series
@@ -18,7 +21,8 @@ from nightbench.records.job import Checks
 from nightbench.records.packages import PACKAGES_PIN
 from nightbench.records.plans import Portion
 from nightbench.records.results import FIXED_CONTROL, PASSES, UNKNOWN, Cell, Result, Status
-from nightbench.records.runs import Pins, Run, why_nothing
+from nightbench.records.runs import Cause, Pins, Run, why_nothing
+from nightbench.records.testing import TESTS_PIN
 from nightbench.tasks.execution.case_names import CaseNames
 from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.suite_runner import SuiteRunner, draft_folder
@@ -62,6 +66,9 @@ class Sampler:
         # What is still checked at a commit once a process has found its results right.
         self.recheck = Checks.NONE
         self.profile = False
+        self.case_timeout_s = math.inf
+        # The nth process at each commit gets the same seed.
+        self._first_seed, self._sampled = random.randrange(1, 2**31), Counter[Key]()
         self._checked: dict[Key, dict[Cell, Result]] = {}
         self._trusted: set[Key] = set()
         is_alone = times_compilation or expects_a_hang
@@ -111,6 +118,7 @@ class Sampler:
         if self.runner.config.build.runs:  # A guess is not worth a build.
             next_up = itertools.takewhile(lambda each: _key(each) in self._built, next_up)
         sample = self._as_pinned(pins, wanted, narrow, next_up)
+        self._sampled[_key(pins)] += 1
         cannot_run = sample.failure or any(map(lacks_the_code, sample.results.values()))
         if cannot_run and self._may_use_own and (own := self._with_own_benchmarks(pins)):
             return _completed(sample, own._alone(pins, wanted, narrow))
@@ -125,7 +133,7 @@ class Sampler:
         """One that takes the benchmarks from this commit, if they differ from the pinned ones."""
         runner, suite = self.runner, self.runner.config.suites[self.suite]
         pinned, path = runner.night.case_pins.get(self.suite), kind_of(suite).pinned_path()
-        if not (pinned and path and kind_of(suite).in_repository):
+        if not (pinned and path and kind_of(suite).in_repository) or isinstance(suite, TestsSuite):
             return None
         mirror, sha = (
             Mirror.of(runner.config, runner.home, suite.repository_name),
@@ -255,6 +263,7 @@ class Sampler:
 
     def _run(self, pins: Pins, folder: Path, narrow: Collection[Series], trusted: bool) -> SuiteRun:
         run = self.runner.whole_run(self.suite, self.runner.build(self.suite, pins), folder)
+        ahead = sum(key == _key(pins) for key, _ in self._waiting)
         return replace(
             run,
             cases=self.names.to_ask_for(narrow),
@@ -268,6 +277,9 @@ class Sampler:
             times_compilation=self._times_compilation,
             profile=self.profile,
             is_paired=True,
+            tests_at=pins.get(TESTS_PIN),
+            seed=self._first_seed + self._sampled[_key(pins)] + ahead,
+            case_timeout_s=self.case_timeout_s,
         )
 
     def _read(self, pins: Pins, run: SuiteRun, failure: str, wanted: Collection[Series]) -> Sample:
@@ -291,7 +303,8 @@ class Sampler:
             own = replace(own, recorded=(recorded.case,)) if recorded.case != own.case else own
             results[named.get((result.cell, result.unit), own)] = result
         is_whole = not (run.cases or found.header.stopped) and run.portion.is_whole
-        if not failure and (any(s.whole_suite for s in wanted) or (results and is_whole)):
+        is_asked = any(s.whole_suite for s in wanted) and not run.portion.only_lists
+        if not failure and (is_asked or (results and is_whole)):
             failure = why_nothing(found.results, found.header)
         if failure:  # Some cells may have gone unchecked.
             checked.clear()
@@ -345,5 +358,7 @@ def _covers(run: SuiteRun, needed: SuiteRun) -> bool:
 
 
 def _errors(sample: Sample) -> set[object]:
-    crashed = {each.cell for each in sample.results.values() if each.status == Status.ERROR}
+    """Not those of tests, of which a second try would count only if it passed."""
+    errors = (each for each in sample.results.values() if each.status == Status.ERROR)
+    crashed = {e.cell for e in errors if not e.is_test or Cause.of(e.reason) == Cause.OUT_OF_MEMORY}
     return {*crashed, *(["the whole suite"] if sample.failure else [])}

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from nightbench.config import Suite
-from nightbench.config.suites import TimedSuite
+from nightbench.config.suites import TestsSuite, TimedSuite
 from nightbench.harness.environment.machine import cores, memory
 from nightbench.records import turns
 from nightbench.tasks.execution.suites import kind_of
@@ -26,7 +26,7 @@ def at_once(suite: Suite) -> int:
     """How many runs of the suite may be alive together."""
     if not kind_of(suite).takes_turns:
         return 1
-    if isinstance(suite, TimedSuite) and suite.parallel_setup:
+    if isinstance(suite, TimedSuite | TestsSuite) and suite.parallel_setup:
         return suite.parallel_setup
     return max(min(MOST_AT_ONCE, cores(), memory()[0] // BYTES_FOR_EACH), 1)
 

@@ -74,7 +74,7 @@ def with_run(known: KnownSuite, found: ResultFile, seconds: float | None) -> Kno
 
 def _as_measured(case: KnownCase, results: Sequence[Result]) -> KnownCase:
     """A command's `details` may hold anything, but its cases are never chosen one by one."""
-    seconds = (each.details.get(SECONDS) for each in results)
+    seconds = (r.details.get(SECONDS, r.duration_us and r.duration_us / 1e6) for r in results)
     files = (each.details.get(FILES) for each in results)
     return replace(
         case,

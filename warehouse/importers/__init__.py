@@ -11,6 +11,7 @@ from nightbench.warehouse.parsing.source import HOW_TO_MAP, MAX_FILE_BYTES, BadF
 # The first of these that recognises a file reads it.
 MODULES = (
     "native",
+    "junit",
     "github_action",
     "google_benchmark",
     "nvbench",

@@ -39,9 +39,10 @@ _TONIGHT = """(
 )"""
 
 
-def status_counts(db: Connection, night: Night) -> dict[str, int]:
-    query = f"SELECT status, count(*) FROM {_TONIGHT} GROUP BY ALL ORDER BY 2 DESC, 1"
-    return dict(db.execute(query, _tonight(night)).fetchall())
+def status_counts(db: Connection, night: Night, backend: str | None = None) -> dict[str, int]:
+    query = f"""SELECT status, count(*) FROM {_TONIGHT} JOIN series USING (series_no)
+                WHERE backend = coalesce($backend, backend) GROUP BY ALL ORDER BY 2 DESC, 1"""
+    return dict(db.execute(query, _tonight(night) | {"backend": backend}).fetchall())
 
 
 def tainted_count(db: Connection, night: Night) -> int:

@@ -13,7 +13,7 @@ cases AS (
 shown AS (
     SELECT
         run_no, recorded_name,
-        sum(TRY_CAST(json_extract_string(details, '$.seconds') AS DOUBLE)) AS seconds,
+        sum(coalesce(duration_us / 1e6, TRY_CAST(json_extract_string(details, '$.seconds') AS DOUBLE))) AS seconds,
         list_distinct(flatten(list(json_extract_string(details, '$.files[*]')))) AS files,
         list_distinct(flatten(list([kernel.name FOR kernel IN kernels]))) AS kernels
     FROM measurements JOIN series USING (series_no)

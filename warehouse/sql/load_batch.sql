@@ -14,7 +14,9 @@ SELECT
         CASE WHEN abs(iqr_us::DOUBLE) <= 1e60 THEN iqr_us END AS iqr_us,
         CASE WHEN abs(speedup::DOUBLE) <= 1e60 THEN speedup END AS speedup,
         CASE WHEN control_us::DOUBLE BETWEEN 1e-60 AND 1e60 THEN control_us END AS control_us,
-        CASE WHEN compile_us::DOUBLE BETWEEN 0 AND 1e60 THEN compile_us END AS compile_us
+        CASE WHEN compile_us::DOUBLE BETWEEN 0 AND 1e60 THEN compile_us END AS compile_us,
+        CASE WHEN duration_us::DOUBLE BETWEEN 0 AND 1e60 THEN duration_us END AS duration_us,
+        CASE WHEN relative_error::DOUBLE BETWEEN 1e-60 AND 1e60 THEN relative_error END AS relative_error
     ),
     case_name AS recorded_name,
     case_version AS recorded_version,
@@ -94,7 +96,7 @@ SELECT
         THEN trimmed_mean(samples_us::DOUBLE[]) END AS mean_us,
     error_ratio, speedup, peak_memory_bytes, control_us, samples_us, details, compile_us,
     launches, synchronisations, bytes_to_host, bytes_from_host, compilations, python_calls, c_calls,
-    kernels
+    kernels, duration_us, relative_error
 FROM (
     SELECT
         *,

@@ -12,7 +12,7 @@ SELECT
     m.launches, m.synchronisations, m.bytes_to_host, m.bytes_from_host, m.compilations,
     m.python_calls, m.c_calls,
     coalesce(json_extract(m.details, 'params'), params_in(s.recorded_name)) AS params,
-    env_of(s.suite) AS env, r.branch
+    env_of(s.suite) AS env, r.branch, m.duration_us, m.relative_error
 FROM measurements AS m JOIN series AS s USING (series_no) JOIN runs AS r USING (run_no);
 COMMENT ON VIEW results IS 'One row for each run and series. Start here.';
 COMMENT ON COLUMN results.project IS 'The project, from the config or the import.';
@@ -53,6 +53,8 @@ COMMENT ON COLUMN results.bytes_from_host IS 'What one call copies from the host
 COMMENT ON COLUMN results.compilations IS 'How often one call compiles, after warm-up.';
 COMMENT ON COLUMN results.python_calls IS 'Calls of Python functions in one call.';
 COMMENT ON COLUMN results.c_calls IS 'Calls of C functions from Python in one call.';
+COMMENT ON COLUMN results.duration_us IS 'How long a test took, with its fixtures, in microseconds.';
+COMMENT ON COLUMN results.relative_error IS 'The largest error among the comparisons that a test passed, as a share of the values.';
 COMMENT ON COLUMN results.params IS 'The case''s parameters, as a JSON object.';
 COMMENT ON COLUMN results.env IS 'The named environment that the suite ran in, or default.';
 COMMENT ON COLUMN results.branch IS 'The branch that was measured, or NULL if the run did not record one.';

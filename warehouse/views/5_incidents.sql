@@ -38,6 +38,7 @@ SELECT
     try_cast(finding ->> '$.change.after' AS DOUBLE) AS after,
     (after - before) / nullif(abs(before), 0) AS change,
     CASE finding ->> 'metric' WHEN 'peak_memory' THEN 'bytes' WHEN 'error_ratio' THEN 'error_ratio'
+        WHEN 'relative_error' THEN 'relative_error'
         ELSE finding ->> '$.series.unit' END AS unit,
     finding ->> '$.investigation.rerun.verdict' AS rerun,
     nullif(finding ->> '$.failure.detail', '') AS detail,
@@ -50,7 +51,7 @@ FROM (
     FROM incident_records
 );
 COMMENT ON VIEW findings IS 'One row for each series of each incident.';
-COMMENT ON COLUMN findings.metric IS 'value, mean, peak_memory, error_ratio or compile.';
+COMMENT ON COLUMN findings.metric IS 'value, mean, peak_memory, error_ratio, compile, relative_error or duration.';
 COMMENT ON COLUMN findings.origin IS 'step, drift, count, new series, remainder, relapse, failure or changed failure.';
 COMMENT ON COLUMN findings.finding_state IS 'unexplained, confirmed, environment, flaky, fixed or retired.';
 COMMENT ON COLUMN findings.env IS 'The named environment that the suite ran in, or default.';

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 MARKER = ".nightbench-demo"
 HISTORY = [
-    "Add softmax, rms_norm and silu",
+    "Add softmax, rms_norm, silu and logsumexp",
     "Describe the operations",
     "Note the supported dtypes",
     "Explain the epsilon",
@@ -24,7 +24,9 @@ HISTORY = [
 ]
 SLOWS = "Compute softmax two rows at a time to save memory"
 BREAKS = "Centre the input of rms_norm"
-TONIGHT = ["Fix a typo", SLOWS, "List the backends", "Reword the example", BREAKS, "Add a roadmap"]
+OVERFLOWS = "Simplify logsumexp"
+PLANTED = {SLOWS, BREAKS, OVERFLOWS}
+TONIGHT = ["Fix a typo", SLOWS, "List the backends", OVERFLOWS, BREAKS, "Add a roadmap"]
 
 
 def demo(
@@ -63,7 +65,7 @@ def demo(
     if not succeeded or not outcome:
         raise NightbenchError(f"the DAG run failed: see {airflow.log}")
     print_outcome(config, outcome)
-    if not {SLOWS, BREAKS} <= {each.culprit.subject for each in outcome.incidents if each.culprit}:
+    if not {each.culprit.subject for each in outcome.incidents if each.culprit} >= PLANTED:
         raise NightbenchError("a planted regression was not traced: is this machine very busy?")
     print(f"\nEmail:     {outbox.find(history, tonight)}")
     print(f"Warehouse: {history.warehouse}")
@@ -95,14 +97,20 @@ def write_project(folder: Path) -> list[str]:
     for name in ("nightbench.toml", "cases.py"):
         (folder / name).write_text(template(f"demo/{name}", on_gpu=on_gpu))
     repository = folder / "tinyops"
-    repository.mkdir()
+    (repository / "tests").mkdir(parents=True)
+    (repository / "tests/test_tinyops.py").write_text(template("demo/test_tinyops.py"))
     git(repository, "init", "--quiet", "--initial-branch=main")
     settings = ["user.name", "nightbench demo", "user.email", "demo@example.com"]
     settings += ["commit.gpgsign", "false", "core.hooksPath", "/dev/null"]
     subjects = HISTORY + TONIGHT
     for n, subject in enumerate(subjects, 1):
         done = subjects[:n]
-        source = template("demo/tinyops.py", slow=SLOWS in done, broken=BREAKS in done)
+        source = template(
+            "demo/tinyops.py",
+            slow=SLOWS in done,
+            broken=BREAKS in done,
+            overflows=OVERFLOWS in done,
+        )
         (repository / "tinyops.py").write_text(source)
         (repository / "CHANGES").write_text("\n".join(done))
         git(repository, "add", ".")

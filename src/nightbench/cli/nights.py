@@ -286,6 +286,8 @@ def print_outcome(config: "Config", outcome: "Outcome") -> None:
     for incident in outcome.good_news:
         if incident not in outcome.in_range:
             print(printable(f"Good news: {say.headline(incident)}  [{incident.id}]"))
+    for line in say.at_most(say.dropped_tests(outcome), MAX_FINDINGS):
+        print(printable(line))
     unsettled = say.unsettled(outcome)
     for line in say.at_most([f"Unsettled: {each}" for each in unsettled], MAX_FINDINGS):
         print(printable(line))

@@ -42,7 +42,7 @@ def init(
         Path, typer.Option(envvar="NIGHTBENCH_CONFIG", metavar="FILE", help="Where to write it.")
     ] = DEFAULT_CONFIG,
 ) -> None:
-    """Write a config for the benchmarks that a repository has, or else for a starter suite."""
+    """Write a config for a repository's benchmarks and tests, or else for a starter suite."""
     import os
 
     from nightbench.deploy.project_python import project_python

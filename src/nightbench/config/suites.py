@@ -101,9 +101,13 @@ class ExistingSuite(PinnedSuite, TimedSuite):
     def _can_be_pinned(self) -> Self:
         if self.ref and not self.pin:
             raise ValueError("'ref' pins the benchmarks, and 'pin' is false")
-        if re.search(r"^/|(^|/)\.\.(/|$)", self.path or ""):
-            raise ValueError("'path' must be relative, and lie within the repository")
+        _require_within_the_repository(self.path)
         return self
+
+
+def _require_within_the_repository(path: str | None) -> None:
+    if re.search(r"^/|(^|/)\.\.(/|$)", path or ""):
+        raise ValueError("'path' must be relative, and lie within the repository")
 
 
 class ReportingSuite(ExistingSuite):
@@ -146,9 +150,34 @@ class CommandSuite(RepositorySuite):
 
     @model_validator(mode="after")
     def _lists_the_cases_to_shard(self) -> Self:
-        """nightbench cannot ask a command which cases it has."""
-        if self.shard and (not self.cases or any(set(case) & set("*?") for case in self.cases)):
-            raise ValueError("to shard a command suite, list its 'cases' by name")
+        _require_names_to_shard(self)
+        return self
+
+
+def _require_names_to_shard(suite: Suite) -> None:
+    """nightbench cannot ask a command which cases it has."""
+    if suite.shard and (not suite.cases or any(set(case) & set("*?") for case in suite.cases)):
+        raise ValueError("to shard a command suite, list its 'cases' by name")
+
+
+class TestsSuite(PinnedSuite):
+    """Tests for pytest or, with a `command`, for any runner that writes JUnit XML."""
+
+    path: str | None = None
+    arguments: Strings = ()
+    command: str | None = Field(default=None, min_length=1)
+    case_timeout_s: Seconds = 600
+    parallel_setup: int | None = Field(default=None, ge=1, le=64)
+
+    @model_validator(mode="after")
+    def _has_one_runner(self) -> Self:
+        _require_within_the_repository(self.path)
+        if self.command:
+            _require_names_to_shard(self)
+            for_pytest = ("path", "arguments", "ref", "case_timeout_s", "parallel_setup")
+            for key in (each for each in for_pytest if each in self.model_fields_set):
+                if getattr(self, key) != TestsSuite.model_fields[key].default:
+                    raise ValueError(f"{key!r} is for pytest, and does not apply with a 'command'")
         return self
 
 
@@ -172,6 +201,7 @@ SUITE_KINDS: dict[str, type[Suite]] = {
     "pytest": PytestSuite,
     "asv": AsvSuite,
     "command": CommandSuite,
+    "tests": TestsSuite,
     "kernelbench": KernelBenchSuite,
 }
 SUITE_KEYS = {key for model in SUITE_KINDS.values() for key in model.model_fields}

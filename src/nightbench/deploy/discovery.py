@@ -1,4 +1,4 @@
-"""Finds the benchmarks that a repository already has, for `nightbench init`."""
+"""Finds the benchmarks and tests that a repository already has, for `nightbench init`."""
 
 import ast
 import re
@@ -11,6 +11,7 @@ from shlex import quote
 
 from nightbench.config.tables import Build
 from nightbench.records import NightbenchError
+from nightbench.records.testing import is_test_file
 from nightbench.tasks.execution.commit_files import CommitFiles
 from nightbench.tasks.execution.git import git
 from nightbench.tasks.execution.layout import PROJECT_FILES, is_benchmark_folder, layout
@@ -29,6 +30,10 @@ NEEDS_A_BUILD = (
     r"|package[_-]dir *= *\{ *['\"]?[A-Za-z]"
 )
 IS_A_PROJECT = r"^\[(project|build-system|tool.poetry|metadata)\]|setup\("
+SETTINGS_FILES = ("pytest.ini", "pyproject.toml", "setup.cfg", "tox.ini")
+NOT_TESTED = re.compile(r"bench.*|docs?|examples?|tutorials?|scripts?|tools?")
+# More folders of tests than this are taken together, by the top folder that holds them.
+MAX_TEST_SUITES = 3
 GPU_LIBRARIES = r"^\s*(import|from) (torch|triton|jax|cupy|cuda|cudf|numba\.cuda|warp)\b"
 
 
@@ -97,7 +102,7 @@ def _library(tree: CommitFiles) -> dict[str, tuple[PurePosixPath, bool]]:
 
 def _suites(tree: CommitFiles) -> list[Found]:
     found: dict[str, Found] = {}
-    for each in (*_asv(tree), *_pytest(tree), *_scripts(tree)):
+    for each in (*_asv(tree), *_pytest(tree), *_scripts(tree), *_tests(tree)):
         stem = re.sub(r"[^A-Za-z0-9_]+", "-", each.name).strip("-_")[:60] or "benchmarks"
         names = (f"{stem}-{n}" if n > 1 else stem for n in range(1, len(found) + 2))
         name = next(name for name in names if name not in found)
@@ -129,6 +134,34 @@ def _pytest(tree: CommitFiles) -> Iterator[Found]:
             patterns = " ".join(["test_*.py", "*_test.py", *sorted(set(unusual))])
             settings["arguments"] = [f"--override-ini=python_files={patterns}"]
         yield Found(name="pytest-benchmark" if len(paths) == 1 else str(path), settings=settings)
+
+
+def _tests(tree: CommitFiles) -> Iterator[Found]:
+    """Those that pytest's settings name. Otherwise one suite for each outermost folder of tests."""
+    files = [
+        each
+        for each in tree.matching(r"def test", "*.py")
+        if (each.match("test_*.py") or each.match("*_test.py")) and not _has_benchmarks(tree, each)
+    ]
+    if files and tree.matching(r"^testpaths *=", *SETTINGS_FILES):
+        yield Found(name="tests", settings={"kind": "tests"})
+        return
+    # A file in no folder of tests lies beside the code that it tests.
+    folders = {
+        next((f for f in each.parents[::-1] if is_test_file(f / "-")), each.parents[-2:][0])
+        for each in files
+    }
+    paths = sorted(f for f in folders if folders.isdisjoint(f.parents))
+    paths = [f for f in paths if not NOT_TESTED.fullmatch(str(f).partition("/")[0])]
+    if len(paths) > MAX_TEST_SUITES:
+        paths = sorted({PurePosixPath(*each.parts[:1]) for each in paths})
+    for path in paths:
+        settings = {"kind": "tests", **({"path": str(path)} if path.parts else {})}
+        yield Found(name="tests" if len(paths) == 1 else str(path), settings=settings)
+
+
+def _has_benchmarks(tree: CommitFiles, file: PurePosixPath) -> bool:
+    return any("bench" in part for part in file.parts) and bool(FIXTURE.search(tree.text(file)))
 
 
 def _scripts(tree: CommitFiles) -> Iterator[Found]:

@@ -61,7 +61,8 @@ class Explained:
 
 def is_unsettled(rows: Sequence[Row]) -> bool:
     """Whether one inconclusive series looks much worse, or most series may be."""
-    timed = [r for r in rows if r.metric == Metric.VALUE and (r.rerun or r.may_be_worse)]
+    values = (r for r in rows if r.metric == Metric.VALUE and not r.series.is_test)
+    timed = [r for r in values if r.rerun or r.may_be_worse]
     doubtful = sum(row.may_be_worse for row in timed)
     return any(row.looks_worse for row in rows) or 2 * doubtful > len(timed)
 
@@ -141,7 +142,7 @@ class Comparison:
 
     @property
     def times(self) -> list[Row]:
-        return [row for row in self.rows if row.metric == Metric.VALUE]
+        return [row for row in self.rows if row.metric == Metric.VALUE and not row.series.is_test]
 
     @property
     def ratios(self) -> list[float]:
@@ -165,5 +166,5 @@ class Comparison:
             return Answer.REGRESSION
         if self.unmeasured or is_unsettled(self.rows) or self.has_blind_spot:
             return Answer.INCONCLUSIVE
-        compared = any(row.rerun and row.rerun.good for row in self.rows)
+        compared = any(row.series.is_test or (row.rerun and row.rerun.good) for row in self.rows)
         return Answer.PASSED if compared else Answer.EMPTY

@@ -76,6 +76,8 @@ class Cause(StrEnum):
     HOST = "host"
     MEMORY = "memory"
     ERRORS = "errors"
+    TOLERANCE = "tolerance"
+    SANITIZER = "sanitizer"
     REST = "rest"
 
 

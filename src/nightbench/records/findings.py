@@ -145,6 +145,10 @@ class Failure:
     error_ratio: float | None = None
     # The series has both passed and failed at one commit.
     intermittent: bool = False
+    # For a test: the longest that it has taken to pass.
+    longest_us: float | None = None
+    # And in how many of its recent runs it failed, and how many those are.
+    record: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,6 +220,16 @@ class Finding:
     @property
     def key(self) -> tuple[Series, Metric]:
         return self.series, self.metric
+
+    @property
+    def is_failing_test(self) -> bool:
+        """Always, or now and then."""
+        return self.series.is_test and self.kind in (Kind.INCORRECT, Kind.ERROR, Kind.FLAKY)
+
+    @property
+    def is_dropped_test(self) -> bool:
+        """Whether it is a test that is skipped, expected to fail or gone."""
+        return self.series.is_test and self.kind in (Kind.UNSUPPORTED, Kind.MISSING)
 
     @property
     def is_watched(self) -> bool:

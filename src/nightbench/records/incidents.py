@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from nightbench.records import FORMAT_VERSION
-from nightbench.records.findings import Finding
+from nightbench.records.findings import Finding, Series
 from nightbench.records.findings import State as FindingState
 from nightbench.records.kinds import Kind
 from nightbench.records.plans import LeftOut
@@ -68,6 +68,16 @@ class Incident:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DroppedTest:
+    """One that is newly skipped, expected to fail or gone, as someone meant it to be."""
+
+    series: Series
+    reason: str
+    # The commit that edited it or, if its parameters or the config changed, the one that was run.
+    commit: Commit | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Judgement:
     """What history says of a night, before any rerun."""
 
@@ -87,6 +97,8 @@ class Judgement:
     # Whether a slowdown seems to be fixed, and it takes more runs to be sure.
     recovering: bool = False
     counts: Mapping[str, int] = field(default_factory=dict)  # results, by status
+    test_counts: Mapping[str, int] = field(default_factory=dict)  # those of them that are tests
+    dropped_tests: tuple[DroppedTest, ...] = ()
     tainted: int = 0
     too_little_history: int = 0  # series
     no_direction: int = 0  # series of a metric for which it is unknown which way is better
@@ -117,6 +129,8 @@ class Outcome:
 
     ref: str | None = None  # as in its judgement
     counts: Mapping[str, int]
+    test_counts: Mapping[str, int] = field(default_factory=dict)
+    dropped_tests: tuple[DroppedTest, ...] = ()
     tainted: int = 0
     too_little_history: int = 0
     no_direction: int = 0

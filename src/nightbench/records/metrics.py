@@ -12,6 +12,8 @@ from nightbench.records.results import Result, trimmed_mean
 LEAST_ERROR = 0.002
 # And compile times below this, of which loading libraries and modules is a large part.
 LEAST_COMPILE_US = 250_000
+# And a test's durations below this.
+LEAST_DURATION_US = 250_000
 
 
 class Metric(StrEnum):
@@ -22,6 +24,8 @@ class Metric(StrEnum):
     PEAK_MEMORY = "peak_memory"
     ERROR_RATIO = "error_ratio"
     COMPILE = "compile"
+    RELATIVE_ERROR = "relative_error"
+    DURATION = "duration"
 
     @property
     def spec(self) -> "MetricSpec":
@@ -66,6 +70,10 @@ def _compile_us(result: Result) -> float | None:
     return None if result.compile_us is None else max(result.compile_us, LEAST_COMPILE_US)
 
 
+def _duration_us(result: Result) -> float | None:
+    return None if result.duration_us is None else max(result.duration_us, LEAST_DURATION_US)
+
+
 SPECS = {
     # The median time, or the value of a result that is no time.
     Metric.VALUE: MetricSpec(sql="value", read=_value, title="median", timed=True),
@@ -107,6 +115,29 @@ SPECS = {
         worse="slower to compile",
         setting="min_compile_change",
         # Cases share kernels and a compiler's start-up, for which the first of them pays.
+        needs_confirming=True,
+    ),
+    # Unlike the error ratio, it stays as it is when a commit loosens the test's tolerance.
+    Metric.RELATIVE_ERROR: MetricSpec(
+        sql="relative_error",
+        read=lambda result: result.relative_error,
+        title="relative error",
+        unit="of the values",
+        kind=Kind.PRECISION,
+        worse="less precise",
+        setting=None,
+        least_change=2,
+        change_points=False,
+        needs_confirming=True,  # since the test's inputs may be random, or may have been edited
+    ),
+    Metric.DURATION: MetricSpec(
+        sql=f"if(duration_us < {LEAST_DURATION_US}, {LEAST_DURATION_US}, duration_us)",
+        read=_duration_us,
+        title="duration",
+        unit="us",
+        note="With its fixtures. Anything under 250 ms counts as that.",
+        least_change=2,
+        change_points=False,
         needs_confirming=True,
     ),
 }

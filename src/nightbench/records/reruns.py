@@ -53,6 +53,11 @@ class Rerun:
     at_both: bool = False
     # Both commits ran the same code, and the answer rests on that as well as on the values.
     screened: bool = False
+    # For a test: how often it ran at each commit, and how often it failed at the good and the bad.
+    tries: int = 0
+    failed: tuple[int, int] = (0, 0)
+    # The tests that ran in its process, without which it does not fail.
+    company: tuple[str, ...] = ()
     obstacle: Obstacle | None = None
     note: str = ""
 
@@ -61,6 +66,11 @@ class Rerun:
         """The good commit's median, and what the ratio makes of it."""
         before = statistics.median(self.good)
         return before, before * self.ratio if self.ratio else statistics.median(self.bad)
+
+    @property
+    def fails_now_and_then(self) -> bool:
+        """At the bad commit."""
+        return 0 < self.failed[1] < self.tries
 
     @property
     def remark(self) -> str:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
+from nightbench.records.testing import TESTS
+
 RESULT_FILE_VERSION = 1
 
 # With fewer, a median says little and an interquartile range nothing.
@@ -49,6 +51,7 @@ class Status(StrEnum):
 
 
 PASSES = (Status.OK, Status.VERIFIED_ONLY)
+FAILS = (Status.INCORRECT, Status.ERROR)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +66,10 @@ class Cell:
     @property
     def cell(self) -> "Cell":
         return Cell(case=self.case, backend=self.backend, clock=self.clock, cache=self.cache)
+
+    @property
+    def is_test(self) -> bool:
+        return self.backend == TESTS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,6 +126,9 @@ class Result(Cell):
     peak_memory_bytes: int | None = None
     control_us: float | None = None
     compile_us: float | None = None
+    # Of a test: how long it took, and the largest error among the comparisons that it passed.
+    duration_us: float | None = None
+    relative_error: float | None = None
     launches: int | None = None
     synchronisations: int | None = None
     bytes_to_host: int | None = None
@@ -190,7 +200,11 @@ def json_line(record: Header | Result) -> str:
 
 
 def _given(record: object) -> dict[str, Any]:
-    return {key: value for key, value in vars(record).items() if value is not None}
+    return {
+        key: value
+        for key, value in vars(record).items()
+        if (value if isinstance(value, tuple | dict) else value is not None)
+    }
 
 
 def problem_case(level: int | None, problem: int, sample: int = 0) -> str:

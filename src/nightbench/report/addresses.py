@@ -26,7 +26,7 @@ def case_page(key: str) -> str:
 
 
 def series_page(project: str, series: Series) -> str:
-    return case_page(key_of(project, series))
+    return "tests.html" if series.is_test else case_page(key_of(project, series))
 
 
 def incident_page(incident_id: str) -> str:

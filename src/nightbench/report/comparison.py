@@ -36,9 +36,13 @@ class Summary:
 
 
 def ordered(comparison: Comparison) -> list[Row]:
-    """Worst first. An unchanged time is left out where another metric of its series has a row."""
+    """Worst first. An unchanged time is left out where another metric of its series has a row.
+
+    So is a test that passes at both commits, which the notes count.
+    """
     counts = Counter(row.series for row in comparison.rows)
     rows = (row for row in comparison.rows if row.verdict != "unchanged" or counts[row.series] == 1)
+    rows = (row for row in rows if row.verdict != "unchanged" or not row.series.is_test)
     return sorted(rows, key=lambda row: (row.urgency, say.label(row.series)))
 
 

@@ -12,6 +12,7 @@ from nightbench.records.metrics import Metric
 from nightbench.records.packages import PACKAGES_PIN
 from nightbench.records.reruns import Verdict
 from nightbench.records.runs import MAIN
+from nightbench.records.testing import TESTS_PIN
 from nightbench.report.wording import (
     MAX_NAME_IN_HEADLINE,
     devices,
@@ -33,7 +34,7 @@ def lines_for(incident: Incident) -> list[str]:
         lines.append("The culprit is unmerged: the tracked branch does not have it.")
     if rerun := next((f.rerun for f in findings if f.rerun), None):
         lines.append(f"{measured_again(rerun)}.")
-    lines += _unknowns(incident, findings)
+    lines += _unknowns(incident, findings) + _of_tests(findings[0])
     if incident.kind == Kind.ENVIRONMENT and findings[0].runs:
         shown = "both commits, so no commit is to blame" if rerun and rerun.at_both else None
         lines.append(
@@ -90,8 +91,27 @@ def lines_for(incident: Incident) -> list[str]:
     return lines
 
 
+def _of_tests(finding: Finding) -> list[str]:
+    lines, rerun = [], finding.rerun
+    if rerun and rerun.company:
+        lines.append(f"It passes alone, and fails in one process with: {some(rerun.company, 3)}.")
+    if finding.kind == Kind.FLAKY and (record := finding.failure.record):
+        lines.append(f"It has failed in {record[0]} of its last {plural(record[1], 'run')}.")
+    if finding.is_failing_test and (sha := _tests_at(finding)):
+        lines.append(
+            f"The test is younger than that, so its version of {short(sha)} was run there."
+        )
+    return lines
+
+
+def _tests_at(finding: Finding) -> str | None:
+    return finding.rerun.span[1].get(TESTS_PIN) if finding.rerun and finding.rerun.span else None
+
+
 def _needs_its_suite(finding: Finding) -> bool:
-    return finding.series.whole_suite or finding.kind == Kind.MISSING
+    return finding.series.whole_suite or (
+        finding.kind == Kind.MISSING and not finding.series.is_test
+    )
 
 
 def _unknowns(incident: Incident, findings: Sequence[Finding]) -> list[str]:
@@ -177,14 +197,23 @@ def reproduction(incident: Incident, one_machine: bool = True) -> str:
     worst = worst_first(incident.findings)[0]
     if worst.metric == Metric.COMPILE:  # which `compare` does not measure
         return ""
-    if worst.guilty_packages and not worst.first_bad.commit_sha:
+    is_young = worst.is_failing_test and _tests_at(worst)  # The culprit lacks the test.
+    if is_young or (worst.guilty_packages and not worst.first_bad.commit_sha):
         return f"nightbench bisect {incident.id}" if one_machine else ""
     if worst.verdict == Verdict.CONFIRMED:
         return _comparison(worst)
     # A failure that no commit was shown to cause is there whenever its commit is measured.
     fails = worst.kind in (Kind.INCORRECT, Kind.ERROR) and worst.verdict != Verdict.NOT_REPRODUCED
     ref = incident.ref or (worst.detected or worst.first_bad).commit_sha
-    return shlex.join(["nightbench", "run", "--ref", ref]) if fails and ref and one_machine else ""
+    if not (fails and ref and one_machine):
+        return ""
+    only = ["--suite", _suite(worst), *_cases(worst)] if worst.series.is_test else []
+    return shlex.join(["nightbench", "run", "--ref", ref, *only])
+
+
+def _cases(finding: Finding) -> list[str]:
+    company = finding.rerun.company if finding.rerun else ()
+    return [f"--case={name}" for name in (*company, finding.series.case)]
 
 
 def _comparison(finding: Finding) -> str:
@@ -206,7 +235,7 @@ def _comparison(finding: Finding) -> str:
     if name != MAIN:
         words += ["--repository", name]
     if not (finding.rerun.in_suite or _needs_its_suite(finding)):
-        words.append(f"--case={finding.series.case}")
+        words += _cases(finding)
     if finding.worker:
         words += ["--worker", finding.worker]
     return shlex.join(words)

@@ -1,7 +1,7 @@
 """The words and numbers in which findings are reported, the same in every medium."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -20,7 +20,7 @@ from nightbench.records.quantities import SPEED
 from nightbench.records.quantities import number as number
 from nightbench.records.quantities import quantity as quantity
 from nightbench.records.reruns import Rerun, Verdict
-from nightbench.records.results import UNKNOWN, WHOLE_SUITE, Result, Status
+from nightbench.records.results import FAILS, UNKNOWN, WHOLE_SUITE, Result, Status
 from nightbench.records.runs import Cause, Point
 
 SHORT_SHA = 10
@@ -52,6 +52,17 @@ NOUNS = {
     Kind.PRECISION: "precision regression",
     Kind.ENVIRONMENT: "environment change",
     Kind.FASTER: "improvement",
+}
+TEST_PREDICATES = {Kind.INCORRECT: "failing", Kind.MISSING: "gone", Kind.UNSUPPORTED: "skipped"}
+TEST_NOUNS = {
+    **dict.fromkeys((Kind.INCORRECT, Kind.ERROR), "test failure"),
+    **dict.fromkeys((Kind.MISSING, Kind.UNSUPPORTED), "dropped test"),
+    Kind.FLAKY: "flaky test",
+}
+TEST_OUTCOMES = {
+    Status.VERIFIED_ONLY: "passed",
+    **dict.fromkeys(FAILS, "failed"),
+    Status.UNSUPPORTED: "skipped",
 }
 CELLS = {Status.OK: "measured", Status.VERIFIED_ONLY: "verified only"}
 
@@ -105,7 +116,9 @@ def label(series: Series, metric: Metric = Metric.VALUE) -> str:
         which = "" if metric == Metric.VALUE else f", {metric.spec.title}"
         name = split_suite(series.suite)[1]
         where = "" if name == DEFAULT else f", in {name}"
-        text = f"{series.case} ({series.backend}, {series.clock}{cache}{which}{where})"
+        how = "" if series.is_test else f", {series.backend}, {series.clock}{cache}"
+        details = f"{how}{which}{where}".removeprefix(", ")
+        text = f"{series.case} ({details})" if details else series.case
     return shortened(text, MAX_LABEL)
 
 
@@ -141,6 +154,8 @@ def predicate(*findings: Finding) -> str:
     """What findings of one kind are, the worst first. A size or a count gets worse, not slower."""
     first = findings[0]
     text = PREDICATES.get(first.kind, first.metric.spec.worse)
+    if all(each.series.is_test for each in findings):
+        text = TEST_PREDICATES.get(first.kind, text)
     if first.origin == Origin.DRIFT:
         text = f"drifted {text}"
     if first.kind == Kind.ENVIRONMENT:
@@ -241,7 +256,8 @@ def _summary(incident: Incident) -> str:
         text = f"{workers} {worst.failure.detail}" if went_quiet else worst.failure.detail
         return f"over: {text}" if incident.state == State.RESOLVED else text
     if len(names) > 1:
-        subject = plural(len(names), "suite" if whole else "case")
+        are_tests = all(each.series.is_test for each in findings)
+        subject = plural(len(names), "suite" if whole else "test" if are_tests else "case")
     else:
         name = f"suite {_suite_of(worst)}" if whole else worst.series.case
         subject = shortened(name, MAX_NAME_IN_HEADLINE)
@@ -252,6 +268,8 @@ def _summary(incident: Incident) -> str:
         end = "fixed" if worst.state == FindingState.FIXED else "no longer tracked"
         return f"{subject} {end} (was {predicate(*findings)})"
     text = "the build broke" if broken_build else f"{subject} {predicate(*findings)}"
+    if worst.rerun and len(company := worst.rerun.company) == 1:
+        text += f" after {shortened(company[0], MAX_NAME_IN_HEADLINE)}"
     text += _where(findings)
     before, _, change, _ = summarised(worst)
     if change:
@@ -329,8 +347,39 @@ def omitted(left_out: Sequence[LeftOut]) -> str:
     return " and ".join(plural(count, noun) for noun, count in counts.items() if count)
 
 
+def noun(incident: Incident) -> str:
+    """What it is, when incidents are counted."""
+    are_tests = all(each.series.is_test for each in incident.findings)
+    return (are_tests and TEST_NOUNS.get(incident.kind)) or NOUNS[incident.kind]
+
+
+def test_counts(by_status: Mapping[str, int]) -> str:
+    """Such as "120 tests passed, 2 failed"."""
+    counts = Counter[str]()
+    for status, count in by_status.items():
+        counts[TEST_OUTCOMES.get(Status(status), status)] += count
+    passed = f"{plural(counts.pop('passed', 0), 'test')} passed"
+    return ", ".join([passed, *(f"{n:,} {outcome}" for outcome, n in sorted(counts.items()))])
+
+
+def dropped_tests(outcome: Outcome) -> list[str]:
+    """A line for each commit and way in which it has dropped tests."""
+    groups = defaultdict(list)
+    for each in outcome.dropped_tests:
+        groups[each.commit, each.reason.partition(":")[0]].append(label(each.series))
+    return [
+        f"{plural(len(names), 'test')} {how}"
+        + (f" since {short(commit.sha)} {commit.subject}".rstrip() if commit else "")
+        + f": {some(names, 3)}"
+        for (commit, how), names in groups.items()
+    ]
+
+
 def totals(outcome: Outcome) -> str:
-    parts = [", ".join(f"{count:,} {status}" for status, count in outcome.counts.items())]
+    others = Counter(outcome.counts) - Counter(outcome.test_counts)
+    parts = [", ".join(f"{count:,} {status}" for status, count in others.items())]
+    if outcome.test_counts:
+        parts.append(test_counts(outcome.test_counts))
     if outcome.left_out:
         parts.append(f"{omitted(outcome.left_out)} left out")
     if outcome.tainted:
@@ -385,6 +434,10 @@ def measured_again(rerun: Rerun) -> str:
     where = ", with the whole suite" if rerun.in_suite and rerun.good else ""
     change, interval = summarised(rerun)[2:] if rerun.good else ("", "")
     shown = f" ({interval or change})" if change and rerun.verdict != Verdict.CONFIRMED else ""
+    if rerun.tries:
+        before, after = rerun.failed
+        pairs = f" of {plural(rerun.tries, 'pair')} on one device"
+        shown = f" (seen {plural(after, 'time')} at the later commit, and {before} at the earlier)"
     return f"Rerun{pairs}{where}: {rerun.verdict}{shown}" + (
         f"; {rerun.remark}" if rerun.remark else ""
     )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import accumulate, count, takewhile
 from pathlib import Path
 
-from nightbench.config.suites import CommandSuite
+from nightbench.config.suites import CommandSuite, TestsSuite
 from nightbench.records.job import Shard
 from nightbench.tasks.execution.output_limits import TooMuchOutput, check_size
 from nightbench.tasks.execution.process import ending
@@ -27,8 +27,9 @@ MAX_NAMES_BYTES = 100_000
 NO_OUTPUT = "crash: the command wrote nothing to $NIGHTBENCH_RESULTS"
 
 
-class CommandKind(SuiteKind[CommandSuite]):
+class CommandKind(SuiteKind[CommandSuite | TestsSuite]):
     needs = ()
+    shell = ("sh", "-ec")
 
     def run(self, run: SuiteRun) -> str:
         if failure := record_machine(run):
@@ -74,7 +75,7 @@ class CommandKind(SuiteKind[CommandSuite]):
     def _execute(
         self, run: SuiteRun, cases: Sequence[str], output: Path, deadline: float, adapt: Adapt
     ) -> str:
-        command = adapt(run.command("sh", "-ec", self.suite.command))
+        command = adapt(run.command(*self.shell, self.suite.command or ""))
         env = {**command.env, "NIGHTBENCH_RESULTS": str(output)}
         if cases:
             env["NIGHTBENCH_CASES"] = "\n".join(cases)

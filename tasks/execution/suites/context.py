@@ -1,5 +1,6 @@
 """What a kind of suite is given: its settings, the built commit, and a way to start processes."""
 
+import math
 import os
 import tempfile
 from collections.abc import Callable
@@ -44,18 +45,26 @@ class SuiteContext:
         sha = self.night.case_pins.get(self.name)
         if sha is None:
             return cases_path(self.home, self.night.cases_of) / self.name / Path(path).name
+
+        def fill(tree: Path, draft: Path) -> None:
+            copy_cases(tree / path, draft, self.name)
+
+        return self.taken_from(sha, path, fill) / Path(path).name
+
+    def taken_from(self, sha: str, key: str, fill: Callable[[Path, Path], None]) -> Path:
+        """A cached folder, which `fill` makes from a work tree of the suite's repository."""
         mirror = Mirror.of(self.config, self.home, self.suite.repository_name)
-        folder = self.home.cache / "cases" / digest(mirror.tree(sha), path)
+        folder = self.home.cache / "cases" / digest(mirror.tree(sha), key)
         with self.home.lock("cases"):
             if not folder.exists():
                 folder.parent.mkdir(parents=True, exist_ok=True)
                 with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                     tree, draft = Path(scratch, "tree"), Path(scratch, "cases")
                     mirror.check_out(sha, tree)
-                    copy_cases(tree / path, draft, self.name)
+                    fill(tree, draft)
                     draft.rename(folder)
             os.utime(folder)  # marks it as in use, so that it is not pruned
-        return folder / Path(path).name
+        return folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +97,10 @@ class SuiteRun(SuiteContext):
     # Whether it takes turns with other runs, and how, as in a job.
     turn: bool = False
     gives_way: bool = False
+    # For a rerun of tests: the commit to take them from, a seed, and a shorter limit for each.
+    tests_at: str | None = None
+    seed: int = 0
+    case_timeout_s: float = math.inf
 
     @property
     def runtime(self) -> Runtime:

@@ -3,6 +3,8 @@
 import re
 import shutil
 from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
@@ -76,8 +78,7 @@ class ExistingKind(SuiteKind[Settings]):
             return (
                 f"crash: {path} does not exist at {sha[:10]}, from which the benchmarks are taken"
             )
-        with run.home.scratch() as scratch:
-            copy = replace(run, built=_copy(run.built, scratch.resolve()))
+        with copied(run) as copy:
             tree = copy.built.tree(repository)
             benchmarks, must_import_commit = tree / path, False
             if is_pinned:
@@ -93,20 +94,43 @@ class ExistingKind(SuiteKind[Settings]):
                 )
             program = replace(self.program(run, benchmarks), must_import_commit=must_import_commit)
 
-            def measure(guarded: Adapt) -> str:
-                def adapted(command: Command) -> Command:
-                    env = self.environment(run) | dict(command.env)
-                    return guarded(replace(command.mounting([run.built.folder]), cwd=tree, env=env))
+            def measure(adapt: Adapt) -> str:
+                return run_cases(copy, self.suite, str(benchmarks), adapt, program)
 
-                return run_cases(copy, self.suite, str(benchmarks), adapted, program)
+            return run_in_copy(run, copy, benchmarks, measure, self.environment(run))
 
-            failure = with_checked_imports(copy, benchmarks, measure, run.built.folder)
-        ending, *log = failure.splitlines() or [""]
-        # The harness has then printed the cause last.
-        if not (log and ending.endswith(f"status {REFUSED}")):
-            return failure
-        cause = log[-1].strip()
-        return "\n".join([cause if Cause.of(cause) else f"crash: {cause}", *log[:-1]])
+
+@contextmanager
+def copied(run: SuiteRun) -> Iterator[SuiteRun]:
+    """With a copy of its built commit."""
+    with run.home.scratch() as scratch:
+        yield replace(run, built=_copy(run.built, scratch.resolve()))
+
+
+def run_in_copy(
+    run: SuiteRun,
+    copy: SuiteRun,
+    source: Path,
+    measure: Callable[[Adapt], str],
+    env: Mapping[str, str],
+) -> str:
+    """`measure` starts the harness, as the adapter changes it. Returns why it failed, or ""."""
+    tree = copy.built.tree(run.suite.repository_name)
+
+    def guarded(guard: Adapt) -> str:
+        def adapted(command: Command) -> Command:
+            variables = {**env, **command.env}
+            return guard(replace(command.mounting([run.built.folder]), cwd=tree, env=variables))
+
+        return measure(adapted)
+
+    failure = with_checked_imports(copy, source, guarded, run.built.folder)
+    ending, *log = failure.splitlines() or [""]
+    # The harness has then printed the cause last.
+    if not (log and ending.endswith(f"status {REFUSED}")):
+        return failure
+    cause = log[-1].strip()
+    return "\n".join([cause if Cause.of(cause) else f"crash: {cause}", *log[:-1]])
 
 
 def _copy(built: Built, scratch: Path) -> Built:

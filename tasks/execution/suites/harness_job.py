@@ -53,13 +53,24 @@ def run_cases(
     dtypes: tuple[str, ...] = (),
 ) -> str:
     """Run a suite of cases."""
+    job = replace(
+        job_for(run, source, suite.case_timeout_s),
+        caches=suite.caches,
+        dtypes=dtypes,
+        program=program,
+        backends=() if program else run.backends,
+    )
+    if isinstance(suite, ReportingSuite):
+        job = replace(
+            job, bigger_is_better=suite.bigger_is_better, smaller_is_better=suite.smaller_is_better
+        )
+    return run_with_kernel_cache(run, job, adapt)
+
+
+def run_with_kernel_cache(run: SuiteRun, job: Job, adapt: Adapt) -> str:
     with kernel_cache(run) as cache:
         job = replace(
-            job_for(run, source, suite.case_timeout_s),
-            caches=suite.caches,
-            dtypes=dtypes,
-            program=program,
-            backends=() if program else run.backends,
+            job,
             checks=run.checks,
             profile=run.profile,
             is_paired=run.is_paired,
@@ -69,12 +80,6 @@ def run_cases(
             turn=str(run.folder) if run.turn else None,
             gives_way=run.gives_way,
         )
-        if isinstance(suite, ReportingSuite):
-            job = replace(
-                job,
-                bigger_is_better=suite.bigger_is_better,
-                smaller_is_better=suite.smaller_is_better,
-            )
         return run_job(run, job, lambda command: adapt(command.mounting(writable=[cache.folder])))
 
 

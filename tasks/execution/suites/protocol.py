@@ -17,6 +17,8 @@ class SuiteKind(ABC, Generic[Settings]):
 
     # Whether `run` heeds `run.turn`, so that several runs can set themselves up at once.
     takes_turns: bool = False
+    # Whether it heeds `run.gives_way` too, so that a night may start it while others are timed.
+    gives_way: bool = True
     # Whether `run` heeds `run.profile`.
     profiles: bool = False
     # Whether a budget may take only some of its cases, and whether a run starts by naming all.

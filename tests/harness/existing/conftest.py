@@ -33,7 +33,8 @@ class Suite:
             self.failure = kind_of(run.suite).run(run)
             log = folder / "suite.log"
             self.log = log.read_text() if log.exists() else ""
-            self.results = read_results(run.results).results
+            found = read_results(run.results)
+            self.header, self.results = found.header, found.results
         return {result.case: result for result in self.results}
 
 

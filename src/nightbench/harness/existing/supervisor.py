@@ -14,7 +14,7 @@ from pathlib import Path
 
 from nightbench.harness.devices import device_named
 from nightbench.harness.environment import import_hook
-from nightbench.harness.existing import events, startup
+from nightbench.harness.existing import events, stacks, startup
 from nightbench.harness.existing.events import Failed, Finished, Idle, Orders, Skipped, Started
 from nightbench.harness.existing.pooling import Pool
 from nightbench.harness.failures import exit_reason, timeout_reason
@@ -108,6 +108,7 @@ class _Supervisor:
                 break
             if self._current:
                 blanks, failure = self._current.blanks, failure or exit_reason(0)
+                failure = "\n".join([failure, *stacks.dumped_lines(self._folder)])
                 errors = tuple(replace(r, status=Status.ERROR, reason=failure) for r in blanks)
                 yield from self._finish(Finished(case=blanks[0].case, results=errors))
                 if blanks[0].case in self._done:  # It would fail there at every start.

@@ -37,8 +37,10 @@ class Allowance:
         return portion.owed in begun if portion.owed else bool(begun)
 
     def charged(self, result: Result) -> Result:
-        """With the time since the last result."""
+        """With the time since the last result, unless it has a duration of its own."""
         now = self._now()
         seconds, self._since = now - (self._since or now), now
         self._spent_s += seconds
+        if result.duration_us is not None:
+            return result
         return replace(result, details={**result.details, SECONDS: round(seconds, 3)})

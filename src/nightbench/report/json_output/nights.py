@@ -34,6 +34,14 @@ class Result:
 
 
 @dataclass(frozen=True, kw_only=True)
+class DroppedTest:
+    suite: str
+    case_name: str
+    reason: str
+    commit_sha: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Night:
     id: str
     ref: str | None
@@ -45,6 +53,7 @@ class Night:
     counts: dict[str, int]
     failed_suites: list[str]
     left_out: list[LeftOut]
+    dropped_tests: list[DroppedTest]
     errors: dict[str, str]
     incidents: list[Incident]
     good_news: list[Incident]
@@ -79,6 +88,15 @@ class Night:
             counts=dict(ended.counts),
             failed_suites=list(ended.failed_suites),
             left_out=list(map(LeftOut.of, ended.left_out)),
+            dropped_tests=[
+                DroppedTest(
+                    suite=each.series.suite,
+                    case_name=each.series.case,
+                    reason=each.reason,
+                    commit_sha=each.commit.sha if each.commit else None,
+                )
+                for each in ended.dropped_tests
+            ],
             errors=dict(errors),
             incidents=list(map(Incident.of, say.by_urgency(ended.incidents))),
             good_news=list(map(Incident.of, good_news.values())),

@@ -20,10 +20,12 @@ from nightbench.report.site.overview import MAX_MOVES, LastNight, sections_of
 from nightbench.report.site.pages import Site
 from nightbench.report.site.runs import RunPage, branch_note, to_page
 from nightbench.report.site.series import SeriesFiles
+from nightbench.report.site.testing import write_tests
 from nightbench.report.site.trends import Move, Shift, Trend, trends
 from nightbench.report.wording import by_urgency
 from nightbench.warehouse.queries import runs
 from nightbench.warehouse.queries.kernelbench import overall_scores
+from nightbench.warehouse.queries.testing import suites_of_tests
 from nightbench.warehouse.state import read_incidents
 from nightbench.warehouse.store import Connection, reading
 
@@ -44,15 +46,19 @@ def build_site(
         listed = runs.listed_runs(db) if db else []
         coverage = runs.latest_coverage(db) if db else []
         scores = runs.kernel_scores(db) if db else []
+        # A page for each run and each test would take longer to write than the tests to run.
+        of_tests = suites_of_tests(db) if db else {}
+        timed = [each for each in listed if not of_tests.get((each.run.project, each.run.suite))]
         cited = {each.findings[0].first_bad.run_id for each in incidents if each.is_active}
         site = Site(
             folder=folder,
             written_at=datetime.now(UTC),
             commit_urls={config.project: _commit_urls(config)} if config else {},
             one_machine=not (config and config.hosts),
-            paged_runs=frozenset(to_page(listed, cited)),
+            paged_runs=frozenset(to_page(timed, cited)),
             dag_runs=dag_runs,
             has_kernels=bool(scores),
+            has_tests=bool(of_tests),
         )
         environments = Environments(listed)
         series, comparing = SeriesFiles(site, environments), CompareFiles(site)
@@ -60,7 +66,9 @@ def build_site(
             if scores:
                 overall = overall_scores(db, 1).to_pylist()
                 write_kernels(site, runs.latest_kernels(db), scores, overall)
-            for trend in trends(db, listed, config, incidents):
+            if of_tests:
+                write_tests(site, db, incidents, nights)
+            for trend in trends(db, timed, config, incidents):
                 series.add(db, trend)
                 comparing.add(db, trend)
                 for page in _run_pages(db, trend, site.paged_runs, environments):
@@ -71,7 +79,7 @@ def build_site(
     series.write()
     comparing.write()
     site.page(
-        "runs.html", "runs.html", listed=listed, first_seen=first_seen, branch_note=branch_note
+        "runs.html", "runs.html", listed=timed, first_seen=first_seen, branch_note=branch_note
     )
     written = Written(site, sections_of(site, listed, nights, incidents, moves, shifts, coverage))
     write_incident_pages(written, home, incidents, incidents)

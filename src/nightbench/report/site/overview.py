@@ -103,7 +103,7 @@ def _verdict(last: LastNight | None, incidents: Sequence[Incident]) -> Verdict:
     active = [each for each in urgent if each.ref in refs]
     muted = sum(each.state == State.MUTED and each.ref in refs for each in incidents)
     if active:
-        kinds = Counter(say.NOUNS[each.kind] for each in active)
+        kinds = Counter(map(say.noun, active))
         tone, text = "bad", ", ".join(say.plural(count, noun) for noun, count in kinds.items())
     elif not last:
         tone, text = "quiet", "No night has run yet"

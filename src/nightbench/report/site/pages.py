@@ -27,6 +27,7 @@ class Site:
     paged_runs: frozenset[str]
     dag_runs: Mapping[str, str]  # by night id
     has_kernels: bool
+    has_tests: bool = False
 
     def commit_link(self, project: str, sha: str | None, repository: str = MAIN) -> str | None:
         url = self.commit_urls.get(project, {}).get(repository)

@@ -12,7 +12,8 @@ FROM (
     SELECT table_name, column_name, data_type, comment FROM duckdb_columns() WHERE NOT internal
 )
 WHERE name NOT IN (
-        'measurements', 'series', 'incident_records', 'commit_names', 'schema_version', 'views_version'
+        'measurements', 'series', 'incident_records', 'commit_names', 'schema_version', 'views_version',
+        'test_results'
     )
     AND column_name IS DISTINCT FROM 'line_no';
 COMMENT ON VIEW dictionary IS 'The tables, views, macros and columns that later releases keep.';

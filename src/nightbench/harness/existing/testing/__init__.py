@@ -1,0 +1,1 @@
+"""Runs a pytest suite of tests as it is, and reports each test as a case."""
