@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from nightbench.cli.demo import PLANTED
 from nightbench.home import Home
 from scenes import ROOT, body, parse_email, rows
 

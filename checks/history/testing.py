@@ -1,14 +1,16 @@
 """What the history of tests needs beyond that of other cases."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nightbench.checks.history.statuses import GOOD, Statuses
 from nightbench.checks.rates import chance_of_rise
-from nightbench.records.findings import Finding, Strength
+from nightbench.records.findings import Finding, State, Strength
 from nightbench.records.history import ABSENT, CODE, History
 from nightbench.records.metrics import Metric
 from nightbench.records.results import FAILS
@@ -16,9 +18,8 @@ from nightbench.records.testing import function_of
 
 FAILING = [CODE[status] for status in FAILS]
 # A flaky test is rerun when, within so many last runs, it fails too often to be this likely.
+# The rise may have begun as many runs before its first failure.
 RISE_RUNS, RISE_CHANCE = 14, 0.01
-# The rise may have begun so many runs before its first failure.
-LUCKY_RUNS = 5
 # A test's failure rate is given for so many runs.
 RECORD_RUNS = 100
 
@@ -73,19 +74,17 @@ def with_a_higher_rate(
 ) -> Finding | None:
     """Another failure of a `flaky` test is a finding only if it fails more often than it did."""
     row = history.rows[finding.series]
-    since = max((history.column(each.detected) for each in flaky if each.is_traced), default=0)
+    raised = (each for each in flaky if each.state == State.CONFIRMED)
+    since = max((history.column(each.first_bad) for each in raised), default=0)
     columns = np.flatnonzero(np.isin(status[row], (*GOOD, *FAILING)))
     columns = columns[columns >= since]
     failed = np.isin(status[row, columns], FAILING)
-
-    def chance(split: int) -> float:
-        before, after = failed[:split], failed[split:]
-        return chance_of_rise(int(before.sum()), len(before), int(after.sum()), len(after))
-
-    splits = (n for n in range(max(len(failed) - RISE_RUNS, 1), len(failed)) if failed[n])
-    if (split := min(splits, key=chance, default=None)) is None or chance(split) > RISE_CHANCE:
+    # A rerun that has shown nothing is made again only once history speaks far more strongly.
+    earlier = failed[: np.flatnonzero(failed[:-1]).max(initial=-1) + 1]
+    (strength, split), (known, _) = _strongest_rise(failed), _strongest_rise(earlier)
+    if strength <= known:
         return None
-    good = history.point(columns[max(split - LUCKY_RUNS, 0)])
+    good = history.point(columns[max(split - RISE_RUNS, 0)])
     return replace(
         finding,
         last_good=good,
@@ -94,6 +93,18 @@ def with_a_higher_rate(
         strength=Strength.LARGE,
         failure=replace(finding.failure, intermittent=True),
     )
+
+
+def _strongest_rise(failed: NDArray[np.bool_]) -> tuple[int, int]:
+    """As which power of RISE_CHANCE it is unlikely, and the run of its first failure."""
+
+    def chance(split: int) -> float:
+        before, after = failed[:split], failed[split:]
+        return chance_of_rise(int(before.sum()), len(before), int(after.sum()), len(after))
+
+    splits = (n for n in range(max(len(failed) - RISE_RUNS, 1), len(failed)) if failed[n])
+    split = min(splits, key=chance, default=0)
+    return int(math.log(chance(split), RISE_CHANCE)) if split else 0, split
 
 
 def functions_with_newcomers(history: History, column: int) -> set[str]:

@@ -75,7 +75,8 @@ def after(finding: Finding, *events: Event) -> Finding:
     state = finding.state
     for event in events:
         state = TRANSITIONS.get(state, {}).get(event, state)
-    if state == finding.state:
+    # A narrower rerun may show that a test does not fail every time after all.
+    if state == finding.state and not (finding.is_failing_test and Event.REPRODUCED in events):
         return finding
     return replace(finding, state=state, kind=_kind_in(state, finding))
 

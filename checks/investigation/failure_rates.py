@@ -13,13 +13,16 @@ AT_BOTH = 3
 # More tries are made only while the rates differ by this much, which the last analysis can show.
 LEAST_RISE = 1 / 6
 # The odds at which a commit between the two is taken for one of them. A rerun checks the result.
-LOG_ODDS = math.log(20)
+LOG_ODDS = math.log(100)
 
 
-def of_tries(old: Sequence[bool | None], new: Sequence[bool | None]) -> Rerun:
+def of_tries(
+    old: Sequence[bool | None], new: Sequence[bool | None], is_flaky: bool = False
+) -> Rerun:
     """Each says whether it failed, or is None if another failure hid that.
 
-    While more tries could settle it, the answer's obstacle is noise.
+    While more tries could settle it, the answer's obstacle is noise. A search among the commits
+    rests on the two rates, so a test that is known to be flaky gets enough tries to show them.
     """
     both = [pair for pair in zip(old, new, strict=True) if None not in pair]
     tries, (before, after) = len(both), (sum(bool(pair[n]) for pair in both) for n in (0, 1))
@@ -37,9 +40,9 @@ def of_tries(old: Sequence[bool | None], new: Sequence[bool | None]) -> Rerun:
 
     if len(old) - tries >= AT_BOTH:
         return answer(Verdict.INCONCLUSIVE, obstacle=Obstacle.OTHER_FAILURE)
-    if before == after == tries >= AT_BOTH:
+    if before == after == tries >= AT_BOTH * (1 + is_flaky):
         return answer(Verdict.INCONCLUSIVE, "the last good commit fails now too")
-    if tries in ANALYSES:
+    if tries in ANALYSES[2 * is_flaky :]:
         if chance_of_rise(before, tries, after, tries) <= ERROR_RATE:
             return answer(Verdict.CONFIRMED)
         if tries == ANALYSES[-1] or (after - before) / tries < LEAST_RISE:

@@ -156,7 +156,7 @@ class Reruns:
         old, new = (
             [pair[side].shows(finding, self.detection) for pair in pairs] for side in (0, 1)
         )
-        found = failure_rates.of_tries(old, new)
+        found = failure_rates.of_tries(old, new, finding.failure.intermittent)
         if any(not each.built for each in pairs[-1]):
             return replace(found, obstacle=Obstacle.NO_BUILD)
         # Chance hardly ever skips a test.

@@ -126,6 +126,14 @@ def test_only_the_guilty_test_fails_when_it_spoils_the_process(suite):
     assert failed["test_it[7]"].startswith("out of memory")
 
 
+@pytest.mark.slow_variants
+@pytest.mark.parametrize("file", ["tests/conftest.py", "tests/test_it.py"])
+def test_a_suite_of_which_nothing_can_be_imported_fails_as_a_whole(suite, file):
+    suite.set_up(SETTINGS + NO_PLUGINS, {file: "import absent"})
+    assert suite.run() == {}
+    assert suite.failure.startswith(f"crash: cannot import {file}: ModuleNotFoundError: No module")
+
+
 COMPARISONS = """
     import numpy as np
     import pytest
@@ -166,8 +174,8 @@ OF_TORCH = """
         assert allclose(X.bfloat16(), X.bfloat16())
     def test_fails():
         torch.testing.assert_close(X * 1.01, X)
-    def test_compiles():
-        assert torch.jit.script(close)(X, X)
+    def test_traces():
+        assert torch.fx.symbolic_trace(close)(X, X)
     def close(a, b):
         return torch.allclose(a, b)
 """

@@ -157,6 +157,10 @@ class Rerun:
     ratio: float | None
     low: float | None
     high: float | None
+    tries: int
+    good_failures: int
+    bad_failures: int
+    company: list[str]
     note: str
 
     @classmethod
@@ -172,6 +176,10 @@ class Rerun:
             ratio=it.ratio,
             low=low,
             high=high,
+            tries=it.tries,
+            good_failures=it.failed[0],
+            bad_failures=it.failed[1],
+            company=list(it.company),
             note=it.remark,
         )
 

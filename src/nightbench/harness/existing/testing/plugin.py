@@ -22,9 +22,11 @@ from nightbench.harness.existing.events import Finished, Started
 from nightbench.harness.existing.startup import SEEDS
 from nightbench.harness.existing.testing import outcomes, tolerances
 from nightbench.harness.existing.testing.selection import Selection
+from nightbench.harness.failures import summary
 from nightbench.harness.measuring.compile_caches import trace_each_commit
 from nightbench.harness.processes.turns import wait_for_turn
 from nightbench.records.packages import PACKAGE
+from nightbench.records.private import public
 from nightbench.records.results import FAILS, Cell, Header, Result, Status
 from nightbench.records.testing import CANNOT_IMPORT, TESTS
 
@@ -49,6 +51,16 @@ class Plugin:
         tolerances.watch()
         if self._job.seed:
             _seed(self._job.seed)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_load_initial_conftests(self) -> Generator[None, None, None]:
+        try:
+            yield
+        except Exception as error:
+            if path := getattr(error, "path", None):
+                cause = summary(error.__cause__ or error)
+                self.failure = public(f"{CANNOT_IMPORT} {path}: {cause}")
+            raise
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         return True if self._selection.can_do_without(collection_path) else None
