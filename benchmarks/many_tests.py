@@ -1,7 +1,8 @@
 """A year of a large suite of tests: python benchmarks/many_tests.py [TESTS] [FOLDER]
 
-Two nights are whole commands, whose suite only copies a file of results. The other nights are
-copies of the first, made in SQL, in which one test in a hundred fails one time in twenty.
+Two nights are whole commands, on a pytest suite whose tests each make one comparison and take no
+time. The other nights are copies of the first, made in SQL, in which one test in a hundred fails
+one time in twenty.
 """
 
 import sys
@@ -9,20 +10,32 @@ import tempfile
 import time
 from pathlib import Path
 
-from measuring import NIGHTBENCH, NIGHTS, cost
+from measuring import NIGHTBENCH, NIGHTS, cost, git
 
 from nightbench.artifacts import read_nights
 from nightbench.home import Home
-from nightbench.records.results import Result, Status, json_line
 from nightbench.warehouse.queries.user_sql import ask
 from nightbench.warehouse.store import writing
 
 CONFIG = """project = "big"
+[repository]
+url = "library"
+ref = "HEAD"
+[build.env]
+PYTEST_DISABLE_PLUGIN_AUTOLOAD = "1"
 [suites.tests]
 kind = "tests"
-command = 'cp {} "$NIGHTBENCH_RESULTS"'
 [workers.local]
 device = "cpu"
+"""
+FILE = """import pytest
+import library
+
+@pytest.mark.parametrize("n", range(500), ids="float32-cuda-{}".format)
+def test_operation(n):
+    if n % 100 == 0:
+        pytest.skip("it needs two GPUs")
+    assert n + library.ERROR * (n != 7) + (n == 7) == pytest.approx(n)
 """
 COPIES = f"""
     CREATE TEMP TABLE back AS SELECT range::INT AS n FROM range(1, {NIGHTS - 1});
@@ -38,6 +51,7 @@ COPIES = f"""
         measured_at - INTERVAL (n) DAY AS measured_at
     ) FROM runs, back
 """
+ALLOWING_FAILURES = ("sh", "-c", '"$@" || test $? = 1', "-")
 QUESTIONS = {
     "Which are flaky": "FROM flaky_tests",
     "Since when has each failed": "SELECT case_name, since FROM tests WHERE outcome = 'failed'",
@@ -45,30 +59,28 @@ QUESTIONS = {
 }
 
 
-def result(n: int) -> Result:
-    status = {0: Status.UNSUPPORTED, 20: Status.INCORRECT}.get(n % 200, Status.VERIFIED_ONLY)
-    return Result(
-        case=f"tests/ops/test_{n // 500}.py::TestOp::test_{n // 20}[float32-cuda-{n % 20}]",
-        backend="tests",
-        status=status,
-        reason="failed: AssertionError" * (status == Status.INCORRECT),
-        duration_us=1000 + n,
-        error_ratio=n % 97 / 200,
-        relative_error=1e-6,
-    )
-
-
 def main(tests: int, folder: Path) -> None:
-    (results := folder / "results.jsonl").write_text(
-        "".join(map(json_line, map(result, range(tests))))
-    )
-    (config := folder / "nightbench.toml").write_text(CONFIG.format(results))
+    (library := folder / "library" / "tests").mkdir(parents=True)
+    for n in range(tests // 500):
+        (library / f"test_operation_{n}.py").write_text(FILE)
+    git(library.parent, "init", "--quiet")
+
+    def commit(note: str) -> None:
+        (library.parent / "library.py").write_text(f"ERROR = 1e-7  # {note}")
+        git(library.parent, "add", ".")
+        git(library.parent, "commit", "--quiet", "--message", note)
+
+    commit("Start")
+    (config := folder / "nightbench.toml").write_text(CONFIG)
     home = Home(folder / "home")
-    night = ["sh", "-c", '"$@" || test $? = 1', "-", NIGHTBENCH, "run"]
+    night = [*ALLOWING_FAILURES, NIGHTBENCH, "run"]
     night += ["--config", str(config), "--home", str(home.root)]
     cost(*night, "--no-report")
     with writing(home) as db:
         db.execute(COPIES)
+    commit("Touch what every test imports")
+    alone = ["env", "-C", str(library.parent), "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", sys.executable]
+    print("pytest alone:", cost(*ALLOWING_FAILURES, *alone, "-B", "-m", "pytest", "--tb=short"))
     print(f"{tests:,} tests, {NIGHTS} nights. A whole night:", cost(*night))
     last = read_nights(home)[-1].night_id
     for row in ask(

@@ -3,6 +3,7 @@
 import functools
 import logging
 import math
+import re
 import shutil
 import time
 from collections import Counter, deque
@@ -37,6 +38,8 @@ Job = tuple[SuiteRunner, str]
 
 # Runs overlap in batches of this much of their own time. Between two, others may lock the GPU.
 BATCH_S = 1800
+# It starts a result's line, and stands within a header's for each cell that is planned.
+CASE_NAME = re.compile(rb'(?m)(?:^|([ \[]))\{"case": "((?:[^"\\]+|\\.)*+)"')
 NEVER_RETURNED = "missing: the worker did not return this suite"
 
 
@@ -235,10 +238,10 @@ def _watched(runner: SuiteRunner, run: SuiteRun, deadline: float) -> Iterator[Su
 
 
 def cases_so_far(results: Path, expected: int = 0) -> str:
-    """Such as "3 of 12 cases"."""
-    so_far = read_results(results)
-    done = len({each.case for each in so_far.results})
-    planned = len({each.case for each in so_far.header.planned}) or expected
+    """Such as "3 of 12 cases". It is asked every second, so it parses no line."""
+    names = CASE_NAME.findall(results.read_bytes())
+    done = len({name for within_a_line, name in names if not within_a_line})
+    planned = len({name for within_a_line, name in names if within_a_line}) or expected
     return f"{done:,} of {plural(planned, 'case')}" if planned >= done > 0 else plural(done, "case")
 
 

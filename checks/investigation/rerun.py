@@ -19,7 +19,7 @@ from nightbench.records.reruns import Obstacle, Rerun, Span, Verdict
 
 # A case that fails half of the time by chance passes for broken once in 4,096 such reruns.
 # A whole suite costs more, and gets half as many.
-FAILURE_PAIRS = 6
+FAILURE_PAIRS, CHECKING_PAIRS = 6, 3
 AT_BOTH = "the last good commit shows it now too"
 SAME_COMMITS = "both runs measured the same commits"
 
@@ -159,6 +159,15 @@ class Reruns:
         found = failure_rates.of_tries(old, new, finding.failure.intermittent)
         if any(not each.built for each in pairs[-1]):
             return replace(found, obstacle=Obstacle.NO_BUILD)
+        # This only checks where a search has led, once the test is known to fail for good.
+        earlier = finding.rerun
+        is_steady = (
+            earlier
+            and earlier.failed == (0, earlier.tries)
+            and earlier.verdict == Verdict.CONFIRMED
+        )
+        if is_steady and found.failed == (0, len(pairs)) == (0, CHECKING_PAIRS):
+            return replace(found, verdict=Verdict.CONFIRMED, obstacle=None)
         # Chance hardly ever skips a test.
         enough = 1 if self.is_known else 2 if finding.is_dropped_test else None
         if len(pairs) != enough:

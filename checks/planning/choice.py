@@ -70,6 +70,7 @@ def _work(suite: KnownSuite, chosen: Sequence[Candidate]) -> Work:
         worker=suite.worker,
         suite=suite.suite,
         portion=Portion(names=tuple(names), without=tuple(sorted(known.difference(names)))),
+        cases=len(names),
         seconds=cost_s(chosen),
         startup_s=startup_s(suite),
         touched_by=tuple(dict.fromkeys(file for each in chosen for file in each.touch.files)),

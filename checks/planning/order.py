@@ -98,12 +98,15 @@ def ordered(every: Sequence[Candidate], rotating: bool) -> list[Candidate]:
 def _by_turns(
     waiting: Sequence[Candidate], repeat: dict[Candidate, int], rotating: bool
 ) -> list[Candidate]:
-    """The changed files take turns, so that one which every case runs hides no other."""
+    """The changed files take turns, so that one which every case runs hides no other.
+
+    Tests take turns of their own, or a thousand of them would come before the first benchmark.
+    """
     lines = defaultdict(list)
     for each in waiting:
         sure, age = {*each.touch.files}, each.case.measured_at * rotating
         for file, distance in each.touch.distances.items():
-            lines[file].append(
+            lines[file, each.suite.has_tests].append(
                 ((file not in sure, age, repeat[each], distance, each.seconds), each)
             )
     turns: dict[Candidate, tuple[float, ...]] = {}

@@ -18,7 +18,7 @@ from nightbench.config import Config
 from nightbench.home import Home, save
 from nightbench.records import NightbenchError
 from nightbench.records.incidents import Outcome
-from nightbench.records.plans import LeftOut, Omission, Selection
+from nightbench.records.plans import KnownSuite, LeftOut, Omission, Selection
 from nightbench.records.runs import SET_ASIDE, Night
 from nightbench.tasks.execution.progress import PROGRESS
 from nightbench.tasks.execution.stage_times import load_stage_times
@@ -75,13 +75,13 @@ class Backfill:
         # The suites that get no further run.
         self._dropped: list[LeftOut] = []
         self._failures: dict[tuple[str | None, str], list[str]] = {}
+        self._listed: set[tuple[str, str]] = set()
         self._interrupted = self._has_results = False
 
     def run(
         self, report: bool, on_round: Callable[[Outcome], object]
     ) -> tuple[LocalDriver, Exception | None]:
         """Returns the last round, with the outcome of them all, and the error that ended them."""
-        self._list_cases()
         error = None
         for night in self._measured_rounds():
             self._rounds.append(
@@ -116,9 +116,19 @@ class Backfill:
     def _list_cases(self) -> None:
         planner, last = self.planner, self.planner.last
         for key, suite in list(planner.suites.items()):
-            if self._has_budget and self._left_s > 0:
+            if (
+                self._has_budget
+                and self._left_s > 0
+                and not (self._waits(suite) or key in self._listed)
+            ):
+                self._listed.add(key)
                 runner = SuiteRunner(self._config, self._home, last, suite.worker)
                 planner.suites[key] = listed(runner, suite, last.pins, planner.patterns)
+
+    def _waits(self, suite: KnownSuite) -> bool:
+        """Collecting a suite of tests can take minutes, so benchmarks give the first result."""
+        others = (each for each in self.planner.suites.values() if not each.has_tests)
+        return suite.has_tests and not (self._rounds or suite.cases) and any(others)
 
     def _measured_rounds(self) -> Iterator[Night]:
         """The last night of each. If nothing is due, one night goes on with unfinished reruns."""
@@ -141,7 +151,9 @@ class Backfill:
 
     def _choose(self, commits: Sequence[str], round_s: float) -> list[Candidate]:
         planner = self.planner
+        self._list_cases()
         due = planner.due(commits)
+        due = [each for each in due if not self._waits(each.suite)] or due
         if not (due and self._has_budget):
             chosen = choice.in_whole_suites(due, round_s)
         elif not self._rounds and self._left_s > 0:  # What it costs is only a guess so far.

@@ -49,7 +49,7 @@ def _usual_s(runner: SuiteRunner, findings: Sequence[Finding]) -> float:
     seconds = 0.0
     for suite, cases in Counter(suite for suite, _ in due).items():
         work = runner.night.plan.work(runner.worker, suite)
-        share = min(cases / (len(work.portion.names) or 1), 1)
+        share = min(cases / (work.cases or 1), 1)
         seconds += work.startup_s + share * (work.seconds - work.startup_s)
     return USUAL_PROCESSES * seconds
 

@@ -15,6 +15,7 @@ from nightbench.home import Home
 from nightbench.records import NightbenchError
 from nightbench.records.plans import KnownCase, KnownSuite
 from nightbench.records.runs import Night, Pins
+from nightbench.records.testing import file_of, function_of
 from nightbench.tasks.execution.commit_files import CommitFiles
 from nightbench.tasks.execution.layout import layout
 from nightbench.tasks.execution.mirror import Mirror
@@ -35,12 +36,20 @@ class Code:
         self._config, self._home, self._night = config, home, night
         self._pins = {name: pins[name] for name in config.all_repositories}
         self._diff, self._sources = cache(self._diff_from), cache(self._sources_of)
+        self._touches: dict[object, Touch] = {}
 
     def touch(self, suite: KnownSuite, case: KnownCase, since: Pins) -> Touch:
         diff = self._diff(tuple(since.get(name) for name in self._pins))
         if not (diff.files and suite.divisible):
             return Touch()
-        return diff.touch(case, self._sources(suite.suite))
+        # A function may have thousands of parameters, which all reach the same files.
+        key = id(diff), suite.suite, function_of(case.name), case.files, case.kernels
+        if key not in self._touches:
+            sources, file = self._sources(suite.suite), file_of(case.name)
+            self._touches[key] = diff.touch(
+                case, [file] if suite.has_tests and file in self._texts else sources
+            )
+        return self._touches[key]
 
     def changed_files(self, since: Pins) -> set[str]:
         return {*self._diff(tuple(since.get(name) for name in self._pins)).files}

@@ -18,6 +18,7 @@ from nightbench.records.plans import (
     LeftOut,
     Omission,
     Plan,
+    Portion,
     Selection,
     Work,
 )
@@ -51,11 +52,15 @@ def planned(config: Config, home: Home, night: Night, selection: Selection, resu
     why = Omission.MEASURED if len(due) < len(every) else Omission.SELECTION
     why = why if budget_s is None else Omission.BUDGET
     cases = {each.key: {case.name for case in each.cases} for each in known}
+    listing = {each.key for each in known if each.has_tests}
 
     def narrowed(work: Work) -> Work:
         others = (name for name in cases[work.worker, work.suite] if not selects(patterns, name))
         without = tuple(sorted({*work.portion.without, *others}))
-        return replace(work, portion=replace(work.portion, without=without, patterns=patterns))
+        portion = replace(work.portion, without=without, patterns=patterns)
+        # Every night's plan is kept, and a suite may have 50,000 names that say nothing here.
+        is_plain = portion.is_whole and budget_s is None and (work.worker, work.suite) in listing
+        return replace(work, portion=Portion() if is_plain else portion)
 
     plan = Plan(works=tuple(map(narrowed, works)), why=why, budget_s=budget_s)
     return with_plan(night, plan, known, {each.key for each in wanted})

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from nightbench.config import Config
+from nightbench.config.suites import TestsSuite
 from nightbench.home import Home
 from nightbench.records import PermanentError
 from nightbench.records.aliases import all_names
@@ -37,6 +38,7 @@ def known_suites(config: Config, home: Home, night: Night) -> list[KnownSuite]:
                     cases=tuple(each for each in cases if selects(suite.cases, each.name)),
                     divisible=kind.divisible,
                     lists_cases=kind.lists_cases,
+                    has_tests=isinstance(suite, TestsSuite),
                 )
             )
     return found

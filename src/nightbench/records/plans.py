@@ -80,6 +80,8 @@ class Work:
     worker: str
     suite: str
     portion: Portion = Portion()
+    # How many known cases it has.
+    cases: int = 0
     # What one run of it is expected to take, and how much of that comes before its first case.
     seconds: float = 0
     startup_s: float = 0
@@ -157,6 +159,7 @@ class KnownSuite:
     # As for its kind.
     divisible: bool = True
     lists_cases: bool = False
+    has_tests: bool = False
 
     @property
     def key(self) -> tuple[str, str]:

@@ -1,17 +1,24 @@
 """Where in the measured commit a program was when it failed, crashed or hung."""
 
+import faulthandler
 import linecache
 import os
 import re
+import signal
+import subprocess
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import TextIO
 
 from nightbench.records.job import TREE_VARIABLE
 from nightbench.records.private import public
 
 # The file in a program's folder to which faulthandler writes.
 DUMP = "stack"
+# The signal that asks for that, and how long it may take.
+ASKING, DUMP_S = signal.SIGXCPU, 0.5
 # The test's own line comes first, and these many of the last after it.
 LAST_FRAMES, MAX_LINE = 3, 200
 
@@ -27,6 +34,21 @@ def own_lines(frames: Iterable[Frame]) -> list[str]:
         public(f"{file}:{line} in {name}: {linecache.getline(file, line).strip()[:MAX_LINE]}")
         for file, line, name in ours[:1] + ours[1:][-LAST_FRAMES:]
     ]
+
+
+def dump_on_faults(folder: Path) -> TextIO:
+    """For the program, which must keep the file open."""
+    file = (folder / DUMP).open("w")
+    faulthandler.enable(file, all_threads=False)
+    faulthandler.register(ASKING, file)
+    return file
+
+
+def ask_for_a_dump(process: subprocess.Popen[bytes], folder: Path) -> None:
+    """For the supervisor of a program that hangs."""
+    if (folder / DUMP).exists():
+        process.send_signal(ASKING)
+        time.sleep(DUMP_S)
 
 
 def dumped_lines(folder: Path) -> list[str]:

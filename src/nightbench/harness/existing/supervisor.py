@@ -151,6 +151,7 @@ class _Supervisor:
                 if status is not None:
                     return exit_reason(status) if status else ""
                 if self._current and own_time(job.turn) > self._deadline:
+                    stacks.ask_for_a_dump(process, self._folder)
                     return timeout_reason(self._current.timeout_s)
                 time.sleep(POLL_S)
 

@@ -3,7 +3,6 @@
 PATH may be empty, and pytest then finds the tests as it would by itself.
 """
 
-import faulthandler
 import os
 import random
 import sys
@@ -32,15 +31,13 @@ from nightbench.records.testing import CANNOT_IMPORT, TESTS
 
 # A benchmark among the tests is run once, as a test.
 OVERRIDES = {"benchmark_disable": True}
-# The share of a test's time limit after which its stack is saved, in case it hangs.
-DUMP_AT = 0.9
 
 
 class Plugin:
     def __init__(self) -> None:
         orders, folder = events.read_orders(), Path(os.environ[events.FOLDER_VARIABLE])
         self._job, self._selection = orders.job, Selection(orders, folder)
-        self._dump = (folder / stacks.DUMP).open("a")
+        self._folder = folder
         self._imports = OutsideImports(Path.cwd(), str(folder))
         self._names: dict[pytest.Item, str] = {}
         self._reports: list[pytest.TestReport] = []
@@ -96,21 +93,18 @@ class Plugin:
                 events.report(Finished(case=name, results=(result,)))
         if self._job.turn:
             wait_for_turn(Path(self._job.turn))
-        faulthandler.enable(self._dump, all_threads=False)
+        self._dump = stacks.dump_on_faults(self._folder)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
         blank, limit_s = Result(case=self._names[item], backend=TESTS), self._job.case_timeout_s
         events.report(Started(blanks=(blank,), timeout_s=limit_s))
-        faulthandler.dump_traceback_later(DUMP_AT * limit_s, file=self._dump)
         self._reports, start = [], _now()
         with tolerances.recording() as used:
             answer = yield
         status, reason = outcomes.of_test(self._reports)
         if (fault := outcomes.device_fault()) and not outcomes.spoils_the_process(reason):
             status, reason = Status.ERROR, fault
-        faulthandler.cancel_dump_traceback_later()
-        self._dump.truncate(0)
         result = replace(blank, status=status, reason=reason, duration_us=(_now() - start) // 1000)
         events.report(Finished(case=blank.case, results=(used.added_to(result),)))
         if fault or (status in FAILS and outcomes.spoils_the_process(reason)):
