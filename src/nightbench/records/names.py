@@ -10,6 +10,8 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
+from nightbench.records.testing import holders_of
+
 # The key of a result's `details` that lists the script's own names in the callable's text.
 VARIABLES = "variables"
 WORD = re.compile(r"\d[\w.+-]*|\w+")
@@ -56,8 +58,11 @@ def selects(patterns: Sequence[str], recorded: str) -> bool:
     """Whether a case filter selects it by either of its names.
 
     A short name selects each case that has all of its values, so `norm[forward]` selects many.
+    So does the folder, file, class or function of a name that pytest has given.
     """
     if matches(recorded, patterns):
+        return True
+    if "::" in recorded and any(each in patterns for each in holders_of(recorded)):
         return True
     title, text, params, number = parts_of(recorded)
     if not (text or params):
