@@ -89,7 +89,7 @@ class TestComparison(SuiteComparison):
             return found.status in FAILS and same_failure(failure_of(found), failure_of(result))
 
         tries = [(fails(a), fails(b)) for a, b in self.pairs[self._whole[0] :]]
-        found = failure_rates.of_tries(*zip(*tries, strict=True))
+        found = failure_rates.of_tries([old for old, _ in tries], [new for _, new in tries])
         in_suite = [tries[n - self._whole[0]] for n in self._whole if n < len(self.pairs)]
         doubt = replace(row, verdict=Verdict.INCONCLUSIVE, looks_worse=True, may_be_worse=True)
         if found.verdict == Verdict.CONFIRMED:

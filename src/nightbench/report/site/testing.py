@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from nightbench.records.incidents import Incident
 from nightbench.report.site.overview import LastNight
@@ -29,7 +30,9 @@ def write_tests(
         for project, night in nights.items()
         for each in (night.outcome.dropped_tests if night.outcome else ())
     }
-    suites = {_place(row): row | {"lists": defaultdict(list)} for row in lists.pop("counts")}
+    suites: dict[tuple[str, ...], dict[str, Any]] = {
+        _place(row): row | {"lists": defaultdict(list)} for row in lists.pop("counts")
+    }
     for name, rows in lists.items():
         for row in rows:
             test = *_place(row), row["case_name"]
