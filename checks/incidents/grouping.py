@@ -53,7 +53,9 @@ def add(
         findings, key=lambda f: (not f.culprit, not _cause(f), -per_run[f.first_bad.run_id])
     ):
         if _identity(finding) in identities or (
-            finding.state == FindingState.FLAKY and _is_covered(finding, flaky)
+            finding.kind == Kind.FLAKY
+            and finding.state != FindingState.CONFIRMED
+            and _is_covered(finding, flaky)
         ):
             continue
         fitting = (key for key, theirs in members.items() if belongs(finding, theirs))

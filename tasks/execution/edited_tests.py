@@ -15,6 +15,7 @@ class Edits:
         self._mirror, self._good, self._bad = mirror, good, bad
         self._module, self._editor = cache(self._module_at), cache(self._editor_of)
         self._commits, self._naming = cache(self._commits_of), cache(self._files_naming)
+        self._edited_words = cache(self._edited_words_of)
 
     def has_changed(self, test: str) -> bool:
         return self.editor(test) is not None
@@ -56,11 +57,17 @@ class Edits:
         return [(commits[sha], parent) for sha, parent in pairs]
 
     def _files_naming(self, word: str) -> list[str]:
-        """The changed files that had it."""
+        """The changed files that had it, in or beside a block that has changed."""
         with suppress(GitError):  # which is also how git says that nothing matches
             found = self._mirror.git("grep", "-lzwF", "-e", word, self._good).split("\0")
-            return sorted({each.removeprefix(f"{self._good}:") for each in found} & self._changed)
+            files = {each.removeprefix(f"{self._good}:") for each in found} & self._changed
+            return [each for each in sorted(files) if word in self._edited_words(each)]
         return []
+
+    def _edited_words_of(self, file: str) -> set[str]:
+        options = ("--function-context", "--unified=0", self._good, self._bad)
+        lines = self._mirror.git("diff", *options, "--", f":(literal){file}").split("\n")
+        return {word for line in lines if line[:2] != "@@" for word in re.findall(r"\w+", line)}
 
     def _module_at(self, sha: str, file: str) -> ast.Module | str:
         """Its text if that cannot be parsed, which is empty if it does not exist."""

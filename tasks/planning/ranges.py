@@ -128,7 +128,9 @@ class RangePlanner:
         covered.names |= {each.case for each in found.results}
         if not found.header.stopped:
             covered.names |= {*portion.names}
-            if portion.others:
+            if run.failure and not found.results:  # Its other cases would fail too.
+                covered.add_all_but(())
+            elif portion.others:
                 covered.add_all_but(portion.without)
         if run.commit_sha == self.last.commit_sha:
             self.suites[key] = with_run(self.suites[key], found, run.seconds)

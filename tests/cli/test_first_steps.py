@@ -39,7 +39,7 @@ def test_a_short_history_is_measured_whole_and_again_once_a_typo_is_mended(check
     assert "size failing from the first run" in backfill("sise").stdout
     assert backfill("size").returncode == 0
     assert rows(checkout.home, STATUSES) == [("error", 2), ("ok", 2)]
-    assert "1 of the commits are measured already" in backfill("size").stderr
+    assert "2 of the commits are measured already" in backfill("size").stderr
     assert call_main("report", "--run=latest", cwd=checkout.path).stdout.count("## Provenance") == 1
 
 

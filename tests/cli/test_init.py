@@ -31,7 +31,7 @@ def test_each_kind_is_found(tmp_path, remote):
     repository.commit(FILES)
     folder = tmp_path if remote else repository.path
     done = call_main("init", *(["--repo", repository.path.as_uri()] * remote), cwd=folder)
-    assert "with these suites: asv, pytest-benchmark, a-b, alone." in done.stdout
+    assert "with these suites: asv, pytest-benchmark, a-b, alone, tests." in done.stdout
     text = (folder / "nightbench.toml").read_text()
     assert tomllib.loads(text)["suites"] == {
         "asv": {"kind": "asv", "path": "perf/suite"},
@@ -42,6 +42,7 @@ def test_each_kind_is_found(tmp_path, remote):
         },
         "a-b": {"kind": "script", "command": "python 'benchmarks/a b.py'"},
         "alone": {"kind": "script", "command": "python benchmarks/alone.py", "pin": False},
+        "tests": {"kind": "tests", "path": "tests"},
     }
     assert "add the arguments that it requires.\n# [suites.needs]" in text
     assert not (folder / "nightbench_cases.py").exists()

@@ -219,6 +219,16 @@ def test_a_backfill_skips_the_middle_of_what_fails_alike_and_sets_aside_what_can
 
 
 @pytest.mark.slow
+def test_a_suite_that_fails_only_at_the_start_of_a_range_is_measured_at_the_rest(project):
+    project.configure("[suites.tests]\nkind = 'tests'")
+    start = project.repository.commit({"conftest.py": "1 / 0", "test_a.py": "def test_a(): pass"})
+    project.repository.commit({"conftest.py": ""}), project.commit()
+    done = project.cli("backfill", f"{start}..main", "--suite=tests", "--budget=200", "--no-report")
+    assert "fail alike" not in done.stdout
+    assert project.sql("SELECT count(*), count(failure) FROM runs") == [(3, 1)]
+
+
+@pytest.mark.slow
 def test_a_package_that_a_commit_in_the_range_began_to_import_is_that_commits_fault(lib):
     lib.configure("[suites.more]\nkind = 'command'\ncommand = 'python3 -S bench.py'", base=SUITE)
     guilty = lib.repository.commit({"lib/_add.py": "import no_such_package\ndef add(): pass"})

@@ -23,11 +23,13 @@ NAMES = ["t.py::test_a[1]", "t.py::TestB::test_c", "t.py::TestB::test_d", "Add.C
         ("t.py", "[1]", "[2]", [0, 1, 2]),
         ("t.py", "import pytest", "import pytest  # a comment", []),
         ("t.py", "pytest", "(", [0, 1, 2]),
-        ("t.cc", "{}", "{ GTEST_SKIP(); }", [3]),
+        ("t.cc", "  add();", "  GTEST_SKIP();", [3]),
+        ("t.cc", "  other();", "  abort();", []),
     ],
 )
 def test_an_edit_explains_only_the_tests_that_it_can_reach(project, file, old, new, edited):
-    files = {"t.py": FILE, "t.cc": "TEST(Add, Commutes) {}"}
+    blocks = "TEST(Add, Commutes) {\n  add();\n}\n\nTEST(Add, Other) {\n  other();\n}\n"
+    files = {"t.py": FILE, "t.cc": blocks}
     good = project.repository.commit(files)
     editor = project.repository.commit({file: files[file].replace(old, new)})
     bad = project.commit()

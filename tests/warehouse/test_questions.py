@@ -41,8 +41,19 @@ def home(tmp_path_factory):
     return Home(folder / "home")
 
 
+@pytest.fixture(scope="module")
+def home_of_tests(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("questions")
+    for night, fault in enumerate(["", "<failure/>"] * 2):
+        suite = f'<testsuite timestamp="2026-01-0{night + 1}T00:00:00Z">'
+        (folder / "run").write_text(f'{suite}<testcase name="a">{fault}</testcase></testsuite>')
+        import_paths(Home(folder / "home"), [folder / "run"], Options(commit=sha(night)))
+    return Home(folder / "home")
+
+
 @pytest.mark.parametrize("query", UNNAMED, ids=range(len(UNNAMED)))
-def test_a_documented_query_has_an_answer(home, query):
+def test_a_documented_query_has_an_answer(home, home_of_tests, query):
+    home = home_of_tests if re.search(r"FROM \w*tests", query) else home
     assert bool(rows(home, query)) != any(word in query for word in ONLY_OF_NIGHTS)
 
 

@@ -20,6 +20,8 @@ MAX_LINES, MAX_LINE = 8, 300
 # The root element, after any declaration and comments.
 ROOT = re.compile(r"\s*(<[?!][^>]*>\s*)*<testsuites?[\s/>]")
 EXCEPTION = re.compile(r"[\w.]+(Error|Exception)(: |$)")
+# ctest counts these as failures, and writes them as skips.
+NOT_STARTED = ("Unable to find executable", "Required Files Missing", "Fixture dependency failed")
 WORST_LAST = [Status.UNSUPPORTED, Status.VERIFIED_ONLY, Status.ERROR, Status.INCORRECT]
 
 
@@ -85,6 +87,8 @@ def _outcome(case: Element) -> tuple[Status, str]:
     if (skip := case.find("skipped")) is not None:
         how = EXPECTED_TO_FAIL if skip.get("type") == "pytest.xfail" else SKIPPED
         why = " ".join(f"{skip.get('message', '')}".split())[:MAX_LINE]
+        if why in NOT_STARTED:
+            return Status.ERROR, f"{Cause.CRASH}: {why}"
         return Status.UNSUPPORTED, f"{how}: {why}".removesuffix(": ")
     if case.get("status") in ("notrun", "disabled"):
         return Status.UNSUPPORTED, f"{SKIPPED}: it is disabled"

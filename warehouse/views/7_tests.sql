@@ -49,8 +49,8 @@ gone AS (
 )
 SELECT
     s.project, s.suite, s.device, s.case_name,
-    if(gone_place IS NULL, ['passed', 'skipped', 'failed'][last.outcome + 1], 'gone') AS outcome,
-    if(gone_place IS NULL, reason, NULL) AS reason,
+    CASE WHEN gone_place IS NULL THEN ['passed', 'skipped', 'failed'][last.outcome + 1] ELSE 'gone' END AS outcome,
+    CASE WHEN gone_place IS NULL THEN reason END AS reason,
     timeline.commit_sha AS since_commit, timeline.measured_at AS since,
     ['passed', 'skipped', 'failed'][
         CASE WHEN gone_place IS NOT NULL THEN last.outcome + 1

@@ -172,6 +172,8 @@ class TestsSuite(PinnedSuite):
     @model_validator(mode="after")
     def _has_one_runner(self) -> Self:
         _require_within_the_repository(self.path)
+        if "::" in (self.path or ""):
+            raise ValueError("'path' is a file or a folder: name a class or a test in 'cases'")
         if self.command:
             _require_names_to_shard(self)
             for_pytest = ("path", "arguments", "ref", "case_timeout_s", "parallel_setup")

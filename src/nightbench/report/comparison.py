@@ -94,8 +94,10 @@ def notes(comparison: Comparison) -> list[str]:
             "lacks, and their effects count as differences too. To judge only B's own commits, "
             f"compare {say.short(a.sha)}...{say.short(b.sha)}."
         )
-    screened = (row.reason for row in comparison.rows if row.verdict == "unchanged" and row.reason)
-    for reason, count in Counter(screened).items():
+    screened = [row for row in comparison.rows if row.verdict == "unchanged" and row.reason]
+    if passed := sum(row.series.is_test for row in screened):
+        lines.append(f"{say.plural(passed, 'test')} passed at both commits.")
+    for reason, count in Counter(row.reason for row in screened if not row.series.is_test).items():
         lines.append(f"{say.plural(count, 'series')} unchanged, because {reason}.")
     unsure = [row for row in comparison.rows if row.verdict == Verdict.INCONCLUSIVE]
     for reason, count in Counter(row.reason for row in unsure).items():

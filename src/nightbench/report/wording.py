@@ -89,6 +89,8 @@ def plural(count: int, noun: str) -> str:
 def percent(change: float | None) -> str:
     if change is None:
         return ""
+    if change >= 1e5:
+        return f"{1 + change:.1e}×"
     return f"{1 + change:.1f}×" if change >= 0.5 else f"{change:+z.1%}"
 
 

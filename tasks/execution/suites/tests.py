@@ -12,6 +12,7 @@ from nightbench.records.private import public
 from nightbench.records.results import FAILS, Header, json_line
 from nightbench.records.runs import Cause
 from nightbench.records.testing import SANITIZER, TESTS, TESTS_PIN, is_test_file
+from nightbench.tasks.execution.suites.collect import collect
 from nightbench.tasks.execution.suites.command import CommandKind
 from nightbench.tasks.execution.suites.context import SuiteContext, SuiteRun
 from nightbench.tasks.execution.suites.existing import copied, run_in_copy
@@ -22,6 +23,8 @@ from nightbench.warehouse.result_file import read_results
 PACKAGE = "nightbench.harness.existing.testing"
 # So many lines of a sanitizer's report say what was accessed, where, and by which thread.
 REPORT_LINES = 5
+# From this status on, a shell says that a signal has ended a program.
+KILLED = 128
 
 
 class PytestKind(SuiteKind[TestsSuite]):
@@ -101,10 +104,24 @@ class RunnerKind(CommandKind):
     shell = ("sh", "-c")
 
     def run(self, run: SuiteRun) -> str:
-        """A runner's status says that a test has failed, which is no failure of the suite's."""
+        """A runner's status may say that a test has failed, which is no failure of the suite's.
+
+        The status is that of the command's last runner, so only that one's file can explain it.
+        """
         failure = super().run(run)
-        has_failed_tests = any(each.status in FAILS for each in read_results(run.results).results)
-        return "" if Cause.of(failure) == Cause.CRASH and has_failed_tests else failure
+        status = re.match(rf"{Cause.CRASH}: exited with status (\d+)", failure)
+        written = [each for output in run.folder.glob("output*") for each in _files_in(output)]
+        if not (status and int(status[1]) < KILLED and written):
+            return failure
+        with run.home.scratch() as scratch:
+            (last := scratch / "results").touch()
+            collect(max(written, key=lambda file: file.stat().st_mtime_ns), last)
+            has_failed_tests = any(each.status in FAILS for each in read_results(last).results)
+        return "" if has_failed_tests else failure
+
+
+def _files_in(output: Path) -> list[Path]:
+    return [output] if output.is_file() else list(output.rglob("*.xml"))
 
 
 def _kind(suite: TestsSuite) -> PytestKind | RunnerKind:

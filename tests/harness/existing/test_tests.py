@@ -153,6 +153,8 @@ COMPARISONS = """
         np.testing.assert_allclose(X * 1.01, X, rtol=1e-3)
     def test_of_the_library():
         assert mylib.is_one(1.1)
+    def test_almost():
+        np.testing.assert_array_almost_equal([1.00015], [1.0], decimal=3)
     def test_zeros():
         np.testing.assert_allclose(np.float32([1e-9]), [0.0], atol=1e-6)
 """
@@ -196,6 +198,7 @@ def test_a_comparison_gives_its_share_of_the_tolerance_and_its_error(suite):
             pytest.approx((0.1, 1e-4), rel=1e-3),
         ),
         **dict.fromkeys(["test_fails", "test_of_the_library"], (None, None)),
+        "test_almost": pytest.approx((0.1, 1.5e-4)),
         "test_zeros": pytest.approx((1e-3, 2**-23)),
     }
 
@@ -271,3 +274,17 @@ def test_a_runners_status_is_no_failure_of_the_suite_if_it_names_a_failed_test(s
     suite.set_up(command, {"out.xml": xml.replace("<failure/>", "")})
     suite.run()
     assert "status 8" in suite.failure
+
+
+@pytest.mark.parametrize(
+    ("then", "status"),
+    [("sh -c 'kill -ABRT $$'; exit $?", 134), ("cp good.xml $R/a.xml; false", 1)],
+)
+def test_one_runners_failed_test_excuses_neither_a_crash_nor_the_next_runner(suite, then, status):
+    xml = '<testsuite><testcase name="{}">{}</testcase></testsuite>'
+    first = 'mkdir "$NIGHTBENCH_RESULTS"; cp bad.xml "$NIGHTBENCH_RESULTS"; sleep .05'
+    then = then.replace("$R/", '"$NIGHTBENCH_RESULTS"/')
+    files = {"bad.xml": xml.format("b", "<failure/>"), "good.xml": xml.format("a", "")}
+    suite.set_up(f"kind = 'tests'\ncommand = '''{first}; {then}'''", files)
+    suite.run()
+    assert f"status {status}" in suite.failure

@@ -16,6 +16,7 @@ OTHERS = """<!-- <a> comment --><testsuites><testsuite name="all">
 <system-out>starting
 wrong at 7</system-out></testcase>
 <testcase name="DISABLED_Big" classname="Add" status="notrun" time="0."/>
+<testcase name="lost" status="notrun"><skipped message="Unable to find executable"/></testcase>
 <testcase name="ops::add" classname="lib" time="1,234.5"><flakyFailure/></testcase>
 </testsuite></testsuites>"""
 
@@ -43,6 +44,7 @@ def test_other_runners_give_their_own_names_and_the_end_of_a_failures_output(tmp
     assert [(r.case, r.status, r.reason) for r in read(tmp_path, OTHERS).results()] == [
         ("saxpy", "incorrect", "failed: failure: Failed\nstarting\nwrong at 7"),
         ("Add.DISABLED_Big", "unsupported", "skipped: it is disabled"),
+        ("lost", "error", "crash: Unable to find executable"),
         ("lib.ops::add", "verified_only", ""),
     ]
 

@@ -64,6 +64,7 @@ def recording() -> Iterator[Used]:
 def watch() -> None:
     _watch_approx(type(pytest.approx(1.0)))
     after_import("numpy", _watch_numpy)
+    after_import("numpy.testing._private.utils", _watch_almost_equal)
     after_import("torch", _watch_torch)
 
 
@@ -97,6 +98,20 @@ def _watch_numpy(numpy: Any) -> None:
         return answer
 
     numeric.isclose = watched
+
+
+def _watch_almost_equal(module: Any) -> None:
+    """Its tolerance is a number of decimals."""
+    compare = module.assert_array_compare
+
+    @functools.wraps(compare)
+    def watched(comparison: Any, actual: Any, expected: Any, *args: Any, **kwargs: Any) -> None:
+        __tracebackhide__ = True
+        compare(comparison, actual, expected, *args, **kwargs)
+        if kwargs.get("header", "").startswith("Arrays are not almost equal"):
+            _used.note(_of_arrays, actual, expected, 0, 1.5 * 10.0 ** -kwargs["precision"])
+
+    module.assert_array_compare = watched
 
 
 def _watch_torch(torch: Any) -> None:
