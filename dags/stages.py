@@ -44,7 +44,8 @@ def on_host(config: Config, worker: str, stage: str, seconds: float) -> dict[str
 
 def on_gpu(config: Config, worker: str, stage: str, seconds: float) -> dict[str, Any]:
     """The settings of a task that also needs the GPU to itself."""
-    return on_host(config, worker, stage, seconds) | {"pool": config.pool_of(worker)}
+    pool = config.pool_of(worker)
+    return on_host(config, worker, stage, seconds) | {"pool": pool.name, "pool_slots": pool.taken}
 
 
 def analysis_tasks(config: Config, home: Home) -> Tasks:

@@ -28,6 +28,7 @@ from nightbench.records.job import Checks
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
 from nightbench.records.packages import PACKAGES_PIN
+from nightbench.records.programs import LOSS
 from nightbench.records.reruns import Rerun, Verdict
 from nightbench.records.results import Clock, Status
 from nightbench.records.runs import Pins
@@ -124,7 +125,7 @@ class Explainer:
                 )
         elif (
             profiles
-            and not series.whole_suite
+            and not (series.whole_suite or series.case == LOSS)
             and kind in PROFILED_KINDS
             and metric != Metric.COMPILE
             and self.budget_s

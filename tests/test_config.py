@@ -108,7 +108,7 @@ def test_a_rack_is_a_few_lines(project):
         "one-1": "h100-rack1",
         "two": "a100-rack1",
     }
-    assert len(set(map(config.pool_of, config.workers))) == 4
+    assert len({config.pool_of(each).name for each in config.workers}) == 4
     assert config.workers_of("big") == list(config.shard_of("one-1", "big").among)
     assert config.workers_of("big") == ["one-0", "one-1"]
 

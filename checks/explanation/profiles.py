@@ -1,10 +1,12 @@
 """Compares the profiles of two commits. Each statement is a measured difference, and no guess."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
+from typing import Any
 
 from nightbench.checks.explanation import kernel_pairs
 from nightbench.checks.explanation.kernel_pairs import is_copy, short_name, stem
@@ -23,6 +25,7 @@ from nightbench.records.explanations import (
     Statement,
 )
 from nightbench.records.metrics import Metric
+from nightbench.records.programs import IDLE_SHARE, OF_SERVER, RANKS
 from nightbench.records.quantities import quantity
 from nightbench.records.results import COUNTS, Kernel, Result, Status
 
@@ -32,6 +35,8 @@ LEAST_SHARE, MAX_STATED = 0.1, 3
 # most of that time, or else they run while the host is busy anyway.
 KERNELS_SHARE, GPU_BOUND = 0.5, 0.6
 MAX_KERNELS, MAX_STACKS, MAX_FILES, MAX_NAME = 200, 25, 50, 300
+# A function that fetches a training loop's next batch, by its name.
+LOADING = re.compile(r"(get|next|load|fetch|sample)_\w*(batch|data)|(Loader|Dataset)\w*\.__\w+__")
 _SHAPE = {
     "launches": "launches",
     "grid": "grid",
@@ -61,6 +66,9 @@ class Side:
 
     def count(self, name: str) -> int | None:
         return min((n for r in self.results if (n := getattr(r, name)) is not None), default=None)
+
+    def detail(self, clock: str, key: str) -> Any:
+        return next((r.details[key] for r in self.on(clock) if key in r.details), None)
 
     def profiles(self, clock: str) -> list[Profile]:
         given = (r.details[PROFILE] for r in self.on(clock) if PROFILE in r.details)
@@ -95,6 +103,8 @@ def explain(old: Side, new: Side, clock: str, metric: Metric, of_package: bool) 
         reason = next((r.reason for r in (*new.results, *old.results) if r.status != Status.OK), "")
         return Explanation(note=f"the profiled case gave no value: {reason[:200]}".strip(": "))
     pairs = kernel_pairs.matched(old.kernels, new.kernels)
+    if any(OF_SERVER in each.details for each in new.results):
+        return _of_server(pairs, before, after)
     if after <= before:
         statements = []
     elif metric == Metric.PEAK_MEMORY:
@@ -142,7 +152,7 @@ def _time(
     change, in_kernels = times[1] - times[0], sum(pair.added_us for pair in pairs)
     busy_us = new.value("device", Metric.VALUE)
     hidden = busy_us is not None and busy_us < GPU_BOUND * times[1]
-    facts = list(_facts(old, new))
+    facts = [*(_waits(old, new, change) if clock == "wall" else ()), *_facts(old, new)]
     if clock == "device" or (in_kernels >= KERNELS_SHARE * change and not hidden):
         large = [pair for pair in pairs if pair.added_us >= LEAST_SHARE * change][:MAX_STATED]
         gone = [p for p in pairs if not p.after and -p.added_us >= LEAST_SHARE * change][-1:]
@@ -190,6 +200,51 @@ def _facts(old: Side, new: Side) -> Iterator[Statement]:
     }.items():
         if text := _rise(old, new, *names):
             yield Statement(cause=cause, text=text)
+
+
+def _waits(old: Side, new: Side, change: float) -> Iterator[Statement]:
+    """What a program's step waits for: another rank, its data, or the host."""
+    before, after = (side.detail("wall", RANKS) for side in (old, new))
+    if before and after and before.keys() == after.keys():
+        ranks = sorted(after, key=lambda rank: before[rank] - after[rank])[:MAX_STATED]
+        shares = (f"{_us(before[n])} to {_us(after[n])} on rank {n}" for n in ranks)
+        text = f"the time outside collectives goes from {', and from '.join(shares)}"
+        yield Statement(cause=Cause.RANK, text=text)
+    old_us, new_us = (
+        sum(us for frames, us in side.stacks.items() if any(map(_loads_data, frames)))
+        for side in (old, new)
+    )
+    for_data = new_us - old_us >= KERNELS_SHARE * change
+    if for_data:
+        text = f"it waits {_us(new_us - old_us)} longer for its data"
+        yield Statement(cause=Cause.WAITING, text=text)
+    was_idle, is_idle = (side.detail("device", IDLE_SHARE) for side in (old, new))
+    if was_idle is not None and is_idle is not None and is_idle - was_idle >= LEAST_SHARE / 2:
+        what = "the data" if for_data else "the host"
+        text = f"the GPU waits for {what} in {is_idle:.0%} of the time, and did in {was_idle:.0%}"
+        yield Statement(cause=Cause.WAITING, text=text)
+
+
+def _loads_data(frame: Frame) -> bool:
+    is_named_so = frame.own and LOADING.search(frame.function)
+    return bool(is_named_so) or frame.file.endswith("torch/utils/data/dataloader.py")
+
+
+def _of_server(pairs: Sequence[KernelPair], before: float, after: float) -> Explanation:
+    """Its kernels are those of the whole load, so their times are no parts of a latency."""
+    total = sum(pair.before.time_us for pair in pairs if pair.before)
+    large = [pair for pair in pairs if pair.added_us >= total / 50][:MAX_STATED]
+    statements = (
+        Statement(cause=each.cause, text=f"over the whole load, {each.text}")
+        for each in map(_kernel, large)
+    )
+    return Explanation(
+        statements=tuple(statements),
+        before=before,
+        after=after,
+        kernels=tuple(map(_trimmed, _largest(pairs))),
+        note="" if large else "the server's kernels take as long as before",
+    )
 
 
 def _rise(old: Side, new: Side, *names: str) -> str:

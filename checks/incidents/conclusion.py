@@ -182,7 +182,9 @@ def unmuted(incident: Incident, now: datetime) -> Incident:
 
 
 def _is_followed(finding: Finding) -> bool:
-    """Each night finds failures and improvements anew."""
+    """Each night finds failures and improvements anew, but a changed loss only on its first."""
+    if finding.failure.curves:
+        return finding.state == FindingState.SUSPECT
     return not (finding.kind.is_failure or finding.kind == Kind.FASTER)
 
 

@@ -7,9 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from nightbench.checks import curves
 from nightbench.checks.history import counts, levels, statuses
 from nightbench.checks.history.changepoint.detector import QUICK
 from nightbench.checks.history.changepoint.noise import deviation
+from nightbench.checks.history.losses import curves_of
 from nightbench.checks.incidents.states import Event, ended
 from nightbench.config import Detection
 from nightbench.records.findings import Finding, Loss, State, Strength
@@ -35,6 +37,7 @@ def with_recoveries(
     by_series: dict[object, list[Finding]] = defaultdict(list)
     for finding in findings:
         finding = _by_status(history, detection, status[history.rows[finding.series]], finding)
+        finding = _by_curve(history, read_counts, finding)
         (done if finding.kind.is_failure else by_series[finding.key]).append(finding)
     for changes in by_series.values():
         while recovered := _next_recovered(history, detection, read_counts, changes):
@@ -82,7 +85,16 @@ def _by_status(
         )
         return finding if column is None else _over_at(history, finding, column)
     passes = latest in statuses.GOOD or (latest == statuses.UNTIMED and not finding.failure.loss)
-    return _over_at(history, finding, last) if finding.kind.is_failure and passes else finding
+    is_over = finding.kind.is_failure and passes and not finding.failure.curves
+    return _over_at(history, finding, last) if is_over else finding
+
+
+def _by_curve(history: History, read_counts: CountHistory, finding: Finding) -> Finding:
+    if finding.failure.curves and (ours := curves_of(read_counts, finding.series)):
+        column, latest = max(ours.items())
+        if not curves.differs(latest, *finding.failure.curves):
+            return _over_at(history, finding, column)
+    return finding
 
 
 def _steady_runs(finding: Finding) -> int:

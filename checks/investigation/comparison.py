@@ -4,7 +4,9 @@ import math
 import statistics
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 
+from nightbench.checks import curves
 from nightbench.checks.failures import same_failure, signature
 from nightbench.checks.investigation import likeness, paired
 from nightbench.checks.investigation.paired import PairedTest
@@ -143,6 +145,8 @@ def _rows_of(series: Series, pairs: Pairs, detection: Detection, tested: int) ->
         row = Row(series=series, verdict=by_status[0], reason=by_status[1])
         unsure = replace(row, verdict=Verdict.INCONCLUSIVE, may_be_worse=True)
         return [row if len(pairs) >= CHECKED_PAIRS or _is_unsupported(series, pairs) else unsure]
+    if both := [found for pair in pairs if all(found := [each.curve(series) for each in pair])]:
+        return [_of_curves(series, both)]
     alike = [pair for pair in pairs if same_benchmark(pair, series)]
     is_borrowed = any(series in each.from_own_benchmarks for pair in pairs for each in pair)
     if not (alike or is_borrowed):
@@ -157,6 +161,19 @@ def _rows_of(series: Series, pairs: Pairs, detection: Detection, tested: int) ->
     rows = [_value(test(Metric.VALUE), alike or pairs), *filter(None, others)]
     # Two versions of a benchmark can show that nothing got worse, but not that something did.
     return rows if alike else list(map(_in_doubt, rows))
+
+
+def _of_curves(series: Series, pairs: Sequence[Sequence[curves.Curve]]) -> Row:
+    """A loss has changed if every run of B is far from every run of A, beside their own spread."""
+    old, new = zip(*pairs, strict=True)
+    between = min(curves.distance(a, b) for a in old for b in new)
+    within = (curves.distance(*two) for side in (old, new) for two in combinations(side, 2))
+    noise, row = max(within, default=0), Row(series=series, verdict=UNCHANGED)
+    if between <= max(curves.ROUNDING, curves.BEYOND_NOISE * noise):
+        return row
+    if len(pairs) < CHECKED_PAIRS:
+        return replace(row, verdict=Verdict.INCONCLUSIVE, reason=Obstacle.NOISE, looks_worse=True)
+    return replace(row, verdict=Kind.INCORRECT, reason=curves.described(old[0], new[0], noise))
 
 
 def _in_doubt(row: Row) -> Row:

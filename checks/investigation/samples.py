@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from nightbench.checks import curves
 from nightbench.checks.failures import same_failure, signature
 from nightbench.config import Detection
 from nightbench.records.findings import Failure, Finding, Loss, Origin, Series
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
+from nightbench.records.programs import CURVE, LOSS
 from nightbench.records.results import FAILS, PASSES, Cell, Result, Status
 from nightbench.records.runs import Cause
 from nightbench.records.testing import holders_of
@@ -59,6 +61,11 @@ class Sample:
             value = value / result.control_us * control_us if result.control_us else None
         return value if value is not None and math.isfinite(value) else None
 
+    def curve(self, series: Series) -> curves.Curve:
+        """Of a program's loss. It is empty for any other series."""
+        result = self.results.get(series) if series.case == LOSS else None
+        return result.details.get(CURVE, ()) if result else ()
+
     def passes(self, series: Series) -> bool:
         return series in self.results and self.results[series].status in PASSES
 
@@ -103,6 +110,9 @@ class Sample:
             return self._test_shows(finding)
         if (result := self.results.get(series)) is None:
             return True if finding.kind == Kind.MISSING and not self.failure else None
+        if finding.failure.curves:
+            curve = self.curve(series)
+            return curves.differs(curve, *finding.failure.curves) if curve else None
         if finding.kind == Kind.LIMIT:
             value = self.value(series)
             return None if value is None else bool(detection.broken_limit(series, value))

@@ -105,7 +105,7 @@ def _events(finding: Finding) -> list[Event]:
     if next_trial(finding) or not (rerun := finding.rerun):
         return []
     if finding.kind.is_failure and _shows_nothing(finding, rerun):
-        return [Event.COMES_AND_GOES]
+        return [Event.NO_CHANGE if finding.failure.curves else Event.COMES_AND_GOES]
     is_the_edit = finding.origin == Origin.NEW_SERIES and (
         rerun.at_both or rerun.obstacle == Obstacle.EDITED
     )

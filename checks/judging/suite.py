@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from nightbench.checks.failures import same_failure
 from nightbench.checks.history import backfill, counts, levels, metrics, statuses, testing
 from nightbench.checks.history.context import with_context, with_successors
+from nightbench.checks.history.losses import changed_curves
 from nightbench.checks.history.new_series import (
     after_an_edit,
     carried_over,
@@ -78,6 +79,7 @@ class SuiteJudge:
         self._add_changes()
         self._add_relapses()
         self._add_failures()
+        self._add([*changed_curves(history, self.read_counts, self.first_new, self._known.all)])
         were_watched = [each for each in self._were_open if each.is_watched]
         self._add(without_baseline(history, self.first_new, were_watched, self.elsewhere))
         self._add(after_an_edit(history, self.first_new))
@@ -239,7 +241,7 @@ class SuiteJudge:
             row = history.rows[finding.series]
             if finding.returned or not self._is_present[row] or history.last[row] < self.first_new:
                 continue
-            active = [f for f in self._known.of(finding) if not f.is_over]
+            active = [f for f in self._known.of(finding) if not (f.is_over or f.failure.curves)]
             if finding.series.is_test:
                 new += filter(None, [self._of_test(finding, active)])
                 continue

@@ -3,8 +3,9 @@
 from typing import Any
 
 from nightbench.harness.cases.case import case
+from nightbench.harness.programs.recording import record
 
-__all__ = ["case", "cast"]
+__all__ = ["case", "cast", "record"]
 __version__ = "0.3.0.dev0"
 
 

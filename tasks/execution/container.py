@@ -8,12 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from nightbench.config import Config, Worker
-from nightbench.harness.devices import allowed_gpu, gpu_index
 from nightbench.home import Home
 from nightbench.locks import Held
 from nightbench.records import NightbenchError
 from nightbench.tasks.execution.engine import Engine, NoEngine, find_engine
-from nightbench.tasks.execution.gpu_lock import lock_gpu
+from nightbench.tasks.execution.gpu_lock import lock_gpu, lock_names
 from nightbench.tasks.execution.gpu_request import NO_OTHER_GPUS, gpu_options
 from nightbench.tasks.execution.image import harness_image
 from nightbench.tasks.execution.process import run_logged
@@ -21,6 +20,7 @@ from nightbench.tasks.execution.runtime import Command, digest
 
 PYTHON = "/opt/nightbench/venv/bin/python"
 # Who a container runs as when nightbench itself is root.
+GPU_LABEL = "nightbench.gpu"
 NOBODY = "65534:65534"
 
 
@@ -76,7 +76,8 @@ class Container:
             path = str(folder).replace('"', '""')  # --mount is a line of CSV
             options += ["--mount", f'type=bind,"source={path}","target={path}"{mode}']
         if command.worker:
-            return [*options, "--network=none", f"--label={_gpu_label(self.home, command.worker)}"]
+            labels = [GPU_LABEL, *_gpu_labels(self.home, command.worker)]
+            return [*options, "--network=none", *(f"--label={each}" for each in labels)]
         return options + ([f"--network={self.network}"] if self.network else [])
 
     def _path(self, command: Command) -> dict[str, str]:
@@ -111,11 +112,12 @@ def end_containers(config: Config, home: Home) -> None:
 
 
 def _clear(engine: Engine, home: Home, worker: Worker) -> None:
-    listed = engine.call("ps", "--all", "--quiet", f"--filter=label={_gpu_label(home, worker)}")
-    if leftovers := listed.stdout.split():
-        engine.call("rm", "--force", *leftovers)
+    for label in _gpu_labels(home, worker):
+        listed = engine.call("ps", "--all", "--quiet", f"--filter=label={label}")
+        if leftovers := listed.stdout.split():
+            engine.call("rm", "--force", *leftovers)
 
 
-def _gpu_label(home: Home, worker: Worker) -> str:
-    gpu = gpu_index(allowed_gpu(worker.gpu)) if worker.device == "cuda" else worker.gpu
-    return f"nightbench.gpu={digest(str(home.root), worker.device, gpu)}"
+def _gpu_labels(home: Home, worker: Worker) -> list[str]:
+    names = lock_names(worker.device, worker.gpu)
+    return [f"{GPU_LABEL}.{digest(str(home.root), name)}" for name in names]

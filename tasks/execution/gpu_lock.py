@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from nightbench.config import Config, Worker
-from nightbench.harness.devices import allowed_gpu, first_visible_gpu, gpu_index, gpu_present
+from nightbench.harness.devices import allowed_gpus, first_visible_gpu, gpu_index, gpu_present
 from nightbench.locks import Lock
 from nightbench.records import NightbenchError
 from nightbench.records.job import DeviceName
@@ -31,24 +31,33 @@ def seconds_held() -> float:
     return sum(_held_s)
 
 
-def lock_name(device: DeviceName, gpu: str) -> str:
-    """The same for every way to name one GPU. `gpu` is a worker's."""
+def lock_names(device: DeviceName, gpu: str) -> list[str]:
+    """The same for every way to name one GPU. `gpu` is a worker's.
+
+    Everyone takes them in this order, so that two groups never wait for each other.
+    """
     if device != "cuda":
-        return "cpu"
-    return f"gpu-{gpu_index(allowed_gpu(gpu))}".replace("/", "-")  # An old MIG id has slashes.
+        return ["cpu"]
+    names = {f"gpu-{gpu_index(each)}" for each in allowed_gpus(gpu)}
+    return sorted(each.replace("/", "-") for each in names)  # An old MIG id has slashes.
 
 
 @contextmanager
 def lock_gpu(device: DeviceName, gpu: str, wait_s: float = math.inf) -> Iterator[bool]:
-    """Wait for the GPU lock and hold it. The system releases it if its holder dies.
+    """Wait for the lock of each GPU and hold it. The system releases it if its holder dies.
 
-    It gives False if this thread holds the lock already. After `wait_s`, it raises `Held`.
+    It gives False if this thread holds them already. After `wait_s`, it raises `Held`.
     """
+    with ExitStack() as held:
+        yield any([held.enter_context(_locked(each, wait_s)) for each in lock_names(device, gpu)])  # noqa: C419
+
+
+@contextmanager
+def _locked(name: str, wait_s: float) -> Iterator[bool]:
     folder = Path(os.environ.get("NIGHTBENCH_LOCKS") or LOCKS)
     folder.mkdir(parents=True, exist_ok=True)
     with suppress(PermissionError):  # then another user has made it, and done this
         folder.chmod(0o777)
-    name = lock_name(device, gpu)
     lock = Lock(folder / f"{name}.lock", for_all_users=True)
     if lock.is_ours:
         yield False
@@ -99,7 +108,7 @@ def require_gpus(config: Config) -> None:
 
 def _gpu_of(name: str, worker: Worker) -> str:
     try:
-        gpu = lock_name(worker.device, worker.gpu)
+        gpu = " ".join(lock_names(worker.device, worker.gpu))
     except NightbenchError as error:
         raise NightbenchError(f"workers.{name}: {error}") from None
     if not (worker.host or gpu_present()):

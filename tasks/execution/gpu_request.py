@@ -10,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-from nightbench.harness.devices import allowed_gpu, gpu_index, gpu_uuid
+from nightbench.harness.devices import allowed_gpus, gpu_index, gpu_uuid
 from nightbench.records import NightbenchError
 from nightbench.tasks.execution.engine import Engine
 
@@ -22,14 +22,16 @@ NO_OTHER_GPUS = "--env=NVIDIA_VISIBLE_DEVICES=void"
 
 
 def gpu_options(engine: Engine, gpu: str) -> list[str]:
-    """The options of `run` that give a container this GPU and no other. `gpu` is a worker's."""
-    gpu = allowed_gpu(gpu)
-    devices = cdi_devices(engine.cdi_folders)
-    if devices and (name := next((each for each in _names(gpu) if each in devices), None)):
-        return [f"--device={KIND}={name}", NO_OTHER_GPUS]
+    """The options of `run` that give a container these GPUs and no other. `gpu` is a worker's."""
+    gpus, devices = allowed_gpus(gpu), cdi_devices(engine.cdi_folders)
+    named = [next((n for n in _names(each) if n in devices), "") for each in gpus if devices]
+    if named and all(named):
+        return [*(f"--device={KIND}={name}" for name in named), NO_OTHER_GPUS]
     if engine.has_gpus_option:
-        # The engine counts all of the host's GPUs, and we may see only some.
-        return [f"--gpus=device={gpu_uuid(gpu)}"]
+        # The engine counts all of the host's GPUs, and we may see only some. It reads this as CSV.
+        field = f"device={','.join(map(gpu_uuid, gpus))}"
+        return [f'--gpus="{field}"' if gpus[1:] else f"--gpus={field}"]
+    gpu = gpus[named.index("") if named else 0]
     folders = " or ".join(map(str, engine.cdi_folders))
     others = f", only {', '.join(sorted(devices))}" if devices else ""
     raise NightbenchError(

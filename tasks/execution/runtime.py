@@ -12,7 +12,7 @@ from typing import Protocol
 
 import nightbench
 from nightbench.config import Config, Worker
-from nightbench.harness.devices import allowed_gpu
+from nightbench.harness.devices import allowed_gpus
 from nightbench.home import Home
 from nightbench.records import NightbenchError
 from nightbench.records.job import INHERITED
@@ -83,7 +83,7 @@ def stage_harness(home: Home) -> Path:
 def _gpu_variables(worker: Worker | None) -> dict[str, str]:
     """A build may use the GPUs that we may, as one does that asks torch for their architecture."""
     if worker:
-        visible: str | None = allowed_gpu(worker.gpu) if worker.device == "cuda" else ""
+        visible: str | None = ",".join(allowed_gpus(worker.gpu)) if worker.device == "cuda" else ""
     else:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nightbench.config import Config
-from nightbench.config.suites import CaseSuite, TimedSuite
+from nightbench.config.suites import CaseSuite, ProgramSuite, TimedSuite
 from nightbench.home import Home
 from nightbench.records.environments import DEFAULT, ENVIRONMENT_PIN, split_suite
+from nightbench.records.results import Header, json_line
 from nightbench.records.runs import SUITE_FILE, SUITE_SETTINGS, Night, Pins
 from nightbench.tasks.execution.build_cache import Built, build
 from nightbench.tasks.execution.gpu_lock import lock_gpu
@@ -19,7 +20,7 @@ from nightbench.tasks.execution.packages.stack import Stack
 from nightbench.tasks.execution.runtime import Runtime, digest
 from nightbench.tasks.execution.suites import kind_of
 from nightbench.tasks.execution.suites.context import SuiteContext, SuiteRun
-from nightbench.warehouse.result_file import RESULTS_NAME
+from nightbench.warehouse.result_file import RESULTS_NAME, read_results
 
 # These keys do not change what a suite measures, so its fingerprint leaves them out.
 SCHEDULING_KEYS = {
@@ -105,7 +106,12 @@ class SuiteRunner:
     def run(self, run: SuiteRun) -> str:
         """Write the suite's results and log into its folder. Returns why it failed, or ""."""
         with self.lock_gpu():
-            return kind_of(run.suite).run(run)
+            failure = kind_of(run.suite).run(run)
+        if (count := len(run.worker.gpus)) > 1:  # A group's series are not those of one GPU.
+            device = f"{count}x {read_results(run.results).header.device or run.worker.device}"
+            with run.results.open("a", encoding="utf-8") as results:
+                results.write("\n" + json_line(Header(device=device)))
+        return failure
 
     def prepare(self, suite_name: str, built: Built) -> None:
         """Do the suite's slow preparation, such as compiling, without the GPU lock."""
@@ -128,7 +134,7 @@ class SuiteRunner:
             fresh=self.fresh,
             cases=suite.cases,
             backends=suite.backends if isinstance(suite, CaseSuite) else (),
-            clocks=suite.clocks if isinstance(suite, TimedSuite) else (),
+            clocks=suite.clocks if isinstance(suite, TimedSuite | ProgramSuite) else (),
             shard=self.config.shard_of(self.worker, suite_name),
             tick=None,
             memo=self._memo,

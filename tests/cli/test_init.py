@@ -1,5 +1,6 @@
 """`init` finds the benchmarks that a repository has."""
 
+import re
 import tomllib
 import venv
 
@@ -89,3 +90,40 @@ def test_the_projects_python_is_written_down(tmp_path, monkeypatch, variables, e
     assert config["runtime"]["python"] == f"{expected}/bin/python"
     assert config["build"]["requirements"] == ["requirements.txt"]
     assert "import torch" not in (repository.path / "nightbench_cases.py").read_text()
+
+
+def test_programs_and_helpers_are_proposed_and_the_rest_is_named(tmp_path):
+    repository = Repository(tmp_path / "mylib")
+    train = "for x in range(9): optimizer.step()\n"
+    options = (
+        "p.add_argument('--device', default='cuda'); p.add_argument('--batch-size', default=64)"
+    )
+    repository.commit({
+        "mylib/__init__.py": "import jax",
+        "mylib/timing.py": "import time\ndef timed(f):\n    time.perf_counter(); f()",
+        "tools/ops.py": "from mylib.timing import timed\ntimed(list)",
+        "bench.py": f"{options}\ntime.time()\nprint(f'Forward (all): x, step: {{t:.1f}} ms')",
+        "fit.py": "load_dataset('words')\n" + train,
+        "bench_plot.py": "print(1)",
+        **{f"examples/{n}.py": train for n in range(3)},
+    })  # fmt: skip
+    assert "that are left out (3)" in call_main("init", cwd=repository.path).stdout
+    text = (repository.path / "nightbench.toml").read_text()
+    suites = tomllib.loads(text)["suites"]
+    assert suites.keys() == {"bench", "ops", "0", "1"}
+    assert suites["ops"]["timers"] == ["mylib.timing:timed"]
+    is_on_cpu = 'device = "cpu"' in text
+    assert (
+        suites["bench"]["command"] == "python bench.py" + " --device=cpu --batch-size=4" * is_on_cpu
+    )
+    [metric] = suites["bench"]["metrics"]
+    assert (re.findall(metric["pattern"], "x, step: 2.5 ms"), metric["unit"]) == (["2.5"], "ms")
+    assert "add its data, with a path to it.\n# [suites.fit]" in text
+    assert 'are proposed:\n#   "examples/2.py"' in text
+    assert 'to time or to train:\n#   "bench_plot.py"' in text
+
+
+def test_a_jax_library_gets_a_jax_starter(tmp_path):
+    (repository := Repository(tmp_path / "mylib")).commit({"mylib/__init__.py": "import jax"})
+    call_main("init", cwd=repository.path)
+    assert "jax.nn.sigmoid" in (repository.path / "nightbench_cases.py").read_text()

@@ -144,7 +144,7 @@ def test_a_backfill_reruns_an_improvement_before_a_suspect_from_a_count(project)
     project.commit(mul=timed(10))
     logged = project.shell("backfill", f"{start}..main", "--no-report").stderr
     assert "add (default, wall) does more: launches: 3 → 4" in logged
-    assert logged.index("mul (default, wall): confirmed") < logged.index("add (default, wall): not")
+    assert logged.index("mul (default, wall): confirmed") < logged.rindex("add (default, wall): no")
 
 
 def test_a_backfill_keeps_a_count_whose_rise_in_time_looks_like_noise_in_hindsight(project):

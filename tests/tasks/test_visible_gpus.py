@@ -1,5 +1,9 @@
 """A worker never takes a GPU that CUDA_VISIBLE_DEVICES hides, however either names it."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
 import pynvml
 import pytest
 
@@ -9,6 +13,7 @@ from nightbench.harness.devices.cuda import lookup
 from nightbench.records import NightbenchError
 from nightbench.tasks.execution import container, gpu_lock
 from nightbench.tasks.execution.engine import DOCKER
+from nightbench.tasks.execution.gpu_request import gpu_options
 from nightbench.tasks.execution.runtime import Command, Host
 from scenes import CONFIG
 
@@ -193,3 +198,33 @@ def test_cuda_gives_a_measurement_the_gpu_that_is_locked(project, monkeypatch, t
     assert gpu_uuid(visible) == uuid
     locks = {locked(tmp_path, gpu_lock.lock_gpu("cuda", gpu)) for gpu in ("0", index, uuid)}
     assert [name.removeprefix("gpu-").isdecimal() for name in locks] == [True]
+
+
+def test_a_group_gets_and_locks_each_of_its_gpus(project, gpus, tmp_path):
+    worker = Worker(gpu="2, 0")
+    assert output_on_host(project, worker, "printenv", "CUDA_VISIBLE_DEVICES") == "2,0"
+    docker = replace(DOCKER, cdi_folders=())
+    assert gpu_options(docker, worker.gpu) == [f'--gpus="device={UUIDS[2]},{UUIDS[0]}"']
+    with gpu_lock.lock_gpu("cuda", worker.gpu):
+        assert sorted(each.stem for each in tmp_path.glob("locks/*.lock")) == ["gpu-0", "gpu-2"]
+
+
+def test_groups_that_name_their_gpus_in_opposite_orders_do_not_deadlock(gpus):
+    inside = []
+
+    def take(group):
+        for _ in range(5):
+            with gpu_lock.lock_gpu("cuda", group, wait_s=30):
+                inside.extend([group, time.sleep(0.005) or group])
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(take, ["0,1", "1,0", "1"]))
+    assert (len(inside), inside[::2]) == (30, inside[1::2])
+
+
+def test_workers_that_share_gpus_share_a_pool_with_a_slot_for_each(project):
+    workers = "[workers.one]\ngpu = [0, 1, 2]\n[workers.pair]\ngpu = '0,1'"
+    project.configure(workers)
+    assert [tuple(project.config.pool_of(name)) for name in ("one-0", "pair", "one-2")] == [
+        ("nightbench_pair", 2, 1), ("nightbench_pair", 2, 2), ("nightbench_one-2", 1, 1),
+    ]  # fmt: skip

@@ -27,6 +27,8 @@ MODULES = (
     "hyperfine",
     "criterion",
     "bencher",
+    "sglang",
+    "llama_bench",
     "vllm",
     "triton",
     "table",

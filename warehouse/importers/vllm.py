@@ -95,9 +95,15 @@ def _run(source: Source, report: Mapping[str, Any]) -> tuple[Run, list[Result]]:
     results = _results(source, report, params) if serving.completed > 0 else []
     if (failed := serving.num_prompts - serving.completed) <= 0:
         return run, results
+    reason = f"{failed} of {serving.num_prompts} requests failed"
+    return run, with_failed_requests(source, results, params, reason)
+
+
+def with_failed_requests(
+    source: Source, results: list[Result], params: Mapping[str, object], reason: str
+) -> list[Result]:
     # Tainted results are not judged, so the failure needs an error to be heard of. It goes to a
     # series that every run has, which then recovers with the next whole run.
-    reason = f"{failed} of {serving.num_prompts} requests failed"
     source.notes.append(f"{reason}, so the run has an error, and its other results are tainted.")
     error = Result(
         case=with_params("request_throughput", params),
@@ -107,7 +113,7 @@ def _run(source: Source, report: Mapping[str, Any]) -> tuple[Run, list[Result]]:
         reason=f"crash: {reason}",
     )
     others = (each for each in results if each.case != error.case)
-    return run, [error, *(replace(each, tainted=True, reason=reason) for each in others)]
+    return [error, *(replace(each, tainted=True, reason=reason) for each in others)]
 
 
 def _results(

@@ -19,6 +19,16 @@ KEYS = {
     "github-action-benchmark": ("repository", "tool"),
     "google-benchmark": ("num_cpus", "caches", "library_build_type", "gpu", "gpu_name", "device"),
     "history": COLUMNS,
+    "llama-bench": (
+        "cpu",
+        "gpu",
+        "backends",
+        "n_threads",
+        "n_batch",
+        "n_ubatch",
+        "type_k",
+        "type_v",
+    ),
     "nvbench": ("gpu", "sm_version", "ecc_state"),
     "pyperf": ("cpu", "python"),
     "pytest-benchmark": ("cpu", "arch", "os", "python_implementation", "python"),
@@ -56,7 +66,7 @@ def is_setting(key: str, value: str) -> bool:
 
 
 def setup_of(format_name: str, environment: Mapping[str, str]) -> Setup:
-    if format_name == "vllm":
+    if format_name in ("vllm", "sglang"):
         return Setup(frozenset(environment.items()), is_complete=bool(environment))
     facts = {key: environment.get(key, "") for key in KEYS.get(format_name, USUAL_KEYS)}
     if format_name == "google-benchmark":

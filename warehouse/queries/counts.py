@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from nightbench.records.history import CaseKey, CountHistory, Counts
+from nightbench.records.programs import CURVE, LOSS
 from nightbench.records.results import BUSY_TIME, COUNTS
 from nightbench.warehouse.store import Connection
 
@@ -17,6 +18,15 @@ _QUERY = f"""
     WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND status = 'ok' AND unit = 'us'
         AND (kernels IS NOT NULL OR coalesce({", ".join(COUNTS)}) IS NOT NULL)
     ORDER BY cache = 'hot', clock
+"""
+_CURVES = f"""
+    FROM (
+        SELECT
+            case_name, backend, case_version, run_id,
+            TRY_CAST(json_extract(details, '{CURVE}') AS DOUBLE[]) AS curve
+        FROM measurements JOIN series USING (series_no) JOIN runs USING (run_no)
+        WHERE run_id IN (SELECT unnest(?::VARCHAR[])) AND case_name = '{LOSS}'
+    ) WHERE len(curve) = list_count(curve)
 """
 
 
@@ -34,4 +44,6 @@ def read_counts(db: Connection, columns: Mapping[str, int]) -> CountHistory:
         ours[columns[run_id]] = Counts(
             totals={**other.totals, **given}, kernels=dict(kernels) or other.kernels
         )
+    for case, backend, version, run_id, curve in db.execute(_CURVES, [list(columns)]).fetchall():
+        found[case, backend, version][columns[run_id]] = Counts(totals={}, kernels={}, curve=curve)
     return found

@@ -16,11 +16,10 @@ if TYPE_CHECKING:
 
 # With the report that follows, that is within ten minutes.
 FIRST_VERDICT_S = 540
+BACKENDS = {"torch": "pytorch", "jax": "jax-jit", "numpy": "numpy"}
 
 
 def template(name: str, /, **values: object) -> str:
-    import json
-
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     templates = Environment(
@@ -29,8 +28,18 @@ def template(name: str, /, **values: object) -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters["toml"] = lambda text: json.dumps(text, ensure_ascii=False)
+    templates.filters["toml"] = _toml
     return templates.get_template(f"{name}.jinja").render(values)
+
+
+def _toml(value: object) -> str:
+    import json
+
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{key} = {_toml(each)}' for key, each in value.items())} }}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def init(
@@ -67,10 +76,12 @@ def init(
         repository = os.path.relpath(name, folder)
     project = re.sub(r"[^A-Za-z0-9_]+", "-", Path(name).name.removesuffix(".git")).strip("-_")
     python = project_python(*([folder / repository] if repository else []), folder)
-    backend = "pytorch" if "torch" in _packages_of(python) else "numpy"
+    packages, has_gpu = _packages_of(python), gpu_present()
     python = Path(os.path.normpath(python))
     shown = python.relative_to(folder) if python.is_relative_to(folder) else python
-    survey = _survey(folder, repository)
+    survey = _survey(folder, repository, has_gpu)
+    wanted = ("jax", "torch") if survey.uses_jax else ("torch", "jax")
+    backend = BACKENDS[next((each for each in wanted if each in packages), "numpy")]
     ready = [each for each in survey.suites if not each.lacks]
     values = {
         "project": project[:64] or "project",
@@ -80,10 +91,12 @@ def init(
         "survey": survey,
         "starter": not ready,
         "backend": backend,
-        "on_gpu": (survey.uses_gpu if ready else backend == "pytorch") and gpu_present(),
+        "on_gpu": (survey.uses_gpu if ready else backend != "numpy") and has_gpu,
     }
     config.write_text(template("nightbench.toml", **values), encoding="utf-8")
     measuring = f"It measures with {shown}."
+    if left_out := sum(map(len, survey.left_out.values())) + len(survey.suites) - len(ready):
+        measuring += f"\nIts comments name the scripts that are left out ({left_out}), and say why."
     following = ("backfill HEAD~10..HEAD" if repository else "run") + f" --budget {FIRST_VERDICT_S}"
     if ready:
         print(f"Wrote {config}, with these suites: {', '.join(each.name for each in ready)}.")
@@ -110,7 +123,7 @@ def _packages_of(python: Path) -> "Collection[str]":
         raise NightbenchError(f"{error}. Activate another environment, and try again.") from None
 
 
-def _survey(folder: Path, repository: str | None) -> "Survey":
+def _survey(folder: Path, repository: str | None, has_gpu: bool) -> "Survey":
     import logging
     import tempfile
 
@@ -121,11 +134,11 @@ def _survey(folder: Path, repository: str | None) -> "Survey":
         if repository is None:
             return Survey()
         if (folder / repository).exists():
-            return survey(folder / repository)
+            return survey(folder / repository, has_gpu)
         url, login = expand_url(repository)
         with tempfile.TemporaryDirectory() as clone:
             git(folder, "clone", "--bare", "--depth=1", "--", url, clone, login=login)
-            return survey(Path(clone))
+            return survey(Path(clone), has_gpu)
     except GitError as error:
         logging.getLogger(__name__).warning("No benchmarks were looked for: %s", error)
         return Survey()

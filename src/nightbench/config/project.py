@@ -5,7 +5,7 @@ import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import (
     BeforeValidator,
@@ -42,6 +42,13 @@ from nightbench.records.runs import MAIN
 
 # Airflow's default queue. It is served by the hub, the machine that has the history.
 HUB_QUEUE = "default"
+
+
+class Pool(NamedTuple):
+    name: str
+    slots: int
+    # By one task of the worker.
+    taken: int
 
 
 class Config(Section):
@@ -105,9 +112,10 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _each_gpu_is_one_worker(self) -> Self:
-        seen: dict[tuple[str, str], str] = {}
+        """A group may hold GPUs that are workers by themselves too."""
+        seen: dict[tuple[str, frozenset[str]], str] = {}
         for name, worker in self.workers.items():
-            gpu = worker.host or self.queue_of(name), worker.gpu
+            gpu = worker.host or self.queue_of(name), frozenset(worker.gpus)
             if worker.device == "cuda" and seen.setdefault(gpu, name) != name:
                 raise ValueError(
                     f"workers {seen[gpu]} and {name} share a GPU: give them a 'gpu' or a 'host'"
@@ -164,8 +172,20 @@ class Config(Section):
     def hosts(self) -> list[str]:
         return sorted({worker.host for worker in self.workers.values() if worker.host})
 
-    def pool_of(self, worker: str) -> str:
-        return self.workers[worker].pool or f"nightbench_{worker}"
+    def pool_of(self, worker: str) -> Pool:
+        """A task has one pool. So workers that share GPUs share it, with a slot for each GPU."""
+        if named := self.workers[worker].pool:
+            return Pool(named, 1, 1)
+        places = {
+            name: {(each.host or self.queue_of(name), gpu) for gpu in each.gpus}
+            for name, each in self.workers.items()
+            if name == worker or each.device == self.workers[worker].device == "cuda"
+        }
+        joined = places[worker]
+        for _ in places:
+            joined = joined.union(*(each for each in places.values() if each & joined))
+        largest = max((n for n in places if places[n] & joined), key=lambda n: len(places[n]))
+        return Pool(f"nightbench_{largest}", len(joined), len(places[worker]))
 
     def commit_link(self, sha: str, name: str = MAIN) -> str | None:
         if (repository := self.all_repositories.get(name)) is None:

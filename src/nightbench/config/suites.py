@@ -5,9 +5,18 @@ or changing its default, is reported to users as a change of their suite.
 """
 
 import re
+from collections import Counter
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    field_validator,
+    model_validator,
+)
 
 from nightbench.config.values import (
     AnyCase,
@@ -20,8 +29,27 @@ from nightbench.config.values import (
     field_name,
 )
 from nightbench.records.job import Job
+from nightbench.records.programs import OWN_CASES, Reading, Take, Watching
 from nightbench.records.results import Cache, Clock
 from nightbench.records.runs import MAIN
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"is no regular expression: {error}") from None
+    return pattern
+
+
+def _names_a_function(target: str) -> str:
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", target) or ".py:" in target:
+        raise ValueError("must be a module and a name in it, such as 'model:GPT.generate'")
+    return target
+
+
+Pattern = Annotated[str, AfterValidator(_compiles)]
+Functions = Annotated[tuple[Annotated[str, AfterValidator(_names_a_function)], ...], OneOrMany]
 
 
 class Suite(Section):
@@ -105,9 +133,9 @@ class ExistingSuite(PinnedSuite, TimedSuite):
         return self
 
 
-def _require_within_the_repository(path: str | None) -> None:
+def _require_within_the_repository(path: str | None, key: str = "path") -> None:
     if re.search(r"^/|(^|/)\.\.(/|$)", path or ""):
-        raise ValueError("'path' must be relative, and lie within the repository")
+        raise ValueError(f"{key!r} must be relative, and lie within the repository")
 
 
 class ReportingSuite(ExistingSuite):
@@ -133,6 +161,7 @@ class PythonSuite(PinnedSuite, CaseSuite):
 
 class ScriptSuite(ReportingSuite):
     command: str
+    timers: Functions = ()
 
 
 class PytestSuite(ExistingSuite):
@@ -183,6 +212,54 @@ class TestsSuite(PinnedSuite):
         return self
 
 
+class ProgramMetric(Section):
+    """An entry of a program's `metrics`."""
+
+    name: str = Field(min_length=1)
+    pattern: Pattern | None = None
+    tensorboard: str | None = None
+    unit: str = Field(default=Reading.unit, min_length=1)
+    bigger_is_better: bool | None = None
+    take: Annotated[Take, AnyCase] | None = None
+    counts_failures: bool = False
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.pattern) == bool(self.tensorboard):
+            raise ValueError("give either 'pattern' or 'tensorboard'")
+        if self.pattern and re.compile(self.pattern).groups != 1:
+            raise ValueError("'pattern' needs one group, in parentheses, around the number")
+        return self
+
+
+class ProgramSuite(RepositorySuite):
+    command: str
+    steps: int = Field(default=Watching.steps, ge=1, le=100_000)
+    watch: Functions = ()
+    metrics: tuple[ProgramMetric, ...] = ()
+    results: str | None = None
+    stop: bool = True
+    serve: str | None = None
+    ready: Pattern | None = None
+    warm_ups: int = Field(default=Watching.warm_ups, ge=0, le=100)
+    clocks: Annotated[tuple[Annotated[Clock, AnyCase], ...], OneOrMany] = ()
+    case_timeout_s: Seconds = 600
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        _require_within_the_repository(self.results, "results")
+        if self.results is not None and not PurePosixPath(self.results).parts:
+            raise ValueError("'results' must be a file or a folder of their own")
+        if self.shard:
+            raise ValueError("a program gives all its cases in one run, and cannot be sharded")
+        if not self.serve and (self.ready or self.warm_ups != Watching.warm_ups):
+            raise ValueError("'ready' and 'warm_ups' are for a server, which 'serve' starts")
+        names = [*OWN_CASES, *self.watch, *(each.name for each in self.metrics)]
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"there is already a case {twice[0]!r}: choose another name")
+        return self
+
+
 class KernelBenchSuite(PinnedSuite):
     path: str
     solutions: str
@@ -204,6 +281,7 @@ SUITE_KINDS: dict[str, type[Suite]] = {
     "asv": AsvSuite,
     "command": CommandSuite,
     "tests": TestsSuite,
+    "program": ProgramSuite,
     "kernelbench": KernelBenchSuite,
 }
 SUITE_KEYS = {key for model in SUITE_KINDS.values() for key in model.model_fields}

@@ -94,11 +94,22 @@ class Environment(Section):
 
 class Worker(Section):
     device: Annotated[DeviceName, AnyCase] = "cuda"
-    gpu: Annotated[str, Field(coerce_numbers_to_str=True, pattern=r"^[\w-]+$")] = "0"
+    gpu: Annotated[str, Field(coerce_numbers_to_str=True, pattern=r"^[\w-]+(, ?[\w-]+)*$")] = "0"
     model: Name | None = None
     host: Name | None = None
     queue: str | None = Field(default=None, pattern=r"^[\w.-]+$")
     pool: str | None = None
+
+    @property
+    def gpus(self) -> list[str]:
+        """Several for a group, such as "0,1"."""
+        return self.gpu.replace(" ", "").split(",")
+
+    @model_validator(mode="after")
+    def _names_each_gpu_once(self) -> Self:
+        if len({*self.gpus}) < len(self.gpus):
+            raise ValueError("'gpu' names one GPU twice")
+        return self
 
 
 def one_for_each_gpu(workers: Any) -> Any:
@@ -114,7 +125,9 @@ def one_for_each_gpu(workers: Any) -> Any:
         if not gpus or "pool" in keys:
             raise ValueError(f"{name}: a list of GPUs cannot be empty, or share one 'pool'")
         alike = table | ({} if "model" in keys else {"model": name})
-        expanded += [(f"{name}-{gpu}", alike | {keys["gpu"]: gpu}) for gpu in gpus]
+        expanded += [
+            (f"{name}-{re.sub(', ?', '-', str(gpu))}", alike | {keys["gpu"]: gpu}) for gpu in gpus
+        ]
     if twice := [
         name for name, count in Counter(name for name, _ in expanded).items() if count > 1
     ]:

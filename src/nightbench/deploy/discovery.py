@@ -1,15 +1,13 @@
 """Finds the benchmarks and tests that a repository already has, for `nightbench init`."""
 
-import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath
-from shlex import quote
 
 from nightbench.config.tables import Build
+from nightbench.deploy.scripts import Found, Scripts
 from nightbench.records import NightbenchError
 from nightbench.records.testing import is_test_file
 from nightbench.tasks.execution.commit_files import CommitFiles
@@ -17,7 +15,6 @@ from nightbench.tasks.execution.git import git
 from nightbench.tasks.execution.layout import PROJECT_FILES, is_benchmark_folder, layout
 from nightbench.tasks.execution.suites.asv import CONFIG_NAMES, AsvConfig
 
-TIMERS = r"do_bench|perf_report|torch\.utils\.benchmark|from torch\.utils import .*benchmark"
 FIXTURE = re.compile(
     r"def (test|bench)\w*\((?:[^()]|\([^()]*\))*?\b(codspeed_)?benchmark\s*[,:)]"
     r"|pytest\.mark\.(codspeed_)?benchmark\b"
@@ -34,17 +31,8 @@ SETTINGS_FILES = ("pytest.ini", "pyproject.toml", "setup.cfg", "tox.ini")
 NOT_TESTED = re.compile(r"bench.*|docs?|examples?|tutorials?|scripts?|tools?")
 # More folders of tests than this are taken together, by the top folder that holds them.
 MAX_TEST_SUITES = 3
-GPU_LIBRARIES = r"^\s*(import|from) (torch|triton|jax|cupy|cuda|cudf|numba\.cuda|warp)\b"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Found:
-    """One suite."""
-
-    name: str
-    settings: Mapping[str, object]
-    # What a person must add before it can run.
-    lacks: str = ""
+IMPORTS = r"^\s*(import|from) ({})\b"
+GPU_LIBRARIES = r"torch|triton|jax|cupy|cuda|cudf|numba\.cuda|warp"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +45,12 @@ class Survey:
     # The files that say what a commit needs. Empty if the default will do.
     requirements: Sequence[str] = ()
     uses_gpu: bool = False
+    uses_jax: bool = False
+    # By why they have no suite, the files that look like benchmarks.
+    left_out: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
-def survey(repository: Path) -> Survey:
+def survey(repository: Path, has_gpu: bool) -> Survey:
     """Of its HEAD. Only what is committed is ever measured."""
     top = repository / git(repository, "rev-parse", "--show-cdup")
     tree = CommitFiles(partial(git, top), git(top, "rev-parse", "HEAD"))
@@ -79,12 +70,16 @@ def survey(repository: Path) -> Survey:
         place / name for place in places for name in (*Build().requirements, "requirements.txt")
     )
     needs = [str(file) for file in files if file in tree.files]
+    scripts = Scripts(tree, _library(tree), has_gpu)
+    jax, torch = (tree.matching(IMPORTS.format(name), "*.py") for name in ("jax", "torch"))
     return Survey(
-        suites=_suites(tree),
+        suites=_named([*_asv(tree), *_pytest(tree), *scripts.suites, *_tests(tree)]),
+        left_out=scripts.left_out,
+        uses_jax=len(jax) > len(torch),
         python_path=() if roots.keys() <= {*Build().python_path} else list(roots),
         package=next((str(each) for each in projects[:1] if each in built), None),
         requirements=() if {*needs} <= {*Build().requirements} else needs,
-        uses_gpu=bool(tree.matching(GPU_LIBRARIES, "*.py")),
+        uses_gpu=bool(tree.matching(IMPORTS.format(GPU_LIBRARIES), "*.py")),
     )
 
 
@@ -100,9 +95,9 @@ def _library(tree: CommitFiles) -> dict[str, tuple[PurePosixPath, bool]]:
     return found
 
 
-def _suites(tree: CommitFiles) -> list[Found]:
+def _named(suites: Sequence[Found]) -> list[Found]:
     found: dict[str, Found] = {}
-    for each in (*_asv(tree), *_pytest(tree), *_scripts(tree), *_tests(tree)):
+    for each in suites:
         stem = re.sub(r"[^A-Za-z0-9_]+", "-", each.name).strip("-_")[:60] or "benchmarks"
         names = (f"{stem}-{n}" if n > 1 else stem for n in range(1, len(found) + 2))
         name = next(name for name in names if name not in found)
@@ -162,56 +157,3 @@ def _tests(tree: CommitFiles) -> Iterator[Found]:
 
 def _has_benchmarks(tree: CommitFiles, file: PurePosixPath) -> bool:
     return any("bench" in part for part in file.parts) and bool(FIXTURE.search(tree.text(file)))
-
-
-def _scripts(tree: CommitFiles) -> Iterator[Found]:
-    """Programs that use a timer, or import a file beside them that does."""
-    timing = tree.matching(TIMERS, "*.py")
-    folders, library = {file.parent for file in timing}, _library(tree)
-    for file in tree.files:
-        is_placed = re.search(r"bench|perf|speed|tutorial", str(file), re.IGNORECASE)
-        if file.suffix != ".py" or file.parent not in folders or not is_placed:
-            continue
-        try:
-            module = ast.parse(tree.text(file))
-        except (SyntaxError, ValueError):
-            continue
-        imported = set(_imported(module))
-        helpers = [each for each in timing if each.parent == file.parent and each.stem in imported]
-        if not (file in timing or helpers) or not _is_program(module) or file.match("test_*"):
-            continue
-        settings: dict[str, object] = {"kind": "script", "command": f"python {quote(str(file))}"}
-        for helper in helpers:
-            with suppress(SyntaxError, ValueError):
-                imported.update(_imported(ast.parse(tree.text(helper))))
-        if imported.isdisjoint(library):  # It holds the code that it measures.
-            settings["pin"] = False
-        lacks = "the arguments that it requires" if _requires_arguments(module) else ""
-        yield Found(name=file.stem, settings=settings, lacks=lacks)
-
-
-def _imported(module: ast.Module) -> Iterator[str]:
-    """Each part of each imported name."""
-    for node in ast.walk(module):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            names = [getattr(node, "module", None) or "", *(each.name for each in node.names)]
-            yield from (part for name in names for part in name.split("."))
-
-
-def _is_program(module: ast.Module) -> bool:
-    """Whether running the file does more than define things."""
-    for statement in module.body:
-        text = (
-            "" if isinstance(statement, ast.FunctionDef | ast.ClassDef) else ast.unparse(statement)
-        )
-        is_call = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call)
-        runs = isinstance(statement, ast.For) or "__main__" in text or "do_bench(" in text
-        if runs or (is_call and not text.startswith(("sys.", "os.", "warnings.", "torch."))):
-            return True
-    return False
-
-
-def _requires_arguments(module: ast.Module) -> bool:
-    calls = (ast.unparse(node) for node in ast.walk(module) if isinstance(node, ast.Call))
-    required = r"[\w.]+\.add_argument\(('\w(?!.*nargs='[?*]')|.*required=True)"
-    return any(re.match(required, call) for call in calls)

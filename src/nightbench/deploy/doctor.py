@@ -253,8 +253,8 @@ def _pools(config: Config, host: str | None) -> str:
     slots = {
         pool["pool"]: int(pool["slots"]) for pool in json.loads(listed.stdout.splitlines()[-1])
     }
-    if wrong := [name for name in pools(config) if slots.get(name) != 1]:
+    if wrong := [name for name, pool in pools(config).items() if slots.get(name) != pool["slots"]]:
         raise NightbenchError(
-            f"these pools are missing, or do not have exactly one slot: {', '.join(wrong)}"
+            f"these pools are missing, or do not have one slot for each GPU: {', '.join(wrong)}"
         )
     return "one slot for each GPU"

@@ -32,8 +32,8 @@ project_dags({config!a}, home={home!a})
 def pools(config: Config) -> dict[str, dict[str, object]]:
     """One slot for each GPU, as `airflow pools import` reads it."""
     return {
-        config.pool_of(worker): {"slots": 1, "description": "One measurement at a time"}
-        for worker in config.workers
+        pool.name: {"slots": pool.slots, "description": "One measurement at a time"}
+        for pool in map(config.pool_of, config.workers)
     }
 
 

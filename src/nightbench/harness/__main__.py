@@ -10,6 +10,7 @@ from nightbench.harness.run import measure
 from nightbench.records import NightbenchError
 from nightbench.records.job import REFUSED, Job, Kernels, Program, Shard
 from nightbench.records.plans import Portion
+from nightbench.records.programs import Reading, Watching
 
 
 def read_job(path: Path) -> Job:
@@ -20,6 +21,9 @@ def read_job(path: Path) -> Job:
         program = fields.get("program") and Program(**fields["program"])
         portion = Portion(**_with_tuples(fields.get("portion", {})))
         parts = {"kernels": kernels, "shard": shard, "program": program, "portion": portion}
+        if watching := fields.get("watching"):
+            readings = [Reading(**each) for each in watching["readings"]]
+            parts["watching"] = Watching(**_with_tuples(watching | {"readings": readings}))
         return Job(**_with_tuples(fields | parts))
     except (OSError, ValueError, TypeError, AttributeError) as error:
         raise NightbenchError(f"cannot read the job in {path}: {error}") from error

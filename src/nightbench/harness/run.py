@@ -14,6 +14,7 @@ from nightbench.harness.frameworks import check_backends
 from nightbench.harness.kernelbench import runner as kernelbench
 from nightbench.harness.measuring import compile_caches
 from nightbench.harness.measuring.modes import check_modes
+from nightbench.harness.programs import supervisor as programs
 from nightbench.records import NightbenchError
 from nightbench.records.job import COMPILE_CACHES, DTYPES, Job
 from nightbench.records.results import Header, Result, json_line
@@ -44,6 +45,8 @@ def _records(
 ) -> Generator[Header | Result, None, None]:
     if job.kernels:
         return kernelbench.records(job, header)
+    if job.watching:
+        return programs.records(job, header, env)
     if job.program:
         return existing.records(job, header, env)
     return cases.records(job, header, env)

@@ -74,6 +74,8 @@ class Cause(StrEnum):
     SYNCHRONISATION = "synchronisation"
     RECOMPILATION = "recompilation"
     HOST = "host"
+    WAITING = "waiting"
+    RANK = "rank"
     MEMORY = "memory"
     ERRORS = "errors"
     TOLERANCE = "tolerance"

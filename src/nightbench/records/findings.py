@@ -145,6 +145,8 @@ class Failure:
     error_ratio: float | None = None
     # The series has both passed and failed at one commit.
     intermittent: bool = False
+    # For a program's loss, which is no failure by itself: its curve before, and after.
+    curves: tuple[tuple[float, ...], tuple[float, ...]] | None = None
     # For a test: the longest that it has taken to pass.
     longest_us: float | None = None
     # And in how many of its recent runs it failed, and how many those are.

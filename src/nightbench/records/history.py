@@ -140,6 +140,8 @@ class Counts:
     totals: Mapping[str, float]
     # The time of each kernel, by its name.
     kernels: Mapping[str, float]
+    # For a program's loss, its value at each step.
+    curve: Sequence[float] = ()
 
 
 # A case, its backend and its version without the device clock's ending.

@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import Literal
 
 from nightbench.records.plans import Portion
+from nightbench.records.programs import Watching
 from nightbench.records.results import Cache, Clock
 
 DeviceName = Literal["cpu", "cuda"]
@@ -59,6 +60,8 @@ class Program:
     command: Sequence[str]
     # Whether to take over the timers in each Python that the command starts.
     replaces_timers: bool = False
+    # Further functions that time a callable, each as MODULE:NAME.
+    timers: Sequence[str] = ()
     # The name that its results have as their backend.
     backend: str = "default"
     # Whether it is a fault if it imports nothing but the benchmarks from the measured commit.
@@ -102,6 +105,7 @@ class Job:
     seed: int = 0
     kernels: Kernels | None = None
     program: Program | None = None
+    watching: Watching | None = None
     shard: Shard | None = None
     portion: Portion = Portion()
     checks: Checks = Checks.ALL

@@ -158,6 +158,8 @@ def predicate(*findings: Finding) -> str:
     text = PREDICATES.get(first.kind, first.metric.spec.worse)
     if all(each.series.is_test for each in findings):
         text = TEST_PREDICATES.get(first.kind, text)
+    if first.failure.curves:
+        text = "changed"
     if first.origin == Origin.DRIFT:
         text = f"drifted {text}"
     if first.kind == Kind.ENVIRONMENT:

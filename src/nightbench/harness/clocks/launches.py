@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean, median_low
 from typing import NamedTuple
 
@@ -15,6 +15,14 @@ class Launch(NamedTuple):
     kernel: Kernel  # without its time and its number of launches
     bytes_to_host: int = 0
     bytes_from_host: int = 0
+
+
+@dataclass
+class Traced:
+    """What a device did during a stretch of a program."""
+
+    launches: list[Launch] = field(default_factory=list)
+    synchronisations: int = 0
 
 
 def busy_us(launches: Iterable[Launch]) -> float:
@@ -33,6 +41,14 @@ def outermost(launches: Iterable[Launch]) -> list[Launch]:
         if not kept or launch.end_ns > kept[-1].end_ns:
             kept.append(launch)
     return kept
+
+
+def copied(traces: Sequence[Sequence[Launch]], calls: int = 1) -> dict[str, int]:
+    """A result's bytes to and from the host, from traces of `calls` calls each."""
+    return {
+        key: median_low(sum(getattr(launch, key) for launch in trace) for trace in traces) // calls
+        for key in ("bytes_to_host", "bytes_from_host")
+    }
 
 
 def per_call(traces: Sequence[Sequence[Launch]], calls: int = 1) -> dict[str, object]:

@@ -3,14 +3,14 @@
 from nightbench.harness.devices.base import Device
 from nightbench.harness.devices.cpu import Cpu
 from nightbench.harness.devices.cuda.device import Cuda
-from nightbench.harness.devices.cuda.lookup import allowed_gpu, gpu_index, gpu_present, gpu_uuid
+from nightbench.harness.devices.cuda.lookup import allowed_gpus, gpu_index, gpu_present, gpu_uuid
 from nightbench.harness.devices.cuda.visible import first_visible_gpu
 from nightbench.records import NightbenchError
 
 __all__ = [
     "DEVICES",
     "Device",
-    "allowed_gpu",
+    "allowed_gpus",
     "device_named",
     "first_visible_gpu",
     "gpu_index",

@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 
 from nightbench.harness.clocks import Call, Timing, Wait, Workload
 from nightbench.harness.clocks.fixed import Schedule
+from nightbench.harness.clocks.launches import Traced
 from nightbench.harness.devices.health import Health
 from nightbench.harness.devices.roofline import Roofline
 from nightbench.records.job import DeviceName
@@ -73,6 +75,10 @@ class Device(ABC):
         self, workload: Workload, wait: Wait, cold: bool, schedule: Schedule
     ) -> Timing:
         """The device clock, with no call beyond the schedule's."""
+
+    @abstractmethod
+    def tracing(self) -> AbstractContextManager[Traced]:
+        """The device clock, for a stretch of a program that cannot be called again."""
 
     @abstractmethod
     def time_all_streams(self, launch: Call, host_s: float) -> tuple[float, bool]:

@@ -1,9 +1,11 @@
 """The host's CPU, on which a call has done its work when it returns."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 
 from nightbench.harness.clocks import Call, Timing, Wait, Workload
 from nightbench.harness.clocks.fixed import Schedule
+from nightbench.harness.clocks.launches import Traced
 from nightbench.harness.devices.base import Device
 from nightbench.harness.devices.health import Health
 
@@ -47,6 +49,9 @@ class Cpu(Device):
     def sample_fixed_busy_time(
         self, workload: Workload, wait: Wait, cold: bool, schedule: Schedule
     ) -> Timing:
+        raise NotImplementedError("a CPU has no device clock")
+
+    def tracing(self) -> AbstractContextManager[Traced]:
         raise NotImplementedError("a CPU has no device clock")
 
     def time_all_streams(self, launch: Call, host_s: float) -> tuple[float, bool]:

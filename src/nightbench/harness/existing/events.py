@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
+from nightbench.harness.processes.ranks import Share, own_rank
 from nightbench.records.job import Job
 from nightbench.records.results import Header, Result
 
@@ -53,6 +54,8 @@ class Finished:
     # Where in the user's code it was timed.
     place: str = ""
     imports_commit: bool = True
+    # If this is only one rank's part.
+    share: Share | None = None
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,8 @@ Event = Header | Started | Finished | Skipped | Failed | Idle
 def give_orders(folder: Path, orders: Orders) -> None:
     (folder / "orders").write_bytes(pickle.dumps(orders))
     (folder / "events").write_bytes(b"")
-    (folder / "names").write_bytes(b"")
+    for earlier in (*folder.glob("*.names"), *folder.glob("*.agreed")):
+        earlier.unlink()
 
 
 def read_orders() -> Orders:
@@ -95,7 +99,7 @@ def report(event: Event) -> None:
 
 
 def count_name(name: str) -> int:
-    """How many calls of a timer have had this name, in this and the program's earlier processes."""
+    """How many calls of a timer have had this name, in this and its rank's earlier processes."""
     counts, file = _names()
     counts[key := hashlib.sha256(name.encode(errors="replace")).digest()] += 1
     file.write(key.hex().encode() + b"\n")
@@ -104,7 +108,7 @@ def count_name(name: str) -> int:
 
 @cache
 def _names() -> tuple[Counter[bytes], BinaryIO]:
-    path = Path(os.environ[FOLDER_VARIABLE], "names")
+    (path := Path(os.environ[FOLDER_VARIABLE], f"{own_rank()[0]}.names")).touch()
     return Counter(map(bytes.fromhex, path.read_text().split())), path.open("ab", buffering=0)
 
 

@@ -27,6 +27,7 @@ from nightbench.harness.measuring import autotuning, compilers, giving_way, pend
 from nightbench.harness.measuring.meter import Meter
 from nightbench.harness.measuring.modes import modes
 from nightbench.harness.measuring.prepared_call import PreparedCall
+from nightbench.harness.processes.ranks import Share
 from nightbench.harness.processes.turns import TURN, wait_for_turn
 from nightbench.records.job import REFUSED
 from nightbench.records.least_versions import TooOld, require_of_imported
@@ -228,7 +229,9 @@ class Recorder:
             )
         return self.without_value(benchmark, Status.ERROR, exception_reason(error))
 
-    def finish(self, benchmark: Benchmark, results: Sequence[Result]) -> None:
+    def finish(
+        self, benchmark: Benchmark, results: Sequence[Result], share: Share | None = None
+    ) -> None:
         """This ends the process if the case has broken its CUDA context."""
         if files := self._imports.new_files():
             events.report(Header(environment=files))
@@ -241,6 +244,7 @@ class Recorder:
                 cells=tuple(self.blanks(benchmark)) if is_fixed else (),
                 place=benchmark.place,
                 imports_commit=self._imports_commit,
+                share=share,
             )
         )
         if self._described and any(each.status == Status.ERROR for each in results):

@@ -1,6 +1,7 @@
 """What happens when a script calls a timer: the callable is named, and measured if it is wanted."""
 
 import math
+import re
 import sys
 import threading
 import traceback
@@ -12,9 +13,10 @@ from types import FrameType
 from typing import Any
 
 from nightbench.harness.clocks import Call
-from nightbench.harness.existing import events, frameworks, names
+from nightbench.harness.existing import events, frameworks, in_step, names
 from nightbench.harness.existing.recorder import Benchmark, recorder
 from nightbench.harness.existing.values import Array, plain_values
+from nightbench.harness.processes.ranks import own_rank
 from nightbench.harness.processes.turns import TURN
 from nightbench.records.names import VARIABLES
 from nightbench.records.params import Param, as_param, numbered
@@ -27,6 +29,8 @@ SKIPPED = (0, -1)
 # Frames of these modules mean that a compiler is choosing among kernels. A script may call the
 # others of Inductor itself.
 COMPILERS = ("torch._dynamo", "torch._inductor")
+# The ranks give one series, so their cases must have one name.
+OF_ONE_RANK = re.compile(r"(^|[._])(rank|device)(_id)?$")
 INDUCTOR_TIMERS = ("torch._inductor.runtime.benchmarking", "torch._inductor.utils")
 
 
@@ -45,6 +49,10 @@ class Timed:
     label: str | None = None
     is_labelled: bool = False
     extra: Mapping[str, Param] = field(default_factory=dict)
+
+    def make_ready(self) -> Callable[[], Call]:
+        call = self.make_call()
+        return self.ready or (lambda: call)
 
 
 @dataclass
@@ -156,6 +164,8 @@ def _benchmark(timed: Timed, frame: FrameType) -> Benchmark:
 
 def _named(title: str, params: Mapping[str, Param], variables: Sequence[str] = ()) -> Benchmark:
     """Each call of a timer is a case, since what a callable does may have changed in between."""
+    if own_rank()[1] > 1:
+        params = {key: value for key, value in params.items() if not OF_ONE_RANK.search(key)}
     name = names.case_name(title, params)
     details = {VARIABLES: variables} if variables else {}
     return Benchmark(name=numbered(name, events.count_name(name)), params=params, details=details)
@@ -163,8 +173,11 @@ def _named(title: str, params: Mapping[str, Param], variables: Sequence[str] = (
 
 def _results(benchmark: Benchmark, timed: Timed) -> list[Result]:
     """A callable that fails is a result, and the script goes on to its other ones."""
-    ours = recorder()
-    if not ours.wants(benchmark.name):
+    ours, has_ranks = recorder(), own_rank()[1] > 1
+    # One rank that went on after an exception would leave the others waiting, so it is not caught.
+    if has_ranks and (results := in_step.measure(benchmark, timed.make_ready)):
+        return results
+    if has_ranks or not ours.wants(benchmark.name):
         ours.pass_over(benchmark.name)
         if ours.orders.calls_all and benchmark.name not in ours.orders.done:
             (timed.ready or timed.make_call)()()

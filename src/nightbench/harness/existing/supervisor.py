@@ -2,11 +2,13 @@
 
 import math
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,12 +16,15 @@ from pathlib import Path
 
 from nightbench.harness.devices import device_named
 from nightbench.harness.environment import import_hook
-from nightbench.harness.existing import events, stacks, startup
+from nightbench.harness.existing import events, startup, timing_styles
 from nightbench.harness.existing.events import Failed, Finished, Idle, Orders, Skipped, Started
 from nightbench.harness.existing.pooling import Pool
 from nightbench.harness.failures import exit_reason, timeout_reason
+from nightbench.harness.processes import stacks
 from nightbench.harness.processes.allowance import Allowance
 from nightbench.harness.processes.group import process_group
+from nightbench.harness.processes.ranks import merged
+from nightbench.harness.processes.tree import whole_tree
 from nightbench.records import NightbenchError
 from nightbench.records.job import COMPILE_CACHES, Job
 from nightbench.records.plans import Portion
@@ -37,7 +42,7 @@ NOT_THE_COMMIT = (
     " build.python_path or, if the benchmarks' own files hold the code to track, set pin = false"
 )
 
-NO_TIMER = "it calls neither Triton's do_bench or perf_report, nor torch's Timer"
+NO_TIMER = "it calls no timer that nightbench knows"
 
 Record = Header | Result
 
@@ -90,8 +95,11 @@ class _Supervisor:
             shutil.copy(import_hook.__file__, folder / f"{startup.HOOK_MODULE}.py")
             paths = filter(None, [str(folder), env.get("PYTHONPATH")])
             self._env["PYTHONPATH"] = os.pathsep.join(paths)
+            self._env[startup.HELPERS_VARIABLE] = " ".join(job.program.timers)
         self._places: dict[str, str] = {}  # of each finished case
         self._current: Started | None = None
+        # By case, how many ranks have started it, and those that have finished it.
+        self._started, self._parts = Counter[str](), defaultdict[str, list[Finished]](list)
         self._deadline = math.inf
         self._skipped = False
         self._wanted = {*job.cases}
@@ -103,6 +111,10 @@ class _Supervisor:
         while True:
             before = len(self._places)
             failure = yield from self._run(calls_all)
+            for case in list(self._parts):  # Not every rank times every case.
+                if len(parts := self._parts.pop(case)) == self._started[case]:
+                    yield from self._finish(_of_all_ranks(parts))
+            self._started.clear()
             if self._allowance.has_refused:
                 yield Header(stopped=True)
                 break
@@ -111,6 +123,7 @@ class _Supervisor:
                 failure = "\n".join([failure, *stacks.dumped_lines(self._folder)])
                 errors = tuple(replace(r, status=Status.ERROR, reason=failure) for r in blanks)
                 yield from self._finish(Finished(case=blanks[0].case, results=errors))
+                self._current = None
                 if blanks[0].case in self._done:  # It would fail there at every start.
                     raise NightbenchError(f"{blanks[0].case}: {failure}")
             elif not failure:
@@ -124,10 +137,16 @@ class _Supervisor:
         job = self._job
         is_narrowed = job.cases or job.shard or not job.portion.is_whole
         if not (self._places or is_narrowed or self._allowance.has_refused):
-            raise NightbenchError(f"{MEASURED_NOTHING}: {self._idle or NO_TIMER}")
+            raise NightbenchError(f"{MEASURED_NOTHING}: {self._idle or self._advice()}")
         measured = self._imports_commit
         if self._program.must_import_commit and measured and not any(measured):
             raise NightbenchError(NOT_THE_COMMIT)
+
+    def _advice(self) -> str:
+        named = re.findall(r"[\w./-]+\.py\b", " ".join(self._program.command))
+        files = [each for each in map(Path, named) if each.is_file()]
+        advice = files and timing_styles.advice(files[0])
+        return f"{NO_TIMER}. {advice}" if advice else NO_TIMER
 
     def _run(self, calls_all: bool) -> Generator[Record, None, str]:
         """One start of the program. Returns why it failed, or ""."""
@@ -138,7 +157,12 @@ class _Supervisor:
         self._reasons: list[str] = []
         reader = events.Reader(self._folder)
         command = self._program.command
-        with process_group(command, env=self._env, stdin=subprocess.DEVNULL, stdout=2) as process:
+        with (
+            whole_tree(self._folder) as marks,
+            process_group(
+                command, env=self._env | marks, stdin=subprocess.DEVNULL, stdout=2
+            ) as process,
+        ):
             while True:
                 status = process.poll()  # before reading: it may report, and then exit
                 for event in reader.new_events():
@@ -151,7 +175,7 @@ class _Supervisor:
                 if status is not None:
                     return exit_reason(status) if status else ""
                 if self._current and own_time(job.turn) > self._deadline:
-                    stacks.ask_for_a_dump(process, self._folder)
+                    stacks.ask_for_a_dump(process.pid, self._folder)
                     return timeout_reason(self._current.timeout_s)
                 time.sleep(POLL_S)
 
@@ -166,10 +190,11 @@ class _Supervisor:
         match event:
             case Started():
                 self._current, self._deadline = event, own_time(self._job.turn) + event.timeout_s
+                self._started[event.case] += 1
             case Finished():
                 if any(each.status == Status.OK for each in event.results):
                     self._imports_commit.append(event.imports_commit)
-                yield from self._finish(event)
+                yield from self._finish_part(event)
             case Skipped():
                 self._skipped = True
             case Failed():
@@ -179,9 +204,20 @@ class _Supervisor:
             case Header():
                 yield event
 
+    def _finish_part(self, event: Finished) -> Iterator[Result]:
+        if not event.share:
+            self._current = None
+            yield from self._finish(event)
+            return
+        (parts := self._parts[event.case]).append(event)
+        is_current = self._current and self._current.case == event.case
+        if is_current and len(parts) == self._started[event.case]:
+            self._current = None
+        if len(parts) == event.share.ranks:
+            yield from self._finish(_of_all_ranks(self._parts.pop(event.case)))
+
     def _finish(self, event: Finished) -> Iterator[Result]:
         """Of two results for one cell, the later one counts."""
-        self._current = None
         if event.case not in self._places:
             self._places[event.case] = event.place
             first, *others = event.results
@@ -199,3 +235,7 @@ class _Supervisor:
         for each in event.results:
             cell = vars(each.cell)
             yield Result(**cell, version=each.version, status=Status.ERROR, reason=reason)
+
+
+def _of_all_ranks(parts: Sequence[Finished]) -> Finished:
+    return replace(parts[0], results=tuple(merged(each.share for each in parts if each.share)))

@@ -6,6 +6,7 @@ import inspect
 import statistics
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from types import ModuleType
 from typing import Any, cast
 
@@ -70,10 +71,8 @@ def _do_bench(original: Function) -> Function:
                 tensor.grad = None
             return call  # type: ignore[no-any-return]
 
-        timed = script.Timed(
-            text=callable_text(call),
-            read=list(read_by(call)),
-            make_call=lambda: call,
+        timed = replace(
+            of_callable(call),
             ready=ready if tensors else None,
             effects=lambda: [each.grad for each in tensors if each.grad is not None],
             extra={"timer": variant} if variant else {},
@@ -108,14 +107,11 @@ def _timer_method(original: Function, module: ModuleType) -> Function:
         if timer._language != module.Language.PYTHON or script.is_not_the_scripts(frame):
             return original(timer, *args, **kwargs)
         task = timer._task_spec
-        names = compile(f"{task.setup}\n{task.stmt}", "<stmt>", "exec").co_names
         labels = {key: getattr(task, key) for key in ("sub_label", "description", "env")}
         extra = {key: value for key, value in labels.items() if value is not None}
         variables = module.valgrind_timer_interface.CopyIfCallgrind.unwrap_all(timer._globals)
-        timed = script.Timed(
-            text=task.stmt,
-            read=[p for n in names if n in variables for p in used(n, variables[n], names)],
-            make_call=lambda: _statement(task.stmt, task.setup, variables),
+        timed = replace(
+            of_statement(task.stmt, task.setup, variables),
             label=task.label,
             is_labelled=bool(task.sub_label or task.description),
             extra=extra | ({"num_threads": task.num_threads} if task.num_threads != 1 else {}),
@@ -126,6 +122,19 @@ def _timer_method(original: Function, module: ModuleType) -> Function:
         return module.common.Measurement(number_per_run=1, raw_times=raw_times, task_spec=task)
 
     return method
+
+
+def of_callable(call: Function) -> script.Timed:
+    return script.Timed(text=callable_text(call), read=list(read_by(call)), make_call=lambda: call)
+
+
+def of_statement(stmt: str, setup: str, variables: Mapping[str, Any]) -> script.Timed:
+    names = compile(f"{setup}\n{stmt}", "<stmt>", "exec").co_names
+    return script.Timed(
+        text=stmt,
+        read=[p for n in names if n in variables for p in used(n, variables[n], names)],
+        make_call=lambda: _statement(stmt, setup, variables),
+    )
 
 
 def _statement(stmt: str, setup: str, variables: Mapping[str, Any]) -> Function:

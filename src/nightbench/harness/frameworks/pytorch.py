@@ -94,14 +94,7 @@ class PyTorch(Backend):
 
     def operators(self, work: Workload, calls: int) -> list[Launch]:
         # The profiler's own memory breaks up the heap, so some calls pay for fresh pages.
-        traces = (
-            outermost(
-                Launch(event.start_ns(), event.end_ns(), Kernel(name=event.name()))
-                for event in _profile(work.ready(), memory=False).events()
-                if "::" in event.name() and not event.name().startswith(_AUTOGRAD)
-            )
-            for _ in range(calls)
-        )
+        traces = (operators_in(_profile(work.ready(), memory=False)) for _ in range(calls))
         return min(traces, key=busy_us)
 
     def memory_between_marks(self, run: Marked) -> list[tuple[int, int]]:
@@ -146,6 +139,15 @@ def _compilable(function: Function) -> Function:
     if torch.__version__ < "2.7" and str(getattr(function, "__module__", "")).startswith("torch."):
         return lambda *arguments: function(*arguments)
     return function
+
+
+def operators_in(results: Any) -> list[Launch]:
+    """From a profile's `kineto_results`."""
+    return outermost(
+        Launch(event.start_ns(), event.end_ns(), Kernel(name=event.name()))
+        for event in results.events()
+        if "::" in event.name() and not event.name().startswith(_AUTOGRAD)
+    )
 
 
 def _profile(call: Call, memory: bool) -> Any:

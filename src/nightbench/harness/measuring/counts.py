@@ -2,7 +2,8 @@
 
 import cProfile
 import gc
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -37,7 +38,7 @@ def of(backend: Backend, workload: Workload, call_s: float, traced: Mapping[str,
     with backend.one_thread():
         entries = [entered(workload.ready()) for _ in repeats]
         c_calls = min(_c_calls(workload.ready()) for _ in repeats)
-    profiles = [_in_python(each, files) for each in entries]
+    profiles = [in_python(each, files) for each in entries]
     quietest = min(entries, key=lambda each: sum(entry.callcount for entry in each))
     counted: dict[str, Any] = {key: min(each[key] for each in profiles) for key in profiles[0]}
     counted["c_calls"] = c_calls
@@ -56,16 +57,22 @@ def entered(call: Call, with_c: bool = False) -> list[Any]:
     `with_c` can lose the outer Python functions: from Python 3.12, cProfile sees a method of a
     C++ extension return but not start.
     """
-    profile = cProfile.Profile(builtins=with_c)
+    with entering(with_c) as profile:
+        output = profile.runcall(call)  # kept, since freeing it is no part of the call
+    del output
+    return profile.getstats()
+
+
+@contextmanager
+def entering(with_c: bool = False) -> Iterator[cProfile.Profile]:
+    """A profile, which the block is to enable."""
     collecting = gc.isenabled()
     gc.disable()  # A collection runs the finalisers of other code.
     try:
-        output = profile.runcall(call)  # kept, since freeing it is no part of the call
+        yield cProfile.Profile(builtins=with_c)
     finally:
         if collecting:
             gc.enable()
-    del output
-    return profile.getstats()
 
 
 def _c_calls(call: Call) -> int:
@@ -73,7 +80,8 @@ def _c_calls(call: Call) -> int:
     return sum(each.callcount for each in in_c if "_lsprof.Profiler" not in each.code)
 
 
-def _in_python(entries: Sequence[Any], files: set[str]) -> dict[str, int]:
+def in_python(entries: Sequence[Any], files: set[str]) -> dict[str, int]:
+    """A result's counts. It adds the measured commit's own to `files`."""
     counts = {"python_calls": 0, "compilations": 0}
     for entry in entries:
         counts["python_calls"] += entry.callcount

@@ -5,7 +5,8 @@ import signal
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from statistics import median
 from types import CodeType, FrameType
 from typing import Any
@@ -22,10 +23,13 @@ INTERVAL_S, SAMPLING_S, TIMING_S = 0.0002, 0.4, 0.1
 MAX_STACKS, MAX_DEPTH, MAX_FUNCTIONS, MAX_LINES = 300, 40, 1000, 100_000
 MAX_LAUNCHES, MAX_ALLOCATIONS, MAX_TEXT = 5000, 50, 300
 
+# Seconds, by the stack that they were spent in, with its innermost frame first.
+Weights = dict[tuple[CodeType, ...], float]
+
 
 def of_host(backend: Backend, workload: Workload, launches: Sequence[Launch]) -> Profile:
     with backend.one_thread():
-        stacks, calls = _stacks(backend, workload), _calls(workload.ready())
+        stacks, calls = _stacks(backend, workload), calls_of(entered(workload.ready()))
         allocations = _allocations(backend, workload.ready())
     return Profile(stacks=stacks, calls=calls, allocations=allocations, timeline=timeline(launches))
 
@@ -55,36 +59,46 @@ def _repeat(backend: Backend, workload: Workload, seconds: float) -> list[float]
 
 
 def _stacks(backend: Backend, workload: Workload) -> tuple[Stack, ...]:
-    """By sampling, which unlike tracing does not make small functions look slow.
-
-    A stack's time is its share of the samples, times how long the host takes for an unsampled call.
-    """
     host_us = median(_repeat(backend, workload, TIMING_S)) * 1e6
-    weights: dict[tuple[CodeType, ...], float] = defaultdict(float)
+    weights: Weights = defaultdict(float)
+    with sampling_stacks(weights, _timed.__code__):
+        _repeat(backend, workload, SAMPLING_S)
+    return stacks_of(weights, host_us)
+
+
+@contextmanager
+def sampling_stacks(
+    weights: Weights, below: CodeType | None = None, interval_s: float = INTERVAL_S
+) -> Iterator[None]:
+    """Add the main thread's time to `weights`. Unlike tracing, it slows no small function."""
     last, sampling = time.perf_counter(), True
 
     def sample(number: int, frame: FrameType | None) -> None:
         nonlocal last
         # A signal waits for C code to return, so a sample stands for all the time since the last.
         waited, codes = time.perf_counter() - last, []
-        while frame and frame.f_code is not _timed.__code__:
+        while frame and frame.f_code is not below:
             codes.append(frame.f_code)
             frame = frame.f_back
-        if frame:
+        if frame or not below:
             weights[tuple(codes)] += waited
         last = time.perf_counter()
         if sampling:
-            signal.setitimer(signal.ITIMER_REAL, INTERVAL_S)
+            signal.setitimer(signal.ITIMER_REAL, interval_s)
 
     previous = signal.signal(signal.SIGALRM, sample)
     signal.siginterrupt(signal.SIGALRM, False)
-    signal.setitimer(signal.ITIMER_REAL, INTERVAL_S)
+    signal.setitimer(signal.ITIMER_REAL, interval_s)
     try:
-        _repeat(backend, workload, SAMPLING_S)
+        yield
     finally:
         sampling = False
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
+
+
+def stacks_of(weights: Weights, host_us: float) -> tuple[Stack, ...]:
+    """A stack's time is its share of the samples, times how long an unsampled call takes."""
     shares: dict[Any, float] = defaultdict(float)
     for codes, weight in weights.items():
         frames = tuple(filter(None, map(frame_of, reversed(codes))))
@@ -94,9 +108,9 @@ def _stacks(backend: Backend, workload: Workload) -> tuple[Stack, ...]:
     return tuple(Stack(frames=k, time_us=round(v / total * host_us, 3)) for k, v in largest if k)
 
 
-def _calls(call: Call) -> dict[str, int]:
+def calls_of(entries: Sequence[Any]) -> dict[str, int]:
     counts = Counter[str]()
-    for entry in entered(call):
+    for entry in entries:
         if frame := frame_of(entry.code):
             counts[str(frame)] += entry.callcount
     return dict(counts.most_common(MAX_FUNCTIONS))

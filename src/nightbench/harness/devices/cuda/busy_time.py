@@ -4,13 +4,15 @@ Overlap counts once, and time in which the GPU waits for the host does not count
 finished before the next begins, so a case that synchronises is timed like one that does not.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from statistics import median, median_low
+from statistics import median
 from typing import Any
 
 from nightbench.harness.clocks import Samples, Timing, Wait, Workload, calls_within, seconds
 from nightbench.harness.clocks.fixed import Schedule
-from nightbench.harness.clocks.launches import Launch, busy_us, per_call
+from nightbench.harness.clocks.launches import Launch, Traced, busy_us, copied, per_call
 from nightbench.harness.clocks.layouts import across_layouts
 from nightbench.harness.clocks.sampling import collect
 from nightbench.harness.devices.cuda import cupti
@@ -110,14 +112,26 @@ def sample_fixed(workload: Workload, wait: Wait, cold: bool, schedule: Schedule)
     return _timing(traces, samples, schedule.calls, None, traced.output)
 
 
+@contextmanager
+def tracing() -> Iterator[Traced]:
+    """What the block has the GPU do. That is known once it has ended, and is empty if lost."""
+    tracer, traced = cupti.tracer(), Traced()
+    driver().synchronise()
+    with tracer.recording((*cupti.GPU_WORK, *cupti.API_CALLS)):
+        start = tracer.now_ns()
+        yield traced
+        end = tracer.now_ns()
+        driver().synchronise()
+        if (trace := tracer.take()).whole:
+            traced.launches = trace.launches
+            traced.synchronisations = sum(start <= each <= end for each in trace.waits.values())
+
+
 def _timing(
     traces: list[list[Launch]], samples: Samples, calls: int, control_us: float | None, output: Any
 ) -> Timing:
     kept = traces[samples.warm_ups :]
-    counts = per_call(kept, calls)
-    for key in ("bytes_to_host", "bytes_from_host"):
-        totals = (sum(getattr(launch, key) for launch in trace) for trace in kept)
-        counts[key] = median_low(totals) // calls
+    counts = {**per_call(kept, calls), **copied(kept, calls)}
     first_call = sorted(kept[-1], key=lambda launch: launch.start_ns)[: len(kept[-1]) // calls]
     return Timing("busy_time", samples, calls, control_us, counts, [output], first_call)
 

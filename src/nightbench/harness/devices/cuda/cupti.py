@@ -26,6 +26,8 @@ MEMCPY, MEMSET, DRIVER, RUNTIME, KERNEL, PEER_MEMCPY = 1, 2, 4, 5, 10, 22
 GPU_WORK, API_CALLS = (KERNEL, MEMCPY, MEMSET, PEER_MEMCPY), (DRIVER, RUNTIME)
 # CUpti_ActivityMemcpyKind. The others stay on the device.
 _FROM_HOST, _TO_HOST, _ON_HOST = (1, 3), (2, 4), 9
+# Such a kernel runs for as long as it waits for the other ranks, so it is no work of this one's.
+_COLLECTIVES = ("ncclKernel", "ncclDevKernel")
 _FORCED_FLUSH = 1
 _BUFFER_BYTES = 2**21
 # std::chrono::system_clock::now, which is CUPTI's own clock. A Python function would need the GIL.
@@ -114,7 +116,8 @@ class Tracer:
         (kind,) = struct.unpack_from("<I", content, offset)
         if kind == KERNEL:
             registers, start, end, *rest = _KERNEL.unpack_from(content, offset)
-            trace.launches.append(Launch(start, end, self._kernel((registers, *rest))))
+            if not (kernel := self._kernel((registers, *rest))).name.startswith(_COLLECTIVES):
+                trace.launches.append(Launch(start, end, kernel))
         elif kind in GPU_WORK:
             direction, size, start, end = _COPY.unpack_from(content, offset)
             if kind == MEMSET:

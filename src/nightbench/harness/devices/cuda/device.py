@@ -3,11 +3,12 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from nightbench.harness.clocks import Call, Timing, Wait, Workload
 from nightbench.harness.clocks.fixed import Schedule
+from nightbench.harness.clocks.launches import Traced
 from nightbench.harness.devices.base import Device
 from nightbench.harness.devices.cuda import busy_time, cupti, libraries, nvml
 from nightbench.harness.devices.cuda.driver import CLOCK_KHZ, L2_BYTES, MULTIPROCESSORS, driver
@@ -63,6 +64,9 @@ class Cuda(Device):
         self, workload: Workload, wait: Wait, cold: bool, schedule: Schedule
     ) -> Timing:
         return busy_time.sample_fixed(workload, wait, cold, schedule)
+
+    def tracing(self) -> AbstractContextManager[Traced]:
+        return busy_time.tracing()
 
     def time_all_streams(self, launch: Call, host_s: float) -> tuple[float, bool]:
         from nightbench.harness.devices.cuda import events  # which imports torch

@@ -19,8 +19,13 @@ def gpu_present() -> bool:
     return True
 
 
-def allowed_gpu(gpu: str) -> str:
-    """The GPU that a worker's `gpu` stands for, which is never one that has been hidden from us.
+def allowed_gpus(gpu: str) -> list[str]:
+    """Those that a worker's `gpu` stands for. A group has commas."""
+    return [_allowed(each.strip()) for each in gpu.split(",")]
+
+
+def _allowed(gpu: str) -> str:
+    """The GPU that one name stands for, which is never one that has been hidden from us.
 
     It is the one so named, if that is visible. Any other index counts among the visible ones.
     """

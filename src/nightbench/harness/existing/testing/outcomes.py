@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
-from nightbench.harness.existing.stacks import own_lines
 from nightbench.harness.failures import exception_reason, is_out_of_memory, summary
+from nightbench.harness.processes.stacks import own_lines
 from nightbench.records.private import public
 from nightbench.records.results import Result, Status
 from nightbench.records.runs import Cause

@@ -16,13 +16,14 @@ import pytest
 
 from nightbench.harness.environment.import_hook import after_import
 from nightbench.harness.environment.imports import OutsideImports
-from nightbench.harness.existing import events, pytest_runner, stacks
+from nightbench.harness.existing import events, pytest_runner
 from nightbench.harness.existing.events import Finished, Started
 from nightbench.harness.existing.startup import SEEDS
 from nightbench.harness.existing.testing import outcomes, tolerances
 from nightbench.harness.existing.testing.selection import Selection
 from nightbench.harness.failures import summary
 from nightbench.harness.measuring.compile_caches import trace_each_commit
+from nightbench.harness.processes import stacks
 from nightbench.harness.processes.turns import wait_for_turn
 from nightbench.records.packages import PACKAGE
 from nightbench.records.private import public

@@ -5,7 +5,6 @@ import linecache
 import os
 import re
 import signal
-import subprocess
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -29,7 +28,8 @@ Frame = tuple[str, int, str]
 def own_lines(frames: Iterable[Frame]) -> list[str]:
     """A line for each of a few that lie in the repository. `frames` has the outermost first."""
     trees = tuple(f"{v}/" for name, v in os.environ.items() if name.startswith(TREE_VARIABLE))
-    ours = [each for each in dict.fromkeys(frames) if each[0].startswith(trees)]
+    whole = ((str(Path(file).absolute()), n, name) for file, n, name in frames if file[:1] != "<")
+    ours = [each for each in dict.fromkeys(whole) if each[0].startswith(trees)]
     return [
         public(f"{file}:{line} in {name}: {linecache.getline(file, line).strip()[:MAX_LINE]}")
         for file, line, name in ours[:1] + ours[1:][-LAST_FRAMES:]
@@ -44,11 +44,12 @@ def dump_on_faults(folder: Path) -> TextIO:
     return file
 
 
-def ask_for_a_dump(process: subprocess.Popen[bytes], folder: Path) -> None:
+def ask_for_a_dump(pid: int, folder: Path) -> None:
     """For the supervisor of a program that hangs."""
-    if (folder / DUMP).exists():
-        process.send_signal(ASKING)
-        time.sleep(DUMP_S)
+    with suppress(ProcessLookupError):
+        if (folder / DUMP).exists():
+            os.kill(pid, ASKING)
+            time.sleep(DUMP_S)
 
 
 def dumped_lines(folder: Path) -> list[str]:

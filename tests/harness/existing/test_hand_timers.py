@@ -1,0 +1,65 @@
+"""Scripts that time with timeit, with Inductor or with a helper of their own."""
+
+import pytest
+
+SETTINGS = 'kind = "script"\ncommand = "python speed.py"\n'
+HELPER = """
+import time
+def measure(functions, *args):
+    start = time.perf_counter()
+    names = [(each.__name__, each(*args)) for each in functions]
+    return names, time.perf_counter() - start
+"""
+USES_HELPER = """
+import mylib, util
+assert util.measure([mylib.double, abs], -2)[0] == [("double", -4), ("abs", 2)]
+"""
+
+
+def test_each_way_to_call_timeit_is_one_case_and_gets_a_time_back(suite):
+    script = """
+import timeit, time, mylib
+assert 1 < timeit.timeit(lambda: time.sleep(0.001), number=1000) < 100
+assert len(timeit.repeat("mylib.double(x)", "x = 2", repeat=3, globals=globals())) == 3
+assert timeit.Timer("abs(-1)").autorange()[1] >= 0.2
+"""
+    suite.set_up(SETTINGS, {"speed.py": script})
+    found = suite.run()
+    assert suite.failure == ""
+    assert {case: each.status for case, each in found.items()} == {
+        "speed: time.sleep(0.001)": "ok", "speed: mylib.double(x)": "ok", "speed: abs(-1)": "ok",
+    }  # fmt: skip
+
+
+def test_a_named_helper_gives_a_case_for_each_callable_and_its_own_answer(suite):
+    files = {"speed.py": USES_HELPER, "util.py": HELPER}
+    suite.set_up(SETTINGS + 'timers = ["util:measure"]', files)
+    assert [case.partition("[")[0] for case in suite.run()] == ["speed: double", "speed: abs"]
+    assert suite.failure == ""
+
+
+@pytest.mark.parametrize(
+    ("script", "advice"),
+    [
+        (USES_HELPER, 'add timers = ["util:measure"]'),
+        ("import time\nprint(time.perf_counter())", "a pattern in `metrics`"),
+        ("def train(): optimizer.step()", 'kind = "program" would track its steps'),
+    ],
+)
+def test_a_script_that_measures_nothing_is_told_what_would_track_it(suite, script, advice):
+    suite.set_up(SETTINGS, {"speed.py": script, "util.py": HELPER})
+    assert not suite.run()
+    assert advice in suite.failure
+
+
+@pytest.mark.slow
+def test_inductors_benchmarker_is_taken_over(suite):
+    script = """
+import torch, mylib
+from torch._inductor.runtime.benchmarking import benchmarker
+x = torch.ones(8)
+assert benchmarker.benchmark_cpu(lambda: mylib.double(x)) > 0
+"""
+    suite.set_up(SETTINGS, {"speed.py": script})
+    [(case, result)] = suite.run().items()
+    assert (case.partition("[")[0], result.status) == ("speed: mylib.double(x)", "ok")
