@@ -31,6 +31,22 @@ assert timeit.Timer("abs(-1)").autorange()[1] >= 0.2
     }  # fmt: skip
 
 
+def test_timeits_setup_runs_again_after_its_number_of_calls(suite):
+    script = """
+import timeit, time, mylib
+timeit.timeit("items.pop()", "items = [1, 2, 3]", number=3)
+assert timeit.timeit("pass", timer=time.perf_counter_ns, number=9) > 1
+"""
+    suite.set_up(SETTINGS, {"speed.py": script})
+    assert ([each.status for each in suite.run().values()], suite.failure) == (["ok"], "")
+
+
+def test_timeit_as_a_command_is_taken_over(suite):
+    command = "python -m timeit -n 9 -s 'import mylib' 'mylib.double(1)'"
+    suite.set_up(f'kind = "script"\ncommand = "{command}"', {})
+    assert ([each.status for each in suite.run().values()], suite.failure) == (["ok"], "")
+
+
 def test_a_named_helper_gives_a_case_for_each_callable_and_its_own_answer(suite):
     files = {"speed.py": USES_HELPER, "util.py": HELPER}
     suite.set_up(SETTINGS + 'timers = ["util:measure"]', files)

@@ -56,7 +56,7 @@ http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
 LOAD = """
 import http.client, os
 (server := http.client.HTTPConnection("127.0.0.1", os.environ["NIGHTBENCH_PORT"])).request("GET", "/load")
-print("p99:", int(server.getresponse().read()), "ms, failed:", FAILED)
+print("p99:", int(server.getresponse().read()), "ms\\nNon-2xx responses:", FAILED)
 """  # noqa: E501
 SERVED = r"""kind = "program"
 serve = "python -S server.py $NIGHTBENCH_PORT"
@@ -65,7 +65,6 @@ command = "python -S load.py"
 warm_ups = 2
 metrics = [
     { name = "p99", pattern = 'p99: (\d+)', unit = "ms" },
-    { name = "requests", pattern = 'failed: (\d+)', counts_failures = true },
 ]
 """
 
@@ -96,13 +95,13 @@ def test_an_endless_training_run_gives_its_steps_and_a_loss_that_repeats(suite):
 
 
 @pytest.mark.slow
-def test_a_loss_that_is_not_finite_is_a_failure(suite):
-    suite.set_up(PROGRAM + "steps = 5", {"main.py": "NAN_AT = 7" + TRAIN})
+@pytest.mark.parametrize("step", [7, 130])
+def test_a_loss_that_is_not_finite_is_a_failure(suite, step):
+    main = f"NAN_AT = {step}" + TRAIN.replace("itertools.count(1)", "range(1, 140)")
+    suite.set_up(PROGRAM + "steps = 5\nstop = false", {"main.py": main})
     loss = suite.run()["loss"]
-    assert (loss.status, loss.reason) == (
-        "incorrect",
-        "the loss is not finite: it is nan at step 7",
-    )
+    assert loss.status == "incorrect"
+    assert loss.reason == f"the loss is not finite: it is nan at step {step}"
 
 
 @pytest.mark.slow
@@ -132,6 +131,27 @@ for n in range(20):
     assert min(found["main:own"].samples_us) > 2000
     assert len(found["model:Net.run"].samples_us) == 6
     assert suite.log.count("call ") == 20
+
+
+def test_what_is_watched_goes_on_working_and_a_last_value_is_the_runs_last(suite):
+    main = """import asyncio, functools, time
+@functools.cache
+def cached(): pass
+class Base: pass
+async def stream():
+    yield await asyncio.sleep(0.002)
+class Derived(Base): pass
+async def read(): return [each async for each in stream()]
+for n in range(20):
+    cached(), cached.cache_clear(), asyncio.run(read())
+    print("at", n)
+"""
+    settings = """watch = ["main:cached", "main:Base", "main:stream"]\nsteps = 5
+metrics = [{ name = "last", pattern = 'at (.+)' }]"""
+    suite.set_up(PROGRAM + settings, {"main.py": main})
+    found = suite.run()
+    assert (suite.failure, found["main:Base"].status, found["last"].value) == ("", "missing", 19)
+    assert min(found["main:stream"].samples_us) > 2000
 
 
 def test_a_programs_own_numbers_are_metrics(suite):
@@ -180,8 +200,12 @@ def test_tensorboards_scalars_are_read_from_a_file_that_is_cut_short(tmp_path):
     assert tensorboard.scalars([path]) == {"a/b": [1.5, 2.5]}
 
 
-def test_a_program_that_raises_fails_with_its_own_line(suite):
-    suite.set_up(PROGRAM, {"main.py": "def load():\n    open('train.bin')\nload()"})
+@pytest.mark.parametrize("rest", ["", " | tee log"])
+def test_a_program_that_raises_fails_with_its_own_line(suite, rest):
+    suite.set_up(
+        PROGRAM.replace("main.py", f"main.py{rest}"),
+        {"main.py": "def load():\n    open('train.bin')\nload()"},
+    )
     assert not suite.run()
     assert "FileNotFoundError" in suite.failure
     assert "main.py:2 in load" in suite.failure
@@ -197,7 +221,7 @@ def test_a_server_is_warmed_up_and_loaded_and_ends_with_its_children(suite, dies
         assert "the server exited with status 3" in suite.failure
         return
     assert (found["p99"].value, found["ready"].status) == (3000, "ok")
-    assert found["requests"].status == ("error" if failed else "verified_only")
+    assert found["failed requests"].status == ("error" if failed else "verified_only")
 
 
 @pytest.mark.parametrize(

@@ -64,12 +64,13 @@ def _follow_script(frame: Any, event: str, argument: object) -> Any:
 
 
 def _wrap_in(module: ModuleType, name: str, wrap: Wrap) -> bool:
-    """False if it has no such name."""
+    """False if it has no function of that name."""
     holder: Any = module
     *outer, last = name.split(".")
     for each in outer:
         holder = getattr(holder, each, None)
-    if not callable(function := getattr(holder, last, None)):
+    function = getattr(holder, last, None)
+    if holder is None or not callable(function) or isinstance(function, type):
         return False
     owners = (vars(each) for each in getattr(holder, "__mro__", ()))
     raw = next((each[last] for each in owners if last in each), function)

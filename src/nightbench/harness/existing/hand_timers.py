@@ -3,11 +3,16 @@
 Each function here is given the original, the frame that calls it, and the call's arguments.
 """
 
+import ast
 import functools
 import inspect
+import itertools
 import statistics
 import sys
-from collections.abc import Mapping, Sequence
+import textwrap
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 
@@ -19,6 +24,10 @@ from nightbench.harness.existing.timers import STATISTICS, Function, of_callable
 
 # What timeit's `autorange` fills.
 AUTORANGE_S = 0.2
+# A set-up of only these statements makes nothing that a timed one could change.
+IDLE = ast.Pass | ast.Import | ast.ImportFrom | ast.FunctionDef
+# With any other, timeit measures something else than seconds of wall time.
+WALL_CLOCKS = (time.perf_counter, time.time, time.monotonic)
 
 
 def take_over(
@@ -32,7 +41,8 @@ def take_over(
         return original(*args, **kwargs)
     while frame.f_back and _is_a_timers(frame):
         frame = frame.f_back
-    if script.is_not_the_scripts(frame) or not _is_the_projects(frame):
+    clock = args[0].timer if name in ("timeit", "repeat", "autorange") else time.time
+    if script.is_not_the_scripts(frame) or not _is_the_projects(frame) or clock not in WALL_CLOCKS:
         return original(*args, **kwargs)
     recorder().wait_for_turn()
     if name == "helper":
@@ -53,15 +63,30 @@ def _is_the_projects(frame: FrameType) -> bool:
 def _timeit_s(frame: FrameType, given: Mapping[str, Any]) -> float:
     """Of one call."""
     made_with = given["self"].nightbench_given
-    stmt, setup = made_with["stmt"], made_with["setup"]
-    variables = made_with["globals"] or {}
-    if callable(setup):
-        setup()
-        setup = ""
-    if callable(stmt):
-        exec(setup, dict(variables))
-    timed = of_callable(stmt) if callable(stmt) else of_statement(stmt, setup, variables)
-    return statistics.median(script.time_us(timed, frame, "wall")) / 1e6
+    stmt, setup, variables = made_with["stmt"], made_with["setup"], made_with["globals"] or {}
+    text = "" if callable(setup) else textwrap.dedent(setup)
+    timed = (
+        of_callable(stmt)
+        if callable(stmt)
+        else of_statement(textwrap.dedent(stmt), text, variables)
+    )
+
+    def set_up() -> Function:
+        if callable(setup):
+            setup()
+        elif callable(stmt):
+            exec(text, dict(variables))
+        return timed.make_call()
+
+    def calls() -> Iterator[Function]:
+        """The statement may use up what its set-up has made."""
+        while True:
+            yield from itertools.repeat(set_up(), max(given.get("number", 1), 1))
+
+    is_idle = not callable(setup) and all(isinstance(e, IDLE) for e in ast.parse(text).body)
+    each_call = replace(timed, make_call=lambda: list, ready=calls().__next__)
+    chosen = replace(timed, make_call=set_up) if is_idle else each_call
+    return statistics.median(script.time_us(chosen, frame, "wall")) / 1e6
 
 
 def _timeit(frame: FrameType, given: Mapping[str, Any]) -> float:

@@ -55,7 +55,7 @@ def advice(script: Path) -> str:
     """Which setting would track a script that calls no known timer, if its text suggests one."""
     own = script.read_text(errors="replace")
     beside = (each for each in sorted(script.parent.glob("*.py")) if each != script)
-    imported = [f for f in beside if re.search(rf"(import|from) \.?{re.escape(f.stem)}\b", own)]
+    imported = [f for f in beside if re.search(rf"(import|from) .*\b{re.escape(f.stem)}\b", own)]
     for file in (script, *imported):
         for name in helpers_in(parsed(file.read_text(errors="replace"))):
             if re.search(rf"(?<!def )\b{name}\(", own):

@@ -25,10 +25,11 @@ def whole_tree(folder: Path) -> Iterator[dict[str, str]]:
     finally:
         os.close(ours)
         path.unlink()
-        _end_all_with(os.fsencode(f"{LIFELINE_VARIABLE}={path}"))
+        end_all_with(LIFELINE_VARIABLE, path)
 
 
-def _end_all_with(variable: bytes) -> None:
+def end_all_with(name: str, value: Path) -> None:
+    variable = os.fsencode(f"{name}={value}")
     for environment in Path("/proc").glob("[0-9]*/environ"):
         with suppress(OSError):
             if variable in environment.read_bytes().split(b"\0"):

@@ -42,6 +42,9 @@ class _Jitted:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._function, name)
 
+    def __dir__(self) -> list[str]:
+        return dir(self._function)
+
     def __reduce__(self) -> Any:
         return self._function.__reduce__()
 
@@ -51,11 +54,10 @@ class _Loop:
         self._jax = jax
         self._step: _Jitted | None = None
         self._last_loss: Any = None
-        self._is_done = False
 
     def after(self, function: _Jitted, inputs: Any, output: Any) -> None:
         jax = self._jax
-        if self._is_done or not jax._src.core.trace_state_clean():
+        if not jax._src.core.trace_state_clean():
             return
         leaves = jax.tree.leaves(output)
         if function.loss_at is None:
@@ -76,10 +78,10 @@ class _Loop:
     def _mark(self, leaves: list[Any]) -> None:
         """It waits for the step before, so that the host stays one ahead of the device."""
         loss = steps().loss[0] if steps().loss else None
-        self._jax.block_until_ready(leaves if loss is None else self._last_loss)
+        if not steps().watcher.is_done:
+            self._jax.block_until_ready(leaves if loss is None else self._last_loss)
         self._last_loss = loss
         steps().mark()
-        self._is_done = steps().watcher.is_done
 
     def _is_float(self, leaf: Any) -> bool:
         jax = self._jax

@@ -7,6 +7,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from nightbench.harness.programs import tensorboard
@@ -38,7 +39,7 @@ def in_output(reading: Reading, output: str) -> list[str]:
 
 
 def results(
-    readings: Sequence[Reading], output: str, recorded: Path, since: float
+    readings: Sequence[Reading], output: str, record_file: Path, since: float
 ) -> Iterator[Result]:
     """Only the event files count that were written `since` this time.time()."""
     files = Path.cwd().rglob("*tfevents*") if any(each.tensorboard for each in readings) else ()
@@ -49,13 +50,35 @@ def results(
             yield _result(each, scalars.get(each.tensorboard, ()), "no event file has that tag")
         else:
             yield _of_texts(each, in_output(each, output))
-    values, taken = defaultdict(list), {*OWN_CASES, *(each.name for each in readings)}
+    taken = {*OWN_CASES, *(each.name for each in readings)}
+    for each, values in recorded(record_file).items():
+        yield _result(
+            replace(each, name=each.name + " (recorded)" * (each.name in taken)), values, ""
+        )
+
+
+def recorded(file: Path) -> dict[Reading, list[float]]:
+    values = defaultdict(list)
     with suppress(FileNotFoundError):
-        for line in recorded.read_bytes().split(b"\n")[:-1]:
+        for line in file.read_bytes().split(b"\n")[:-1]:
             name, value, unit, bigger = json.loads(line)
-            name += " (recorded)" * (name in taken)
             values[Reading(name=name, unit=unit, bigger_is_better=bigger)].append(value)
-    yield from (_result(reading, given, "") for reading, given in values.items())
+    return values
+
+
+def is_settled(reading: Reading) -> bool:
+    """Whether the start of a run gives the value that the whole of it would."""
+    return _take(reading) == "first" or (
+        _is_speed(reading) and _take(reading) in ("median", "mean")
+    )
+
+
+def _is_speed(reading: Reading) -> bool:
+    return bool(SPEED.fullmatch(reading.unit) or TIME.fullmatch(reading.unit))
+
+
+def _take(reading: Reading) -> str:
+    return reading.take or ("median" if _is_speed(reading) else "last")
 
 
 def _of_texts(reading: Reading, texts: Sequence[str]) -> Result:
@@ -88,7 +111,4 @@ def _result(reading: Reading, values: Sequence[float], why_none: str) -> Result:
         return result(Status.MISSING, why_none)
     if wrong := [each for each in values if not math.isfinite(each)]:
         return result(Status.INCORRECT, f"it is not finite: the program gave {wrong[0]}")
-    is_speed = SPEED.fullmatch(reading.unit) or TIME.fullmatch(reading.unit)
-    return result(
-        Status.OK, value=TAKES[reading.take or ("median" if is_speed else "last")](values)
-    )
+    return result(Status.OK, value=TAKES[_take(reading)](values))

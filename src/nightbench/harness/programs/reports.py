@@ -12,6 +12,8 @@ from nightbench.records.job import Job
 FOLDER_VARIABLE = "_NB_WATCHED_FOLDER"
 # While this file exists, a server's GPU is traced. The other has why a process failed.
 TRACING, FAILURES = "tracing", "failures"
+# This one says that the command has failed, whatever its status.
+IN_A_PIPELINE = "pipeline"
 
 
 @dataclass(frozen=True, kw_only=True)

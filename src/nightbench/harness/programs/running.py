@@ -1,10 +1,12 @@
 """One shell command that is running, with all that it prints."""
 
+import os
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nightbench.harness.processes.group import process_group
@@ -15,9 +17,23 @@ GRACE_S = 2
 
 
 class Running:
-    def __init__(self, process: subprocess.Popen[bytes], log: Path) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], log: Path, started_at: float) -> None:
         self._process, self._log, self._output = process, log, bytearray()
-        self.started_at = time.monotonic()
+        self.started_at = started_at
+        self._ended_at: float | None = None
+        self._waiter = threading.Thread(target=self._note_the_end, daemon=True)
+        self._waiter.start()
+
+    def _note_the_end(self) -> None:
+        """Polling would round its time up."""
+        with suppress(ChildProcessError):
+            os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOWAIT)
+        self._ended_at = time.monotonic()
+
+    def ended_at(self) -> float:
+        self._waiter.join()
+        assert self._ended_at
+        return self._ended_at
 
     def poll(self) -> int | None:
         """Its exit status, if it has one. What it has printed is passed on to the suite's log."""
@@ -38,6 +54,7 @@ class Running:
 
 @contextmanager
 def running(command: str, env: Mapping[str, str], log: Path) -> Iterator[Running]:
+    started_at = time.monotonic()
     with (
         log.open("wb") as file,
         process_group(
@@ -49,4 +66,4 @@ def running(command: str, env: Mapping[str, str], log: Path) -> Iterator[Running
             stderr=subprocess.STDOUT,
         ) as process,
     ):
-        yield Running(process, log)
+        yield Running(process, log, started_at)

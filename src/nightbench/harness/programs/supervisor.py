@@ -85,9 +85,10 @@ class _Supervisor:
             if server.is_up(served, port, self._watching.ready):
                 self._own.append(_time_since(names.READY, served.started_at, time.monotonic()))
                 return ""
-            if time.monotonic() - served.started_at > (limit_s := self._job.case_timeout_s):
+            spent_s, limit_s = time.monotonic() - served.started_at, self._job.case_timeout_s
+            if spent_s > limit_s:
                 return f"timeout: the server was not ready after {limit_s:g} s"
-            time.sleep(POLL_S)
+            time.sleep(min(POLL_S, spent_s / 100))
         return self._failure_of("server", status)
 
     def _load(self, served: Running) -> str:
@@ -121,10 +122,11 @@ class _Supervisor:
                         return ""
                     looked_at = time.monotonic()
                 time.sleep(POLL_S)
-            self._ended_at, self._has_ended = time.monotonic(), True
+            self._has_ended = True
         if served and (ended := served.poll()) is not None:
             return self._failure_of("server", ended)
-        return self._failure_of("load" if served else "program", status) if status else ""
+        has_failed = status or (self._folder / reports.IN_A_PIPELINE).exists()
+        return self._failure_of("load" if served else "program", status) if has_failed else ""
 
     def _failure_of(self, what: str, status: int) -> str:
         """The first exception, since a launcher then fails with one of its own."""
@@ -142,16 +144,24 @@ class _Supervisor:
 
     def _has_enough(self, program: Running) -> bool:
         watching, found = self._watching, self._reports()
-        if not (watching.may_stop and found) or watching.results:
+        if not (found and self._may_stop()):
             return False
         begun = [found[case] for case in {*found, *watching.functions}]
         steps = found[names.STEP]
         return (
             all(each and all(report.is_done for report in each) for each in begun)
             and len(steps) >= max((each.ranks for each in steps), default=0)
+            and all(readings.in_output(each, program.output) for each in watching.readings)
+        )
+
+    def _may_stop(self) -> bool:
+        """Not if a result would depend on when it is stopped."""
+        watching = self._watching
+        return (
+            watching.may_stop
+            and not (watching.results or any(each.tensorboard for each in watching.readings))
             and all(
-                each.pattern and (each.counts_failures or readings.in_output(each, program.output))
-                for each in watching.readings
+                map(readings.is_settled, [*watching.readings, *readings.recorded(self._recorded)])
             )
         )
 
@@ -181,11 +191,12 @@ class _Supervisor:
         if not (program and is_whole):
             return
         for name in (each for each in watching.functions if not found[each]):
-            yield from _without_a_time(self._job, name, Status.MISSING, "it was never called")
+            why = "no function or method of that name was called"
+            yield from _without_a_time(self._job, name, Status.MISSING, why)
         # Whether a program with steps ends before it is stopped is a matter of chance.
-        is_never_stopped = not (watching.may_stop and (found[names.STEP] or watching.functions))
+        is_never_stopped = not (self._may_stop() and (found[names.STEP] or watching.functions))
         if self._has_ended and (is_never_stopped or watching.serve):
-            yield _time_since(names.WHOLE_RUN, program.started_at, self._ended_at)
+            yield _time_since(names.WHOLE_RUN, program.started_at, program.ended_at())
         for each in readings.results(
             watching.readings, program.output, self._recorded, self._since
         ):

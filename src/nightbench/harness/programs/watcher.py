@@ -8,13 +8,14 @@ import functools
 import inspect
 import math
 import os
+import stat
 import sys
 import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, aclosing, contextmanager, suppress
 from typing import Any
 
 from nightbench.harness.clocks.launches import per_call
@@ -53,6 +54,8 @@ class Watcher:
         # For a step: when the first ended, and the parts of each one's loss.
         self.first_at: float | None = None
         self.losses: list[list[Any]] = []
+        # The first step whose loss was not finite, and that loss, if it came after those.
+        self.late_fault: tuple[int, float] | None = None
         atexit.register(self._report_if_ours, os.getpid())
 
     @property
@@ -120,18 +123,24 @@ class Watcher:
 
     def _report_if_ours(self, pid: int) -> None:
         with suppress(Exception):  # The program may be ending because the GPU has failed.
-            if pid == os.getpid() and not self.is_done:
+            if pid == os.getpid() and self.case == STEP:
+                steps().check_late_losses()
+            if pid == os.getpid() and (self.late_fault or not self.is_done):
                 self.report()
 
     def _loss(self) -> Iterator[Result]:
         self.losses[:] = [list(map(float, parts)) for parts in self.losses]
         if not (curve := [sum(parts) for parts in self.losses if parts]):
             return
-        if wrong := [n for n, value in enumerate(curve) if not math.isfinite(value)]:
-            reason = f"the loss is not finite: it is {curve[wrong[0]]} at step {wrong[0] + 1}"
+        if fault := _first_fault(curve, 0) or self.late_fault:
+            reason = f"the loss is not finite: it is {fault[1]} at step {fault[0]}"
             yield Result(case=LOSS, status=Status.INCORRECT, reason=reason)
         else:
             yield Result(case=LOSS, status=Status.VERIFIED_ONLY, details={CURVE: curve})
+
+
+def _first_fault(curve: Iterable[float], before: int) -> tuple[int, float] | None:
+    return next(((n, v) for n, v in enumerate(curve, before + 1) if not math.isfinite(v)), None)
 
 
 class Steps:
@@ -140,15 +149,19 @@ class Steps:
     def __init__(self) -> None:
         self.watcher, self.loss = Watcher(STEP), list[Any]()
         self._current = ExitStack()
+        # The losses of the latest steps after the measured ones, and how many steps there were.
+        self._late, self._count = list[list[Any]](), 0
         (folder := reports.own_folder() / str(os.getpid())).mkdir(exist_ok=True)
         self._dump = stacks.dump_on_faults(folder)
 
     def mark(self) -> None:
-        watcher = self.watcher
-        if watcher.is_done:
-            return
-        watcher.losses.append(self.loss)
+        watcher, self._count = self.watcher, self._count + 1
+        (self._late if watcher.is_done else watcher.losses).append(self.loss)
         self.loss = []
+        if watcher.is_done:
+            if len(self._late) == LATE_LOSSES:
+                self.check_late_losses()
+            return
         self._current.close()
         if watcher.first_at is None:
             watcher.first_at = time.monotonic()
@@ -156,14 +169,22 @@ class Steps:
         if not watcher.is_done:
             self._current.enter_context(watcher.call())
 
+    def check_late_losses(self) -> None:
+        """A fault is reported only if the program ends by itself, and is not stopped."""
+        curve, self._late = [sum(map(float, parts)) for parts in self._late], []
+        fault = _first_fault(curve, self._count - len(curve))
+        self.watcher.late_fault = self.watcher.late_fault or fault
+
     def add_to_loss(self, part: Any) -> None:
         """It is kept as it is, since reading it would wait for the GPU."""
-        if not self.watcher.is_done and len(self.loss) < MAX_PARTS:
+        if len(self.loss) < MAX_PARTS:
             self.loss.append(part)
 
 
 # A program may compute gradients and never take a step.
 MAX_PARTS = 1024
+# After the measured steps, losses are read so many at a time, since that waits for the GPU.
+LATE_LOSSES = 100
 
 steps = functools.cache(Steps)
 _watcher = functools.cache(Watcher)
@@ -203,11 +224,22 @@ def watched(target: str, function: Callable[..., Any]) -> Callable[..., Any]:
         with measuring():
             return (yield from function(*args, **kwargs))
 
+    async def streamed(*args: Any, **kwargs: Any) -> Any:
+        with measuring():
+            async with aclosing(function(*args, **kwargs)) as items:
+                async for item in items:
+                    yield item
+
     wrapper: Callable[..., Any] = plain
     if inspect.iscoroutinefunction(function):
         wrapper = awaited
     elif inspect.isgeneratorfunction(function):
         wrapper = iterated
+    elif inspect.isasyncgenfunction(function):
+        wrapper = streamed
+    for name in (each for each in dir(function) if each[0] != "_"):  # such as `cache_clear`
+        with suppress(AttributeError):
+            setattr(wrapper, name, getattr(function, name))
     return functools.update_wrapper(wrapper, function)
 
 
@@ -260,3 +292,6 @@ def note_failure(error: BaseException) -> None:
     text = "\n".join([public(exception_reason(error)), *lines])
     with (reports.own_folder() / reports.FAILURES).open("a", errors="replace") as file:
         file.write(f"{text}\0")
+    # The shell that leads the process group gives only a pipeline's last status.
+    if os.getppid() == os.getpgrp() and stat.S_ISFIFO(os.fstat(1).st_mode):
+        (reports.own_folder() / reports.IN_A_PIPELINE).touch()
