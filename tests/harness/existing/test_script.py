@@ -180,7 +180,7 @@ def test_a_script_that_calls_no_timer_says_so(suite):
     suite.set_up(SETTINGS, {"benchmarks/speed.py": "import mylib"})
     suite.run()
     assert suite.failure.startswith(
-        "missing: the suite ran, and measured nothing: it calls neither"
+        "missing: the suite ran, and measured nothing: it calls no timer"
     )
 
 
