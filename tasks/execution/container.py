@@ -119,5 +119,5 @@ def _clear(engine: Engine, home: Home, worker: Worker) -> None:
 
 
 def _gpu_labels(home: Home, worker: Worker) -> list[str]:
-    names = lock_names(worker.device, worker.gpu)
-    return [f"{GPU_LABEL}.{digest(str(home.root), name)}" for name in names]
+    gpus = lock_names(worker.device, worker.gpu) if worker.device == "cuda" else worker.gpus
+    return [f"{GPU_LABEL}.{digest(str(home.root), worker.device, each)}" for each in gpus]
