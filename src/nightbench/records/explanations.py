@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from nightbench.records.lines import Lines
 from nightbench.records.results import Kernel
 
 # The key of a result's `details` under which a job that profiles returns the Profile.
@@ -138,3 +139,5 @@ class Explanation:
     output_change: str = ""
     # Why there is no profile, or why it explains nothing.
     note: str = ""
+    # The part of the culprit's diff that causes it, if that was searched for.
+    lines: Lines | None = None
