@@ -2,23 +2,32 @@
 
 from collections.abc import Sequence
 
-from nightbench.records.explanations import ChangedFile, Explanation
+from nightbench.records.explanations import Cause, ChangedFile, Explanation
 from nightbench.records.findings import Finding, Series, relative_change
 from nightbench.records.incidents import Incident
 from nightbench.records.metrics import Metric
 from nightbench.report import wording as say
 
-MAX_FILES = 3
-MAX_LINE = 700
+MAX_FILES, MAX_CAUSES = 3, 3
+MAX_LINE = 300
+
+
+def sentences(explanation: Explanation | None) -> list[tuple[str, str]]:
+    """The main cause, at most two more, and one remainder, each with its label."""
+    statements = explanation.statements if explanation else ()
+    causes = [each for each in statements if each.cause != Cause.REST][:MAX_CAUSES]
+    rests = [each for each in statements if each.cause == Cause.REST][:1]
+    labels = ["Why", *["Also"] * (len(causes) - 1), "The rest"]
+    texts = (" ".join(each.text.split())[:MAX_LINE] for each in (*causes, *rests))
+    return list(zip(labels, texts, strict=False))
 
 
 def why(explanation: Explanation | None) -> str:
-    texts = [each.text for each in explanation.statements] if explanation else []
-    return " ".join("; ".join(texts).split())[:MAX_LINE]
+    return "; ".join(text for _, text in sentences(explanation))
 
 
 def lines(explanation: Explanation) -> list[str]:
-    found = [f"Why: {why(explanation)}."] if explanation.statements else []
+    found = [f"{label}: {text}." for label, text in sentences(explanation)]
     if explanation.note:
         found.append(f"Not explained: {explanation.note}.")
     if explanation.output_change:
