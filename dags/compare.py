@@ -1,7 +1,7 @@
 """The compare DAG: `nightbench compare`, for teams whose GPUs belong to Airflow."""
 
 import logging
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from airflow.sdk import DAG, Param, TriggerRule, get_current_context, task
@@ -10,7 +10,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from nightbench.config import Config
 from nightbench.dags.stages import on_gpu
 from nightbench.dags.wiring import CAUSE_KEY, NO_CAUSE, defaults, github_token, stage_task
-from nightbench.home import Home
+from nightbench.home import Home, adapter
 from nightbench.records.environments import DEFAULT
 from nightbench.report.comparison import Summary, failed, summary
 from nightbench.tasks.delivery.pull_request import PullRequest
@@ -50,7 +50,9 @@ def compare_dag(config: Config, home: Home) -> DAG:
         places = setups([params["base_environment"], params["head_environment"]])
         ends = Ends(refs=(pinned["base"], pinned["head"]), from_fork=True, setups=places)
         policy = narrowed(config, worker, params["suites"], params["cases"], ends.environments)
-        return asdict(summary(compare(policy, home, ends, None, params["touched_first"])))
+        with_lines = bool(params["pull_request"])
+        found = summary(compare(policy, home, ends, None, params["touched_first"], with_lines))
+        return dict(adapter(Summary).dump_python(found, mode="json"))
 
     # On the hub, so that no GPU host needs the token.
     @stage_task(home, trigger_rule=TriggerRule.ALL_DONE)
@@ -58,12 +60,13 @@ def compare_dag(config: Config, home: Home) -> DAG:
         context, pinned = get_current_context(), plan()
         params, pull = context["params"], context["ti"].xcom_pull
         measured = f"{params['worker']}.compare"
-        found = Summary(**given) if (given := pull(measured)) else failed(pinned["head"])
+        given = pull(measured)
+        found = adapter(Summary).validate_python(given) if given else failed(pinned["head"])
         log.info("%s", found.markdown if given else pull(measured, key=CAUSE_KEY) or NO_CAUSE)
         if number := params["pull_request"]:
             request = PullRequest.of(config, github_token())
             request = replace(request, number=number)
-            request.publish(pinned["head"], found.state, found.line, found.markdown)
+            request.publish(pinned["head"], found)
         if found.state != "success":
             raise AirflowFailException(found.line)
 
@@ -93,6 +96,7 @@ def compare_dag(config: Config, home: Home) -> DAG:
         tags={"nightbench"},
     ) as dag:
         limit_s = config.detection.confirm_budget_s + config.detection.explain_budget_s
+        limit_s += config.detection.lines_budget_s
         limit_s += config.build.timeout_s  # It builds two commits.
         each = [compare.override(**on_gpu(config, w, "compare", limit_s))(w) for w in workers]
         pin() >> each >> publish()

@@ -115,6 +115,7 @@ def analysis_tasks(config: Config, home: Home) -> Tasks:
         log.info("Wrote the report: %s", config.report.url or written)
 
     judged, concluded, budgets = judge(), conclude(), config.detection
+    explaining_s = budgets.explain_budget_s + budgets.lines_budget_s
     judged >> concluded  # the path that is taken when nothing needs a rerun
     return {
         Stage.LOAD: load(),
@@ -128,7 +129,7 @@ def analysis_tasks(config: Config, home: Home) -> Tasks:
             for w in config.busy_workers
         ],
         Stage.EXPLAIN: [
-            explain.override(**on_gpu(config, w, Stage.EXPLAIN, budgets.explain_budget_s))(w)
+            explain.override(**on_gpu(config, w, Stage.EXPLAIN, explaining_s))(w)
             for w in config.busy_workers
         ],
         Stage.CONCLUDE: concluded,

@@ -1,4 +1,4 @@
-"""The explain stage: profile a culprit and what came before it, and say what differs."""
+"""The explain stage: say what a culprit has changed, and which of its lines did that."""
 
 import itertools
 import json
@@ -41,6 +41,7 @@ from nightbench.tasks.execution.paired_runs import Sampler
 from nightbench.tasks.execution.runtime import digest
 from nightbench.tasks.execution.suite_runner import SuiteRunner
 from nightbench.tasks.execution.suites import kind_of
+from nightbench.tasks.lines.finder import LineFinder
 from nightbench.warehouse.result_file import ResultFile
 
 log = logging.getLogger(__name__)
@@ -70,10 +71,12 @@ def explained(
 ) -> list[Finding]:
     """The findings, with an explanation for the worst of each cause, kind and clock.
 
-    Those whose rerun is as it was `earlier` have had their turn.
+    That of a culprit has its lines too. Those whose rerun is as it was `earlier` have had their
+    turn.
     """
     explainer = Explainer(runner, runner.config.detection.explain_budget_s)
     done, old, seen = {f.id: f for f in findings}, {f.id: f.rerun for f in earlier}, set()
+    profiled: list[Finding] = []
     for finding in sorted(say.worst_first(findings), key=lambda f: list(Kind).index(f.kind)):
         rerun = finding.rerun
         is_new = finding.verdict == Verdict.CONFIRMED and rerun != old.get(finding.id)
@@ -86,8 +89,20 @@ def explained(
             seen.add(cause)
             explanation = explainer.explain(*rerun.span, *finding.key, finding.kind, rerun)
             done[finding.id] = finding.knowing(explanation=explanation)
-            for line in lines(explanation):
-                log.info("  %s", line)
+            profiled.append(done[finding.id])
+    finder = LineFinder(runner, runner.config.detection.lines_budget_s, checker=runner)
+    # Both clocks have the same lines, and the device's is the steadier.
+    leads: dict[str, str] = {}
+    for finding in sorted(profiled, key=lambda f: f.series.clock != "device"):
+        if finding.rerun and finding.culprit and not finding.guilty_requirements:
+            leads.setdefault(str((finding.kind, finding.rerun.span)), finding.id)
+    for finding in profiled:
+        explanation = finding.explanation or Explanation()
+        if finding.id in leads.values():
+            explanation = replace(explanation, lines=finder.lines(finding, runner.night.pins))
+            done[finding.id] = finding.knowing(explanation=explanation)
+        for line in "\n".join(lines(explanation, say.unit_of(finding))).splitlines():
+            log.info("  %s", line)
     return list(done.values())
 
 

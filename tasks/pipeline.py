@@ -78,7 +78,12 @@ RUN_AFTER_FAILURE = (Stage.REPORT, Stage.NOTIFY)
 # And these after Ctrl-C, to keep and report what was measured. They need no GPU.
 RUN_AFTER_INTERRUPTION = (Stage.LOAD, Stage.JUDGE, Stage.CONCLUDE, Stage.REPORT)
 # The most of a command's remaining time that each may take, by the name of its own budget.
-SHARES = {"confirm_budget_s": 0.6, "bisect_budget_s": 1.0, "explain_budget_s": 0.3}
+SHARES = {
+    "confirm_budget_s": 0.6,
+    "bisect_budget_s": 1.0,
+    "explain_budget_s": 0.3,
+    "lines_budget_s": 0.3,
+}
 
 
 def in_order(by_stage: Mapping[Stage, T]) -> list[T]:

@@ -15,6 +15,7 @@ from nightbench.harness.devices import gpu_present
 from nightbench.home import Home
 from nightbench.startup import collect_garbage_less
 from nightbench.tasks.execution.engine import NoEngine, find_engine
+from nightbench.tasks.lines.finder import LineFinder
 from scenes import PreparedProject, free_port, parse_email, without
 from wheels import Environment
 
@@ -70,6 +71,13 @@ def no_outside_settings(monkeypatch):
     for name in list(os.environ):
         if name.startswith("NIGHTBENCH_") and not name.startswith(KEPT):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def lines_only_where_marked(request, monkeypatch):
+    """Each culprit's diff would cost another twenty processes, which most scenarios never read."""
+    if not request.node.get_closest_marker("lines"):
+        monkeypatch.setattr(LineFinder, "_moved", lambda finder, span: None)
 
 
 @pytest.fixture(autouse=True, scope="session")

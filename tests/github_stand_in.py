@@ -23,6 +23,7 @@ class GitHub:
         self.user = BOT  # whose token it is
         self.heads = {}  # by the number of a pull request
         self.comments, self.statuses, self.writes = [], [], []
+        self.marks = {}  # the comments on lines, by id
         self.lose_an_answer = False
         self.is_forbidden = lambda method, path: False
         self.before = lambda method, path: None
@@ -60,6 +61,21 @@ class GitHub:
                 self.writes.append("edited")
                 self.comments[int(number) - 1]["body"] = body["body"]
                 return 200, self.comments[int(number) - 1]
+            case "GET", ["pulls", _, "comments"]:
+                return 200, list(self.marks.values())
+            case "POST", ["pulls", number, "comments"]:
+                has_place = "line" in body or body.get("subject_type") == "file"
+                if body["commit_id"] != self.heads[int(number)] or not has_place:
+                    return 422, {"message": "Validation Failed"}
+                made = {"id": max(self.marks, default=0) + 1, "user": self.user, **body}
+                self.marks[made["id"]] = made
+                return 201, made
+            case "PATCH", ["pulls", "comments", number]:
+                self.marks[int(number)] |= body
+                return 200, self.marks[int(number)]
+            case "DELETE", ["pulls", "comments", number]:
+                del self.marks[int(number)]
+                return 204, None
             case "POST", ["statuses", sha] if re.fullmatch("[0-9a-f]{40}", sha):
                 known = body["state"] in ("error", "failure", "pending", "success")
                 if not known or len(body["description"]) > 140:
@@ -85,7 +101,7 @@ def serving_github():
             self.end_headers()
             self.wfile.write(json.dumps(answer).encode())
 
-        do_GET = do_POST = do_PATCH = respond
+        do_GET = do_POST = do_PATCH = do_DELETE = respond
 
         def log_message(self, *_):
             pass

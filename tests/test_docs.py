@@ -13,7 +13,7 @@ from histories import SERIES
 from nightbench.checks.history.changepoint.detector import scan
 from nightbench.checks.incidents.states import TRANSITIONS
 from nightbench.checks.investigation.paired import PairedTest
-from nightbench.checks.investigation.search import Side, side_of
+from nightbench.checks.investigation.probes import Side, side_of
 from nightbench.config import Config, detection, tables
 from nightbench.config.suites import SUITE_KEYS
 from nightbench.records.metrics import Metric

@@ -6,9 +6,9 @@ from dataclasses import replace
 from nightbench.checks.history.levels import MODERATE, strength_of_part
 from nightbench.checks.investigation.candidates import Commits
 from nightbench.checks.investigation.lab import OutOfTime
+from nightbench.checks.investigation.probes import Bounds, Side
 from nightbench.checks.investigation.rerun import Reruns
 from nightbench.checks.investigation.samples import same_benchmark
-from nightbench.checks.investigation.search import Bounds, Side
 from nightbench.records.findings import Finding, Origin, State
 from nightbench.records.reruns import Obstacle, Rerun, Span
 from nightbench.records.runs import Point

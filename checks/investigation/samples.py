@@ -39,8 +39,8 @@ class Sample:
     failure: str = ""
     # The commit could not run these as they are now, so their results come from its own benchmarks.
     from_own_benchmarks: Set[Series] = frozenset()
-    # Earlier versions of packages were used, which may crash a case for reasons of their own.
-    has_other_packages: bool = False
+    # Earlier packages or lines were mixed in, which may crash a case for reasons of their own.
+    is_mixture: bool = False
     has_fixed_control: bool = False
 
     @property
@@ -90,7 +90,7 @@ class Sample:
             return status not in (*PASSES, *FAILS)
         if not result or status not in FAILS:
             return False
-        is_strict = self.has_other_packages or finding.origin == Origin.CHANGED_FAILURE
+        is_strict = self.is_mixture or finding.origin == Origin.CHANGED_FAILURE
         if is_strict or result.case != finding.series.case or lacks_the_code(result):
             return self._is_alike(failure_of(result), finding)
         return True
@@ -98,12 +98,8 @@ class Sample:
     def shows(self, finding: Finding, detection: Detection) -> bool | None:
         """Whether it fails as in the finding. None if another failure may hide that."""
         series, loss = finding.series, finding.failure.loss
-        if (
-            self.has_other_packages
-            and not self.built
-            and Cause.of(finding.failure.detail) != Cause.BUILD
-        ):
-            return None  # The build needs a package that was taken away, which shows nothing.
+        if self.is_mixture and not self.built and Cause.of(finding.failure.detail) != Cause.BUILD:
+            return None  # The build needs something that was taken away, which shows nothing.
         if series.whole_suite:
             return self._is_alike(Failure(detail=self.failure), finding) if self.failure else False
         if series.is_test:
@@ -121,8 +117,8 @@ class Sample:
         if str(result.status) != finding.kind:
             return None
         # The words of a wrong result or a crash may vary, so they count only where they must.
-        is_crash_of_old_packages = self.has_other_packages and result.status == Status.ERROR
-        if is_crash_of_old_packages or finding.origin == Origin.CHANGED_FAILURE:
+        is_crash_of_mixture = self.is_mixture and result.status == Status.ERROR
+        if is_crash_of_mixture or finding.origin == Origin.CHANGED_FAILURE:
             return self._is_alike(failure_of(result), finding)
         return True
 

@@ -1,71 +1,16 @@
 """The search for the step at which a confirmed finding begins, among commits or packages."""
 
-import itertools
-import math
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 
-import numpy as np
-
-from nightbench.checks.history.changepoint.noise import LEAST_NOISE, Array
-from nightbench.checks.investigation import failure_rates
 from nightbench.checks.investigation.candidates import Candidates, Step
 from nightbench.checks.investigation.lab import OutOfTime
+from nightbench.checks.investigation.probes import BOUNDARIES, Bounds, Prober, Side
 from nightbench.checks.investigation.rerun import Reruns
-from nightbench.checks.investigation.samples import Sample
 from nightbench.records.findings import Finding
 from nightbench.records.reruns import Obstacle, Rerun, Span, Verdict
-from nightbench.records.runs import Pins
 
-# A step that is still between the two levels after so many processes is skipped.
-MAX_SAMPLES = 6
-# The odds at which Wald's test decides.
-LOG_ODDS = math.log(1000)
-# Where good ends between the two levels, in a first search and a second. Not at a half, where two
-# like steps would put the commits between them.
-BOUNDARIES = (0.45, 0.6)
 OUT_OF_TIME = "the time budget for bisecting ran out"
-
-
-class Side(StrEnum):
-    """Where a step lies, or why it is skipped."""
-
-    GOOD = "good"
-    BAD = "bad"
-    NO_BUILD = "skipped: it does not build"
-    OTHER_FAILURE = "skipped: it fails there in another way"
-    BETWEEN = "skipped: its values lie between the two levels"
-
-
-@dataclass(frozen=True)
-class Bounds:
-    """The steps from `low` to `high` may hold the cause, and the finding is there after `high`."""
-
-    low: int
-    high: int
-    skipped: frozenset[int] = frozenset()
-
-    def next(self) -> int | None:
-        """The step that splits them most evenly."""
-        untried = (n for n in range(self.low, self.high) if n not in self.skipped)
-        return min(untried, key=lambda n: abs(2 * n + 1 - self.low - self.high), default=None)
-
-    def after(self, step: int, side: Side) -> "Bounds":
-        if side == Side.GOOD:
-            return replace(self, low=step + 1)
-        if side == Side.BAD:
-            return replace(self, high=step)
-        return replace(self, skipped=self.skipped | {step})
-
-    def ahead(self) -> Iterator[int]:
-        """The steps that `next` may give from here on, the likeliest first."""
-        queue = deque([self])
-        while queue:
-            if (step := (bounds := queue.popleft()).next()) is not None:
-                yield step
-                queue += [bounds.after(step, Side.BAD), bounds.after(step, Side.GOOD)]
 
 
 @dataclass(eq=False)
@@ -105,8 +50,7 @@ class Search:
     def __init__(self, reruns: Reruns, candidates: Candidates) -> None:
         """`reruns` keep all their cases, since a case's time can depend on the others."""
         self.reruns, self.candidates = reruns, candidates
-        self._samples: dict[str, list[Sample]] = defaultdict(list)
-        self._boundary = BOUNDARIES[0]
+        self._prober = Prober(reruns, BOUNDARIES[0])
 
     def run(self, searches: Sequence[Found]) -> None:
         """A search that its levels have misled is made once more, with fresh ones.
@@ -136,8 +80,7 @@ class Search:
 
     def _narrow(self, searches: Sequence[Found], boundary: float) -> None:
         """Noise can lead a search astray, so what it finds must also show in a rerun of its own."""
-        self._samples.clear()
-        self._boundary = boundary
+        self._prober = Prober(self.reruns, boundary)
         led_to = [(search, span) for search in searches if (span := self._bisect(search))]
         for span, group in by_span([(s, span) for s, span in led_to if span != s.span]):
             findings = [search.finding for search in group]
@@ -210,55 +153,10 @@ class Search:
 
     def _probe(self, search: Found, step: Step, ahead: Iterable[Step]) -> Side:
         """The steps `ahead` may be probed next."""
-        finding, samples = search.finding, self._samples[str(step.after)]
-        # One process can show that a commit is good or fails, but it takes two to show it slow.
-        copies = 1 if finding.kind.is_failure else 2
-        untried = (s.after for s in ahead if s != step and not self._samples[str(s.after)])
-        next_up: Iterable[Pins] = itertools.chain(
-            [step.after] * (copies - 1), (pins for pins in untried for _ in range(copies))
-        )
-        values: list[float] = []
-        for n in range(failure_rates.ANALYSES[-1] if search.rerun.tries else MAX_SAMPLES):
-            if n == len(samples):
-                company, in_suite = self.reruns.wanted([finding]), self.reruns.in_suite
-                samples.append(self.reruns.sampler.sample(step.after, company, in_suite, next_up))
-            value = samples[n].value(*finding.key, search.rerun.control_us)
-            values += [] if value is None or finding.kind.is_failure else [value]
-            side = self._side(search, samples[: n + 1], values)
-            # One failure may be chance.
-            if side != Side.BETWEEN and (side != Side.OTHER_FAILURE or n):
-                break
-        search.probes.append((step, side, tuple(values)))
+        next_up = (each.after for each in ahead)
+        side, values = self._prober.probe(search.finding, search.rerun, step.after, next_up)
+        search.probes.append((step, side, values))
         return side
-
-    def _side(self, search: Found, samples: Sequence[Sample], values: Sequence[float]) -> Side:
-        finding, ends, sample = search.finding, search.rerun, samples[-1]
-        shows = sample.shows(finding, self.reruns.detection) if finding.kind.is_failure else None
-        if shows is not None and ends.tries:
-            tries = (each.shows(finding, self.reruns.detection) for each in samples)
-            if (shows := failure_rates.is_bad(ends, [t for t in tries if t is not None])) is None:
-                return Side.BETWEEN
-        if shows is not None:
-            return Side.BAD if shows else Side.GOOD
-        if not sample.built:
-            return Side.NO_BUILD
-        if finding.kind.is_failure or not sample.passes(finding.series):
-            return Side.OTHER_FAILURE
-        scale = self.reruns.test(finding).scale((*ends.good, *ends.bad))
-        own, good, bad = map(scale.cost, (values, ends.good, ends.bad))
-        return side_of(own, good, bad, self._boundary) if values else Side.BETWEEN
-
-
-def side_of(own: Array, good: Array, bad: Array, boundary: float = BOUNDARIES[0]) -> Side:
-    """Which end's costs a step's `own` are, by Wald's sequential probability ratio test."""
-    gap = bad.mean() - good.mean()
-    variance = max((good.var(ddof=1) + bad.var(ddof=1)) / 2, LEAST_NOISE**2)
-    odds = gap * (own - good.mean() - boundary * gap) / variance
-    # Interference makes things slower, so one bad value is not enough, and two must agree.
-    total = len(own) * np.median(odds)
-    if total > LOG_ODDS and np.count_nonzero(odds > 0) > max(len(own) / 2, 1):
-        return Side.BAD
-    return Side.GOOD if total < -LOG_ODDS else Side.BETWEEN
 
 
 def _accept(search: Found, answer: Rerun) -> bool:

@@ -17,6 +17,7 @@ from nightbench.records.kinds import Kind
 from nightbench.records.plans import KnownSuite, Omission, Preview
 from nightbench.records.reruns import Obstacle
 from nightbench.records.runs import Pins
+from nightbench.report.explanation import by_cause
 from nightbench.tasks.commands.ends import Ends, Pinned, pinned
 from nightbench.tasks.commands.paired_suite import PairedSuite, measure
 from nightbench.tasks.commands.preview import steps
@@ -25,6 +26,7 @@ from nightbench.tasks.execution.progress import PROGRESS
 from nightbench.tasks.execution.runtime import digest
 from nightbench.tasks.execution.suite_runner import SuiteRunner
 from nightbench.tasks.explain import Explainer
+from nightbench.tasks.lines.finder import LineFinder
 from nightbench.tasks.planning.omissions import as_shown
 from nightbench.tasks.planning.pairs import PROCESSES, PairPlanner
 from nightbench.tasks.planning.survey import with_run
@@ -45,7 +47,12 @@ class _Kept:
 
 
 def compare(
-    config: Config, home: Home, named: Ends, budget_s: float | None, touched_first: bool = False
+    config: Config,
+    home: Home,
+    named: Ends,
+    budget_s: float | None,
+    touched_first: bool = False,
+    with_lines: bool = False,
 ) -> Comparison:
     """The default budget is the config's. After Ctrl-C it gives what it has, as `interrupted`."""
     with pinned(config, home, named) as ends:
@@ -60,6 +67,7 @@ def compare(
             found = rounds.comparison(Omission.BUDGET)
             with PROGRESS.step("explaining"):
                 rows = _with_explanations(ends.runner, ends.a, ends.b, list(found.rows))
+                rows = _with_lines(ends, rows) if with_lines else rows
             found = replace(found, rows=tuple(rows))
             rounds.kept_path.unlink(missing_ok=True)
         except KeyboardInterrupt:
@@ -236,3 +244,15 @@ def _with_explanations(runner: SuiteRunner, a: Pins, b: Pins, rows: list[Row]) -
         for row in worst
     }
     return [replace(row, explanation=found.get(id(row))) for row in rows]
+
+
+def _with_lines(ends: Pinned, rows: list[Row]) -> list[Row]:
+    """For the worst row of each cause."""
+    finder = LineFinder(ends.runner, ends.runner.config.detection.lines_budget_s)
+    found = {
+        id(row): finder.between(
+            (ends.a, ends.b), (row.series, row.metric), Kind(row.verdict), why, row.rerun
+        )
+        for why, (row, *_) in by_cause(sorted(rows, key=lambda row: row.urgency))
+    }
+    return [replace(row, explanation=found.get(id(row), row.explanation)) for row in rows]

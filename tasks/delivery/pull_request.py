@@ -1,9 +1,9 @@
-"""One comment on a GitHub pull request, which each comparison edits, and its commit's status."""
+"""A GitHub pull request's comment, its marked lines and its status. Each comparison edits them."""
 
 import itertools
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 from nightbench.config import Config
 from nightbench.records import NightbenchError, PermanentError
 from nightbench.report.chat import status_description
+from nightbench.report.comparison import Mark, Summary
 from nightbench.tasks.delivery import http
 
 log = logging.getLogger(__name__)
@@ -63,21 +64,24 @@ class PullRequest:
         with _explained("set the commit's status"):
             self._ask("POST", f"statuses/{sha}", body | ({"target_url": link} if link else {}))
 
-    def publish(self, sha: str, state: State, text: str, markdown: str) -> None:
+    def publish(self, sha: str, summary: Summary) -> None:
         """The status is set even if the comment fails, so that it does not stay pending."""
         link = None
         try:
             with _explained("comment on the pull request"):
                 pull = self._ask("GET", f"pulls/{self.number}")
                 if sha in (pull["head"]["sha"], pull.get("merge_commit_sha")):
-                    link = self._comment(f"{self._marker}\n{markdown}")["html_url"]
+                    link = self._comment(f"{self._marker}\n{summary.markdown}")["html_url"]
                     log.info("Commented: %s", link)
                 else:
                     log.warning(
                         "The pull request is at another commit, so its comment is left alone"
                     )
+                # A merge with the base may have those lines elsewhere.
+                if sha == pull["head"]["sha"] and summary.state != "error":
+                    self._mark(sha, summary.marks)
         finally:
-            self.set_status(sha, state, text, link)
+            self.set_status(sha, summary.state, summary.line, link)
 
     @property
     def _marker(self) -> str:
@@ -86,8 +90,8 @@ class PullRequest:
     def _comment(self, body: str) -> Any:
         # A request that got no answer may have made the comment, so look again before each try.
         for tries_left in reversed(range(http.TRIES)):
-            if ours := self._our_comment():
-                return self._ask("PATCH", f"issues/comments/{ours}", {"body": body})
+            if ours := next(self._ours("issues"), None):
+                return self._ask("PATCH", f"issues/comments/{ours['id']}", {"body": body})
             try:
                 return self._ask("POST", f"issues/{self.number}/comments", {"body": body}, False)
             except http.Undelivered as error:
@@ -95,22 +99,43 @@ class PullRequest:
                     raise
         raise AssertionError
 
-    def _our_comment(self) -> int | None:
-        """Anyone can copy the marker, so its author must be the token's too."""
+    def _mark(self, sha: str, marks: Sequence[Mark]) -> None:
+        """Edit the marks that are there already, and delete those that no longer hold."""
+        wanted = {(each.path, each.line, each.is_removed): each for each in reversed(marks)}
+        for old in list(self._ours("pulls")):
+            line = 0 if old.get("subject_type") == "file" else old.get("line")
+            path = f"pulls/comments/{old['id']}"
+            if mark := wanted.pop((old["path"], line, bool(line) and old["side"] == "LEFT"), None):
+                self._ask("PATCH", path, {"body": f"{self._marker}\n{mark.markdown}"})
+            else:
+                http.send(f"{self.api}/repos/{self.repository}/{path}", None, self.token, "DELETE")
+        for mark in wanted.values():
+            body = {"body": f"{self._marker}\n{mark.markdown}", "commit_id": sha, "path": mark.path}
+            side = "LEFT" if mark.is_removed else "RIGHT"
+            place = {"line": mark.line, "side": side} if mark.line else {"subject_type": "file"}
+            try:
+                self._ask("POST", f"pulls/{self.number}/comments", body | place, False)
+            except http.Refused as error:  # as it does a line that its own diff lacks
+                log.warning("Could not mark %s: %s", mark.path, error)
+
+    def _ours(self, kind: Literal["issues", "pulls"]) -> Iterator[Any]:
+        """The comments on the whole pull request, or those on its lines.
+
+        Anyone can copy the marker, so its author must be the token's too.
+        """
         try:
             login = http.send(f"{self.api}/user", None, self.token, "GET").json()["login"]
         except http.Unauthorized:  # as for the token of an app or a workflow, which is no user
             login = None
         for page in itertools.count(1):
-            path = f"issues/{self.number}/comments?per_page={PER_PAGE}&page={page}"
+            path = f"{kind}/{self.number}/comments?per_page={PER_PAGE}&page={page}"
             for comment in (comments := self._ask("GET", path)):
                 author = comment["user"] or {}
                 ours = author.get("login") == login if login else author.get("type") == "Bot"
                 if ours and (comment["body"] or "").startswith(self._marker):
-                    return int(comment["id"])
+                    yield comment
             if len(comments) < PER_PAGE:
                 break
-        return None
 
     def _ask(
         self, method: str, path: str, body: Mapping[str, Any] | None = None, repeatable: bool = True

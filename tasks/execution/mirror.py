@@ -154,6 +154,14 @@ class Mirror(BareRepository):
         }
         return {name: found[sha] for name, sha in full.items()}
 
+    def commit(self, tree: str, parents: Sequence[str], subject: str) -> str:
+        """One that no ref leads to. It has its parent's date, so the same tree gives the same."""
+        date = self.git("log", "-1", "--no-show-signature", "--format=%ct", parents[0])
+        lines = [f"tree {tree}", *(f"parent {sha}" for sha in parents)]
+        lines += [f"{role} nightbench <> {date} +0000" for role in ("author", "committer")]
+        content = "\n".join([*lines, "", subject, ""])
+        return self.git("hash-object", "-w", "-t", "commit", "--stdin", stdin=content)
+
     def changed_files(self, old: str, new: str) -> list[ChangedFile]:
         options = ("-r", "-z", "--numstat", "--no-renames")
         listing = self._about([old, new], "diff-tree", *options, old, new)

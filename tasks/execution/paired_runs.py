@@ -81,6 +81,7 @@ class Sampler:
         self.portion = _portion_of(runner.home, like or runner.night.run_id(runner.worker, suite))
         # Gets all that each process has written.
         self.on_results: Callable[[ResultFile], object] = lambda found: None
+        self.on_sample: Callable[[Pins], object] = lambda pins: None
 
     @property
     def has_waiting_runs(self) -> bool:
@@ -109,6 +110,7 @@ class Sampler:
         """
         self._time_left()
         self.runs += 1
+        self.on_sample(pins)
         if (failure := self._build(pins)) or self._only_builds:
             return Sample(failure=failure)
         narrow = [series for series in wanted if not (whole or series.whole_suite)]
@@ -311,7 +313,7 @@ class Sampler:
         return Sample(
             results,
             failure,
-            has_other_packages=bool(pins.get(PACKAGES_PIN)),
+            is_mixture=bool(pins.get(PACKAGES_PIN)),
             has_fixed_control=FIXED_CONTROL in found.header.environment.items(),
         )
 

@@ -59,7 +59,7 @@ def snapshot(mirror: Mirror, ours: Collection[Path] = (), prefix: str = "") -> W
         tree = index.write_tree(new, submodules, head)
         merged = list(map(mirror.resolve, index.clone.merge_heads))
     is_clean = not merged and tree == mirror.git("rev-parse", f"{head}^{{tree}}")
-    sha = head if is_clean else _commit(mirror, tree, [head, *merged])
+    sha = head if is_clean else mirror.commit(tree, [head, *merged], "The working tree")
     return WorkingTree(sha=sha, head=mirror.commits([head])[head], left_out=tuple(left_out))
 
 
@@ -88,15 +88,6 @@ def _without_the_large(root: Path, untracked: Sequence[str]) -> tuple[list[str],
             ".gitignore or .git/info/exclude, or `git add` what is"
         )
     return list(small), [path for path in untracked if path not in small]
-
-
-def _commit(mirror: Mirror, tree: str, parents: Sequence[str]) -> str:
-    """It has its parent's date, so that the same state always gives the same commit."""
-    date = mirror.git("log", "-1", "--no-show-signature", "--format=%ct", parents[0])
-    lines = [f"tree {tree}", *(f"parent {sha}" for sha in parents)]
-    lines += [f"{role} nightbench <> {date} +0000" for role in ("author", "committer")]
-    content = "\n".join([*lines, "", "The working tree", ""])
-    return mirror.git("hash-object", "-w", "-t", "commit", "--stdin", stdin=content)
 
 
 @dataclass(frozen=True)

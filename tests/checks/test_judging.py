@@ -138,8 +138,8 @@ def test_a_spike_on_a_slowdowns_first_night_does_not_make_the_next_night_its_fix
 def test_a_build_that_breaks_without_a_package_does_not_clear_a_suites_failure():
     whole = replace(SERIES, case="*")
     changed = finding(Kind.ERROR, series=whole, detail="crash: A", origin=Origin.CHANGED_FAILURE)
-    assert Sample(failure="build: failed", has_other_packages=True).shows(changed, POLICY) is None
-    assert Sample(failure="crash: B", has_other_packages=True).shows(changed, POLICY) is False
+    assert Sample(failure="build: failed", is_mixture=True).shows(changed, POLICY) is None
+    assert Sample(failure="crash: B", is_mixture=True).shows(changed, POLICY) is False
 
 
 def test_small_shifts_add_up():

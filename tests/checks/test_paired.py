@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from histories import SERIES
 from nightbench.checks.investigation.paired import ANALYSES, ERROR_RATE, PairedTest, controlled
-from nightbench.checks.investigation.search import Bounds, Side
+from nightbench.checks.investigation.probes import Bounds, Side
 from nightbench.config import Detection
 from nightbench.records.metrics import Metric
 from nightbench.records.reruns import Verdict

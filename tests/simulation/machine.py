@@ -151,7 +151,7 @@ class Lab:
             {series[name]: result for name, result in results.items()},
             failure,
             from_own_benchmarks={series[name] for name in own & series.keys()},
-            has_other_packages=bool(undone),
+            is_mixture=bool(undone),
         )
 
     def between(self, repository, good, bad):

@@ -77,7 +77,12 @@ SELECT
         json_extract_string(finding, '$.investigation.package_search.culprits[*].name'),
         json_extract_string(finding, '$.investigation.bisection.packages.culprits[*].name')
     ) AS guilty_packages,
-    env_of(suite) AS env
+    env_of(suite) AS env,
+    [
+        concat(place ->> 'path', ':' || nullif(place ->> 'line', '0'))
+        FOR place IN json_extract(finding, '$.investigation.explanation.lines.places[*]')
+    ] AS guilty_lines,
+    finding ->> '$.investigation.explanation.lines.revert.patch' AS patch
 FROM (
     SELECT *, unnest(statements) AS statement, generate_subscripts(statements, 1) AS rank
     FROM (
@@ -102,7 +107,7 @@ COMMENT ON COLUMN explanations.case_name IS 'The case that was profiled.';
 COMMENT ON COLUMN explanations.backend IS 'What ran the case.';
 COMMENT ON COLUMN explanations.clock IS 'wall or device.';
 COMMENT ON COLUMN explanations.metric IS 'As in findings.';
-COMMENT ON COLUMN explanations.rank IS 'Its place in the Why line, from 1.';
+COMMENT ON COLUMN explanations.rank IS 'Its place among the causes, from 1.';
 COMMENT ON COLUMN explanations.cause IS 'Such as slower kernel, host or memory. NULL where nothing was profiled.';
 COMMENT ON COLUMN explanations.text IS 'The statement, as the alert gives it.';
 COMMENT ON COLUMN explanations.amount IS 'How much of the change it accounts for, in microseconds or bytes.';
@@ -110,3 +115,5 @@ COMMENT ON COLUMN explanations.share IS 'The amount, as a share of the change in
 COMMENT ON COLUMN explanations.changed_files IS 'Up to 50, with those on the profiled path first.';
 COMMENT ON COLUMN explanations.guilty_packages IS 'The packages that caused it, whether the machine or the culprit commit moved them.';
 COMMENT ON COLUMN explanations.env IS 'The named environment that the suite ran in, or default.';
+COMMENT ON COLUMN explanations.guilty_lines IS 'The lines of the culprit that cause it, as path:line.';
+COMMENT ON COLUMN explanations.patch IS 'The patch that was measured to undo them.';

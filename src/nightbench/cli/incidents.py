@@ -75,6 +75,19 @@ def show(incident: Id, style: StyleOption = Style.TEXT, home: HomeOption = DEFAU
 
 
 @app.command()
+def patch(incident: Id, home: HomeOption = DEFAULT_HOME) -> None:
+    """Print the patch that undoes an incident's guilty lines, for `git apply`."""
+    from nightbench.records import NightbenchError
+    from nightbench.report.explanation import leading_patch
+    from nightbench.tasks.commands.triage import find
+
+    found = find(open_home(home), incident)
+    if not (text := leading_patch(found)):
+        raise NightbenchError(f"incident {found.id} has no patch that was measured to end it")
+    typer.echo(text.encode(), nl=False)
+
+
+@app.command()
 def ack(incident: Id, reason: Reason = "", home: HomeOption = DEFAULT_HOME) -> None:
     """Acknowledge an incident. It stays active, so `run` still exits 1."""
     _set(home, incident, "acknowledged", reason)

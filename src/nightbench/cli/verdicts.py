@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
+from textwrap import indent
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -133,7 +134,9 @@ def compare(
     summary = comparison.failed(head)
     try:
         with showing_progress(policy.detection.confirm_budget_s if budget is None else budget):
-            found = comparing.compare(policy, open_home(home), ends, budget, touched_first)
+            found = comparing.compare(
+                policy, open_home(home), ends, budget, touched_first, bool(request)
+            )
         summary = comparison.summary(found)
         if style == Summary.MARKDOWN:
             print(printable(summary.markdown).rstrip(), flush=True)
@@ -146,7 +149,7 @@ def compare(
     finally:
         if request:
             with if_permitted():
-                request.publish(head, summary.state, summary.line, summary.markdown)
+                request.publish(head, summary)
     statuses = {Answer.PASSED: 0, Answer.INCONCLUSIVE: INCONCLUSIVE}
     raise typer.Exit(INTERRUPTED if found.interrupted else statuses.get(found.answer, FINDINGS))
 
@@ -167,34 +170,41 @@ def explain(
     config: ConfigOption = DEFAULT_CONFIG,
     home: HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Profile a case at two commits on one GPU, and say what differs."""
+    """Say why a case is worse at B, which lines cause that, and what undoing them does."""
     from nightbench.artifacts import trace_path
     from nightbench.config import load_config
     from nightbench.report import comparison, explanation
     from nightbench.report.json_output.comparisons import explained_rows
+    from nightbench.report.wording import unit_of
     from nightbench.tasks.commands import explain as explaining
     from nightbench.tasks.commands.ends import narrowed
     from nightbench.tasks.execution.gpu_lock import require_gpus
 
     ends = _ends(a, b, repository, (a_env, b_env), (a_with, b_with), config)
-    policy = narrowed(load_config(config), worker, suite, case, ends.environments)
+    whole = load_config(config)
+    policy = narrowed(whole, worker, suite, case, ends.environments)
     require_gpus(policy)
-    seconds = policy.detection.explain_budget_s if budget is None else budget
-    sides, found = explaining.explain(policy, open_home(home), ends, seconds)
+    checking = policy if ends.environments else narrowed(whole, worker, None, None)
+    with showing_progress():
+        sides, found = explaining.explain(policy, checking, open_home(home), ends, budget)
     for line in (f"Profiled {comparison.span(sides)}.", *comparison.caveats(sides)):
         typer.echo(printable(line), err=True)
     if style == Style.JSON:
         print_json(explained_rows(sides, found))
         return
-    for each in found:
-        lines = explanation.lines(each.explanation)
-        if traces := each.explanation.traces:
+    for why, alike in explanation.by_cause(found):
+        patch = explanation.patch_of(alike[0])
+        path = str(explaining.patch_path(open_home(home), patch)) if patch else ""
+        lines = explanation.lines(why, unit_of(alike[0]), path)
+        if why.lines and not why.lines.places:
+            lines.append(f"No line is named, as {why.lines.note}.")
+        if traces := why.traces:
             paths = (
                 str(trace_path(open_home(home), traces, which)) for which in ("before", "after")
             )
             lines.append(f"Traces: {' and '.join(paths)}")
-        heading = explanation.heading(each.series, each.metric, each.explanation)
-        print(printable("\n  ".join([heading, *lines])))
+        headings = (explanation.heading(e.series, e.metric, e.explanation) for e in alike)
+        print(printable("\n".join([*headings, indent("\n".join(lines), "  ")]).rstrip()))
 
 
 def _ends(

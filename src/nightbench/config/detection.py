@@ -68,6 +68,7 @@ class Detection(Section):
     confirm_budget_s: Budget = 1800
     bisect_budget_s: Budget = 3600
     explain_budget_s: Budget = 300
+    lines_budget_s: Budget = 600
     overrides: tuple[Override, ...] = ()
 
     def threshold(

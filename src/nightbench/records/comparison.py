@@ -45,6 +45,10 @@ class Row:
     explanation: Explanation | None = None
 
     @property
+    def kind(self) -> Kind | None:
+        return Kind(self.verdict) if self.verdict in WORSE else None
+
+    @property
     def urgency(self) -> tuple[int, float]:
         """Sorts the worst first."""
         return VERDICTS.index(self.verdict), -abs(self.rerun.size if self.rerun else 0)
@@ -57,6 +61,8 @@ class Explained:
     series: Series
     metric: Metric
     explanation: Explanation
+    # The way in which it seems to be worse, if any.
+    kind: Kind | None = None
 
 
 def is_unsettled(rows: Sequence[Row]) -> bool:

@@ -23,13 +23,14 @@ class Place:
 class Revert:
     """A patch that was measured to end the finding."""
 
-    # The commit that it was applied to and measured on.
+    # The commit that it was applied to and measured on, and the branch whose head that was.
     commit: str
+    branch: str = ""
     patch: str
     # The metric there, without the patch and with it. A failure has neither.
     before: float | None = None
     after: float | None = None
-    # How many other checks that touch its files pass with it, and whether time ran out for more.
+    # How many checks that touch its files pass with it, and whether time ran out for more.
     passing: int = 0
     is_cut_short: bool = False
     # The checks that pass there only without it, and those of them that the culprit had fixed.
@@ -42,6 +43,7 @@ class Lines:
     """With no `places`, the search settled nothing."""
 
     places: tuple[Place, ...] = ()
+    more_places: int = 0
     # How much of the change goes away when they are undone. A failure has no share.
     share: float | None = None
     # Each of two groups of them does no harm without the other.
@@ -49,5 +51,5 @@ class Lines:
     # How many mixtures of the two commits were measured.
     mixtures: int = 0
     revert: Revert | None = None
-    # Why there are no places, why they may be too many, or why there is no revert.
+    # Why there are no places, or else why there is no revert.
     note: str = ""

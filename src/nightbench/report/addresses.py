@@ -54,3 +54,7 @@ def runs_key(project: str, suite: str, device: str) -> str:
 
 def sweep_key(first_case_key: str, param: str) -> str:
     return _key(first_case_key, param)
+
+
+def patch_name(incident_id: str) -> str:
+    return f"revert-{incident_id}.patch"

@@ -28,7 +28,7 @@ def webhook(config: Config, subject: str, incidents: Sequence[Incident]) -> dict
     lines = [_plain(subject)]
     for incident in say.by_urgency(incidents)[:MAX_INCIDENTS]:
         lines.append(f"• {_plain(say.headline(incident))} [{incident.id}]")
-        lines += [f"    {_plain(line)}" for line in leading_lines(incident)]
+        lines += [f"    {_plain(each.splitlines()[0])}" for each in leading_lines(incident)]
         if commit := incident.culprit:
             link = config.commit_link(commit.sha, commit.repository) or ""
             lines.append(f"    {_plain(f'{commit.subject} ({commit.author}) {link}')}")

@@ -1,6 +1,7 @@
 """Two commits side by side, for a pull request."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,6 +18,8 @@ from nightbench.records.environments import DEFAULT, split_suite
 from nightbench.records.reruns import Verdict
 from nightbench.report import omissions
 from nightbench.report import wording as say
+from nightbench.report.explanation import by_cause
+from nightbench.report.lines import MAX_PLACES
 from nightbench.report.templating import templates
 
 # GitHub takes 65,536 characters in a comment, which also holds a marker.
@@ -27,12 +30,23 @@ STATES: dict[Answer, State] = {Answer.PASSED: "success", Answer.REGRESSION: "fai
 
 
 @dataclass(frozen=True)
+class Mark:
+    """A comment on one line of a pull request's diff, or with line 0 on a whole file."""
+
+    path: str
+    line: int
+    is_removed: bool
+    markdown: str
+
+
+@dataclass(frozen=True)
 class Summary:
     """What a pull request gets: the state and the line of a commit status, and a comment."""
 
     state: State
     line: str
     markdown: str
+    marks: tuple[Mark, ...] = ()
 
 
 def ordered(comparison: Comparison) -> list[Row]:
@@ -150,7 +164,15 @@ def summary(comparison: Comparison) -> Summary:
             break
     line = ": ".join(filter(None, [heading(comparison).capitalize(), totals]))
     markdown = markdown.encode(errors="replace").decode()
-    return Summary(STATES.get(comparison.answer, "error"), line, markdown)
+    return Summary(STATES.get(comparison.answer, "error"), line, markdown, tuple(_marks(rows)))
+
+
+def _marks(rows: Sequence[Row]) -> Iterator[Mark]:
+    for found, alike in by_cause(rows):
+        markdown = templates.get_template("mark.md").render(found=found, rows=alike)
+        for place in found.lines.places[:MAX_PLACES] if found.lines else ():
+            line = place.line if place.added else place.old_line
+            yield Mark(place.path, line, bool(line and not place.added), markdown)
 
 
 def failed(sha: str) -> Summary:

@@ -11,6 +11,8 @@ from nightbench.home import Home
 from nightbench.records.incidents import Incident, Outcome
 from nightbench.records.runs import Cause
 from nightbench.report import wording
+from nightbench.report.addresses import patch_name
+from nightbench.report.explanation import leading_patch
 from nightbench.report.templating import templates
 
 # A message stays readable, and postable, however much went wrong. Totals are always true.
@@ -69,6 +71,10 @@ def alert(
     message[INCIDENTS_HEADER] = " ".join(f"{each.id}:{each.state}" for each in incidents)
     message.set_content(_render("alert.txt", context), cte=ENCODING)
     message.add_alternative(_render("alert.html", context), subtype="html", cte=ENCODING)
+    for incident in filter(leading_patch, alerts[:MAX_INCIDENTS]):
+        # As bytes, or its line endings would change on the way.
+        patch, name = leading_patch(incident).encode(), patch_name(incident.id)
+        message.add_attachment(patch, "text", "x-diff", filename=name)
     return message
 
 

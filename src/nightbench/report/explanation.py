@@ -1,24 +1,32 @@
 """An explanation in a few plain lines."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable
+from typing import TypeVar
 
+from nightbench.records.comparison import Explained, Row
 from nightbench.records.explanations import Cause, ChangedFile, Explanation
 from nightbench.records.findings import Finding, Series, relative_change
 from nightbench.records.incidents import Incident
 from nightbench.records.metrics import Metric
+from nightbench.report import lines as guilty
 from nightbench.report import wording as say
+
+T = TypeVar("T", bound=Finding | Row | Explained)
 
 MAX_FILES, MAX_CAUSES = 3, 3
 MAX_LINE = 300
+# A number with its unit, unless it is part of a name or is a line's.
+FIGURE = re.compile(r"(?<![\w:])\d[\d.,×]*( ?(%|[nµm]?s\b|[KMG]i?B\b|bytes\b))?")
 
 
 def sentences(explanation: Explanation | None) -> list[tuple[str, str]]:
     """The main cause, at most two more, and one remainder, each with its label."""
     statements = explanation.statements if explanation else ()
-    causes = [each for each in statements if each.cause != Cause.REST][:MAX_CAUSES]
+    stated = [each for each in statements if each.cause != Cause.REST][:MAX_CAUSES]
     rests = [each for each in statements if each.cause == Cause.REST][:1]
-    labels = ["Why", *["Also"] * (len(causes) - 1), "The rest"]
-    texts = (" ".join(each.text.split())[:MAX_LINE] for each in (*causes, *rests))
+    labels = ["Why", *["Also"] * (len(stated) - 1), "The rest"]
+    texts = (" ".join(each.text.split())[:MAX_LINE] for each in (*stated, *rests))
     return list(zip(labels, texts, strict=False))
 
 
@@ -26,17 +34,27 @@ def why(explanation: Explanation | None) -> str:
     return "; ".join(text for _, text in sentences(explanation))
 
 
-def lines(explanation: Explanation) -> list[str]:
+def lines(explanation: Explanation, unit: str = "", patch: str = "") -> list[str]:
+    """Guilty lines follow within the entry that names them. `patch` says where to get theirs."""
+    if not ((found := explanation.lines) and found.places):
+        return [*causes(explanation), *_changed_files(explanation)]
+    where = "\n    ".join([guilty.where(found), *guilty.excerpt(found.places)])
+    return [where, *causes(explanation), *filter(None, [guilty.undoing(found, unit, patch)])]
+
+
+def causes(explanation: Explanation) -> list[str]:
     found = [f"{label}: {text}." for label, text in sentences(explanation)]
     if explanation.note:
         found.append(f"Not explained: {explanation.note}.")
     if explanation.output_change:
         found.append(f"Its output changed too: {' '.join(explanation.output_change.split())}.")
-    if files := explanation.files:
-        more = len(files[MAX_FILES:]) + explanation.more_files
-        listed = ", ".join(map(changed, files[:MAX_FILES]))
-        found.append(f"Changed: {listed}{f' and {more:,} more' if more else ''}")
     return found
+
+
+def _changed_files(explanation: Explanation) -> list[str]:
+    more = len(explanation.files[MAX_FILES:]) + explanation.more_files
+    listed = ", ".join(map(changed, explanation.files[:MAX_FILES]))
+    return [f"Changed: {listed}{f' and {more:,} more' if more else ''}"] if listed else []
 
 
 def changed(file: ChangedFile) -> str:
@@ -44,17 +62,46 @@ def changed(file: ChangedFile) -> str:
     return f"{file.path[-200:]} ({size})"
 
 
+def by_cause(items: Iterable[T]) -> list[tuple[Explanation, list[T]]]:
+    """Those that are explained, in groups that say the same but for their figures."""
+    groups: dict[object, list[T]] = {}
+    for each in items:
+        if found := each.explanation:
+            first = found.statements[0].text if found.statements else found.note
+            groups.setdefault((each.kind, FIGURE.sub("", first)), []).append(each)
+    ordered = (sorted(group, key=lambda each: not _has_lines(each)) for group in groups.values())
+    return [(group[0].explanation, group) for group in ordered if group[0].explanation]
+
+
+def _has_lines(item: Finding | Row | Explained) -> bool:
+    return bool(item.explanation and item.explanation.lines and item.explanation.lines.places)
+
+
 def explained(incident: Incident) -> list[Finding]:
-    """Its findings that have an explanation, the worst first."""
-    return [each for each in say.worst_first(incident.findings) if each.explanation]
-
-
-def leading_lines(incident: Incident) -> list[str]:
-    """Of its worst explained finding. A slower GPU is the plainer reason for a slower wall time."""
-    findings: Sequence[Finding] = sorted(
-        explained(incident), key=lambda f: (not why(f.explanation), f.series.clock != "device")
+    """A finding for each cause. A slower GPU is the plainer reason for a slower wall time."""
+    findings = sorted(
+        say.worst_first(incident.findings),
+        key=lambda f: (not _has_lines(f), not why(f.explanation), f.series.clock != "device"),
     )
-    return lines(findings[0].explanation) if findings and findings[0].explanation else []
+    return [group[0] for _, group in by_cause(findings)]
+
+
+def leading_lines(incident: Incident, patch: str = "") -> list[str]:
+    """Of its worst explained finding."""
+    return [
+        line
+        for each in explained(incident)[:1]
+        for line in lines(each.explanation or Explanation(), say.unit_of(each), patch)
+    ]
+
+
+def patch_of(item: Finding | Explained) -> str:
+    found = item.explanation.lines if item.explanation else None
+    return found.revert.patch if found and found.revert else ""
+
+
+def leading_patch(incident: Incident) -> str:
+    return "".join(map(patch_of, explained(incident)[:1]))
 
 
 def heading(series: Series, metric: Metric, explanation: Explanation) -> str:

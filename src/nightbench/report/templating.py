@@ -4,7 +4,7 @@ import re
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from nightbench.report import addresses, evidence, explanation, wording
+from nightbench.report import addresses, evidence, explanation, lines, wording
 
 templates = Environment(
     loader=PackageLoader("nightbench.report"),
@@ -18,6 +18,7 @@ templates.globals |= {
     "address": addresses,
     "evidence": evidence,
     "explain": explanation,
+    "guilty": lines,
 }
 # A name stays text in Markdown, and on its line of a table.
 MARKUP = re.compile(r"[\\`*\[\]<>|&~@#$]|(?<!\w)_|_(?!\w)")

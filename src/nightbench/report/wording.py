@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from nightbench.records import FULL_SHA
-from nightbench.records.comparison import Row
+from nightbench.records.comparison import Explained, Row
 from nightbench.records.environments import DEFAULT, split_suite
 from nightbench.records.findings import Change, Finding, Loss, Origin, Series, relative_change
 from nightbench.records.findings import State as FindingState
@@ -173,7 +173,7 @@ def predicate(*findings: Finding) -> str:
     return text.replace("slower", "worse").replace("faster", "better")
 
 
-def unit_of(source: Finding | Row) -> str:
+def unit_of(source: Finding | Row | Explained) -> str:
     return source.metric.spec.unit or source.series.unit
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nightbench.records import explanations, findings, packages, reruns, runs
+from nightbench.records import explanations, findings, lines, packages, reruns, runs
 from nightbench.records.environments import split_suite
 from nightbench.records.results import Kernel as RecordedKernel
 
@@ -78,6 +78,72 @@ class File:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Place:
+    repository: str
+    path: str
+    line: int
+    removed: list[str]
+    added: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Revert:
+    commit: str
+    patch: str
+    before: float | None
+    after: float | None
+    passing: int
+    is_cut_short: bool
+    broken: list[str]
+    fixed_by_culprit: list[str]
+
+    @classmethod
+    def of(cls, it: lines.Revert) -> "Revert":
+        return cls(
+            commit=it.commit,
+            patch=it.patch,
+            before=it.before,
+            after=it.after,
+            passing=it.passing,
+            is_cut_short=it.is_cut_short,
+            broken=list(it.broken),
+            fixed_by_culprit=list(it.fixed_by_culprit),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lines:
+    places: list[Place]
+    more_places: int
+    share: float | None
+    only_together: bool
+    mixtures: int
+    revert: Revert | None
+    note: str
+
+    @classmethod
+    def of(cls, it: lines.Lines) -> "Lines":
+        return cls(
+            places=[
+                Place(
+                    repository=each.repository,
+                    path=each.path,
+                    line=each.line,
+                    removed=list(each.removed),
+                    added=list(each.added),
+                )
+                for each in it.places
+            ],
+            more_places=it.more_places,
+            share=it.share,
+            only_together=it.only_together,
+            mixtures=it.mixtures,
+            revert=Revert.of(it.revert) if it.revert else None,
+            note=it.note,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Explanation:
     statements: list[Statement]
     before: float | None
@@ -89,6 +155,7 @@ class Explanation:
     traces: str
     output_change: str
     note: str
+    lines: Lines | None
 
     @classmethod
     def of(cls, it: explanations.Explanation) -> "Explanation":
@@ -115,6 +182,7 @@ class Explanation:
             traces=it.traces,
             output_change=it.output_change,
             note=it.note,
+            lines=Lines.of(it.lines) if it.lines else None,
         )
 
 

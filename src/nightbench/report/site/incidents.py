@@ -8,6 +8,7 @@ from nightbench.artifacts import trace_path
 from nightbench.home import Home
 from nightbench.records.incidents import Incident
 from nightbench.report import addresses
+from nightbench.report.explanation import patch_of
 from nightbench.report.site.overview import Section, write_overview
 from nightbench.report.site.pages import Site, as_json
 
@@ -30,7 +31,17 @@ def write_incident_pages(
     site.data("incidents", as_json({each.id: each.state for each in incidents}))
     for incident in changed:
         page, traces = addresses.incident_page(incident.id), _copy_traces(site, home, incident)
-        site.page(page, "incident.html", incident=incident, traces=traces)
+        patches = _write_patches(site, incident)
+        site.page(page, "incident.html", incident=incident, traces=traces, patches=patches)
+
+
+def _write_patches(site: Site, incident: Incident) -> dict[str, str]:
+    """The links to them, by the id of their finding."""
+    links = {}
+    for n, finding in enumerate(filter(patch_of, incident.findings)):
+        links[finding.id] = f"incidents/{incident.id}-{n}.patch"
+        site.write(links[finding.id], patch_of(finding))
+    return links
 
 
 def _copy_traces(site: Site, home: Home, incident: Incident) -> dict[str, dict[str, str]]:

@@ -1,0 +1,1 @@
+"""From a culprit to its lines, and to a patch that is measured to undo them."""
