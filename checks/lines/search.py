@@ -39,6 +39,10 @@ class Misled(Unsettled):
     """Noise, or a machine whose speed has moved, may be to blame."""
 
 
+class Spread(Unsettled):
+    """More edits seem to be needed than are searched for."""
+
+
 @dataclass(frozen=True)
 class Guilty:
     diff: Diff
@@ -67,11 +71,15 @@ class _Goal:
 
 
 class LineSearch:
-    def __init__(self, reruns: Reruns, finding: Finding, mix: Mix) -> None:
-        """The finding's rerun is of the culprit and the commit before it."""
+    def __init__(self, reruns: Reruns, finding: Finding, mix: Mix, is_recent: bool = False) -> None:
+        """The finding's rerun is of the culprit and the commit before it.
+
+        Unless that `is_recent`, the machine's speed may have moved, and its levels are not used.
+        """
         assert finding.rerun and finding.rerun.span
         self._reruns, self._finding, self._mix = reruns, finding, mix
         self._ends, self._span = finding.rerun, finding.rerun.span
+        self._has_levels = is_recent or finding.kind.is_failure
         self._suspects, self._prober = Suspects.of(finding), self._new_prober()
 
     def undoing(self, diff: Diff) -> Guilty:
@@ -79,7 +87,7 @@ class LineSearch:
         try:
             return self._undoing(diff)
         except Misled:
-            self._ends, self._prober = self._confirmed(*self._span), self._new_prober()
+            self._has_levels, self._prober = self._finding.kind.is_failure, self._new_prober()
             return self._undoing(diff)
 
     def with_partners(self, guilty: Guilty) -> Guilty:
@@ -89,8 +97,9 @@ class LineSearch:
         if self._side(self._pins(goal, ())) == Side.GOOD:
             with suppress(Unsettled):
                 partners = self._smallest(guilty.diff, goal)
-                self._confirmed(self._pins(goal, ()), self._pins(goal, partners))
-                return replace(guilty, diff=self._diff, partners=partners)
+                rerun = self._confirmed(self._pins(goal, ()), self._pins(goal, partners))
+                if self._finding.kind.is_failure or _share(rerun, self._ends) >= 1 - BOUNDARY:
+                    return replace(guilty, diff=self._diff, partners=partners)
         return guilty
 
     def _undoing(self, diff: Diff) -> Guilty:
@@ -117,7 +126,7 @@ class LineSearch:
         others = {*diff.edits} - hunks
         order = [each for each in reversed(self._diff.edits) if each not in others]
         order.sort(key=lambda edit: len(goal.changed(self._needs, [edit])))
-        with suppress(Unsettled):  # The hunks are an answer too.
+        with suppress(Spread):  # The hunks are an answer too.
             return self._reduced(goal, order, [id])
         return order
 
@@ -131,16 +140,23 @@ class LineSearch:
         found: list[Edit] = []
         while not (found and self._is_enough(goal, found)):
             if len(found) == MAX_EDITS:
-                raise Unsettled(f"the cause is spread over more than {MAX_EDITS} parts of it")
+                raise Spread(f"the cause is spread over more than {MAX_EDITS} parts of the commit")
             n = self._last_needed(goal, found, order, groups)
             if not (order and self._is_enough(goal, [*found, *order[: n + 1]])):
                 raise Unsettled("the commit before it does not pass it either")
             found, order = [*found, order[n]], order[:n]
         for edit in found[::-1] if len(found) > 1 else ():
-            self._prober = self._new_prober()  # A slow process may be why it was taken.
             fewer = [each for each in found if each != edit]
-            found = fewer if fewer and self._is_enough(goal, fewer) else found
+            found = fewer if fewer and not self._needs_more(goal, fewer, found) else found
         return found[::-1]
+
+    def _needs_more(self, goal: _Goal, fewer: Sequence[Edit], found: Sequence[Edit]) -> bool:
+        """By new samples, since a slow process may be why an edit was taken."""
+        self._prober = self._new_prober()
+        if (side := self._side(self._pins(goal, fewer))) != Side.BETWEEN:
+            return side != goal.side
+        ends = [self._pins(goal, found), self._pins(goal, fewer)]
+        return self._rerun(*(ends[::-1] if goal.made else ends)).verdict == Verdict.CONFIRMED
 
     def _last_needed(
         self,
@@ -181,6 +197,8 @@ class LineSearch:
         series = self._finding.series
         if pins in self._span and not series.is_test:
             return Side.GOOD if pins == self._span[0] else Side.BAD
+        if not self._has_levels:
+            self._ends, self._has_levels = self._confirmed(*self._span), True
         side, _ = self._prober.probe(self._finding, self._ends, pins, ahead)
         # To take a test away is no way to end its failure.
         is_gone = not any(each.passes(series) for each in self._prober.samples(pins))
@@ -189,12 +207,15 @@ class LineSearch:
     def _new_prober(self) -> Prober:
         return Prober(self._reruns, BOUNDARY, of_mixtures=True)
 
-    def _confirmed(self, good: Pins, bad: Pins) -> Rerun:
+    def _rerun(self, good: Pins, bad: Pins) -> Rerun:
         [answer] = self._reruns.of([self._finding], (good, bad))
         if answer.obstacle == Obstacle.OUT_OF_TIME:
             raise OutOfTime
-        if answer.verdict != Verdict.CONFIRMED:
-            raise Misled(f"a rerun of where it led was {answer.verdict}")
+        return answer
+
+    def _confirmed(self, good: Pins, bad: Pins) -> Rerun:
+        if (answer := self._rerun(good, bad)).verdict != Verdict.CONFIRMED:
+            raise Misled(f"a rerun during the search was {answer.verdict}")
         return answer
 
 

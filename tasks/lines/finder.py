@@ -40,7 +40,7 @@ class LineFinder:
     checker: SuiteRunner | None = None
     _started: float = field(default_factory=time.monotonic)
 
-    def lines(self, finding: Finding, at: Pins) -> Lines | None:
+    def lines(self, finding: Finding, at: Pins, is_recent: bool = False) -> Lines | None:
         """For one that a rerun has confirmed, and that is still there `at` these commits.
 
         None unless the rerun is of two commits of one repository.
@@ -50,7 +50,7 @@ class LineFinder:
             return None
         log.info("Searching the diff for the lines that affect %s", finding.series.case)
         try:
-            return self._search(finding, name, at)
+            return self._search(finding, name, at, is_recent)
         except Unsettled as error:
             return Lines(note=str(error))
         except OutOfTime:
@@ -80,7 +80,7 @@ class LineFinder:
         if finding.verdict != Verdict.CONFIRMED:
             note = f"a rerun of the two commits was {finding.verdict}"
             return replace(explanation, lines=Lines(note=note))
-        return replace(explanation, lines=self.lines(finding, span[1]))
+        return replace(explanation, lines=self.lines(finding, span[1], is_recent=not rerun))
 
     def _measured(self, finding: Finding, span: Span, rerun: Rerun | None) -> Finding:
         series = finding.series
@@ -109,7 +109,7 @@ class LineFinder:
         is_one = len(names) == 1 and names[0] in self.runner.config.all_repositories
         return names[0] if is_one else None
 
-    def _search(self, finding: Finding, name: str, at: Pins) -> Lines:
+    def _search(self, finding: Finding, name: str, at: Pins, is_recent: bool) -> Lines:
         rerun = finding.rerun
         assert rerun and rerun.span
         (good, bad), config = rerun.span, self.runner.config
@@ -123,7 +123,7 @@ class LineFinder:
         with self._lab.sampler([finding]) as sampler:
             sampler.on_sample = lambda pins: measured.add(pins[name])
             reruns = Reruns(sampler, config.detection, rerun.in_suite, needed=rerun.company)
-            search = LineSearch(reruns, finding, mix)
+            search = LineSearch(reruns, finding, mix, is_recent)
             guilty = search.undoing(diff)
             with suppress(OutOfTime):
                 guilty = search.with_partners(guilty)

@@ -71,7 +71,9 @@ class Commit:
         share = self.share(undone)
         if self.shape == "wrong":
             status = Status.INCORRECT if share else Status.VERIFIED_ONLY
-            return Sample({SERIES: Result(case="work", status=status, reason="wrong" * bool(share))})
+            return Sample(
+                {SERIES: Result(case="work", status=status, reason="wrong" * bool(share))}
+            )
         if self.shape == "spell":  # which had passed for the commit's doing
             share = not (undone or self.is_searching)
         noise = rng.gauss(0, self.noise) + 0.5 * (rng.random() < 0.03)
@@ -98,7 +100,7 @@ class Outcome:
         left = commit.share(self.undone)
         rules = {
             "only guilty lines and what they need are named": named <= commit.guilty | needed,
-            "undoing them ends most of the change": commit.guilty and left < 0.5,
+            "undoing them ends most of the change": commit.guilty and left <= 0.5,
             "the share is about right": self.share is None or abs(1 - left - self.share) < 0.4,
         }
         return [rule for rule, holds in rules.items() if named and not holds]

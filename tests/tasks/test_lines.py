@@ -14,7 +14,7 @@ pytestmark = pytest.mark.lines
 BENCH = """
 import os, lib
 with open(os.environ["NIGHTBENCH_RESULTS"], "w") as out:
-    out.write('{"case": "work", "samples_us": [%d]}' % lib.work())
+    out.write('{"case": "work", "samples_us": %s}' % ([lib.work()] * 3))
 """
 TESTS = '[suites.tests]\nkind = "tests"\npath = "tests"\n'
 PLAIN = """\
