@@ -38,6 +38,7 @@ from nightbench.report.explanation import lines
 from nightbench.tasks.execution.edited_tests import Edits
 from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.paired_runs import Sampler
+from nightbench.tasks.execution.progress import PROGRESS
 from nightbench.tasks.execution.runtime import digest
 from nightbench.tasks.execution.suite_runner import SuiteRunner
 from nightbench.tasks.execution.suites import kind_of
@@ -192,12 +193,12 @@ class Explainer:
         checks = Checks.NONE if kind in COSTS else Checks.ALL
         key = str((good, bad, series.suite, series.case, series.backend, series.cache, checks))
         if key not in self._sides:
-            log.info("Profiling %s before and after", series.case)
             on_gpu = self.runner.config.workers[self.runner.worker].device == "cuda"
             clocks: list[Clock] = ["wall", "device"] if on_gpu else ["wall"]
             wanted = [replace(series, clock=clock) for clock in clocks]
             runner, deadline = replace(self.runner, fresh=True), self._started + self.budget_s
-            with closing(Sampler(runner, series.suite, deadline)) as sampler:
+            sampler = Sampler(runner, series.suite, deadline)
+            with closing(sampler), PROGRESS.step(f"profiling {series.case} before and after"):
                 sampler.profile, sampler.recheck = True, checks
                 sampler.trust(good, bad)
                 with sampler.gpu_for(good, bad):

@@ -22,6 +22,7 @@ from nightbench.records.runs import Pins
 from nightbench.report.explanation import by_cause, patch_of
 from nightbench.tasks.commands.ends import Ends, pinned
 from nightbench.tasks.execution.paired_runs import Sampler
+from nightbench.tasks.execution.progress import PROGRESS
 from nightbench.tasks.execution.runtime import digest
 from nightbench.tasks.execution.suite_runner import SuiteRunner
 from nightbench.tasks.execution.suites import kind_of
@@ -67,7 +68,8 @@ def _urgency(each: Explained) -> float:
 def _profiled(runner: SuiteRunner, span: Span, budget_s: float) -> list[Explained]:
     explainer, found, failures = Explainer(runner, budget_s), list[Explained](), list[str]()
     for name, suite in runner.config.suites.items():
-        with closing(Sampler(runner, name, time.monotonic() + budget_s)) as sampler:
+        sampler = Sampler(runner, name, time.monotonic() + budget_s)
+        with closing(sampler), PROGRESS.step(f"looking for the cases in {name}"):
             new = _sample(sampler, span[1])
             old = Sample() if kind_of(suite).profiles else _sample(sampler, span[0])
         failures += filter(None, [new.failure])

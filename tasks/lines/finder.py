@@ -21,6 +21,7 @@ from nightbench.records.testing import TESTS_PIN
 from nightbench.tasks.execution.git import GitError, shown
 from nightbench.tasks.execution.lab import WorkerLab
 from nightbench.tasks.execution.mirror import Mirror
+from nightbench.tasks.execution.progress import PROGRESS
 from nightbench.tasks.execution.suite_runner import SuiteRunner
 from nightbench.tasks.lines.checks import checked
 from nightbench.tasks.lines.mixtures import Mixtures
@@ -145,7 +146,8 @@ class LineFinder:
                 return replace(found, note=str(error))
         revert, checker = replace(revert, branch=branch), replace(self.checker, fresh=True)
         deadline = self._started + self.budget_s
-        return replace(found, revert=checked(revert, checker, good, head, patched, deadline))
+        with PROGRESS.step("running the checks that touch the patch"):
+            return replace(found, revert=checked(revert, checker, good, head, patched, deadline))
 
     def _head(self, mirror: Mirror, sha: str) -> tuple[str, str]:
         """The tracked branch's head and name if it has the commit, and else the commit itself."""
