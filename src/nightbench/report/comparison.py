@@ -169,8 +169,8 @@ def summary(comparison: Comparison) -> Summary:
 
 def _marks(rows: Sequence[Row]) -> Iterator[Mark]:
     for found, alike in by_cause(rows):
-        markdown = templates.get_template("mark.md").render(found=found, rows=alike)
         for place in found.lines.places[:MAX_PLACES] if found.lines else ():
+            markdown = templates.get_template("mark.md").render(found=found, rows=alike)
             line = place.line if place.added else place.old_line
             yield Mark(place.path, line, bool(line and not place.added), markdown)
 
