@@ -336,6 +336,8 @@ def _memory(old: Side, new: Side, change: float) -> list[Statement]:
             text=f"{each.frame.file}:{each.line} allocates {quantity(more, 'bytes')}"
             f"{' more' if more < each.bytes else ''} ({each.source[:80]})",
             amount=more,
+            path=each.frame.file if each.frame.own else "",
+            line=each.line if each.frame.own else 0,
         )
         for more, each in sorted(grown, key=lambda pair: -pair[0])[:MAX_STATED]
         if more >= LEAST_SHARE * change

@@ -92,6 +92,9 @@ class Statement:
     text: str
     # How much of the change it accounts for, in the metric's unit, where that was measured.
     amount: float | None = None
+    # The line of the repository that it names, if any, as numbered at the newer commit.
+    path: str = ""
+    line: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
