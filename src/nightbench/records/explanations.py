@@ -31,11 +31,30 @@ class Stack:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Allocation:
+class SourceLine:
     frame: Frame
     line: int
     source: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Allocation(SourceLine):
     bytes: int
+    # Under XLA: the type of its buffers, such as f32[8,64], and how many there are.
+    shape: str = ""
+    buffers: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class LineCounts(SourceLine):
+    """What one line does in one call, with the library code that it calls."""
+
+    # By the names that a result has for them.
+    counts: Mapping[str, int]
+    # How often it launches each kernel or operator, by name.
+    kernels: Mapping[str, int] = field(default_factory=dict)
+    # Why it compiles, if the compiler tells.
+    reason: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +76,12 @@ class Profile:
     stacks: tuple[Stack, ...] = ()
     # How often each function is called, by the text of its Frame.
     calls: Mapping[str, int] = field(default_factory=dict)
+    # A digest of each of the measured commit's own functions, by the same text.
+    bytecode: Mapping[str, str] = field(default_factory=dict)
     allocations: tuple[Allocation, ...] = ()
+    lines: tuple[LineCounts, ...] = ()
+    # By a kernel's name, how often each opcode occurs in its machine code.
+    opcodes: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     # One call's kernels or operators: each one's name, start and duration, in µs.
     timeline: tuple[tuple[str, float, float], ...] = ()
     # Of the first call, if the case has no reference.
@@ -128,7 +152,7 @@ class ChangedFile:
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation:
-    statements: tuple[Statement, ...] = ()  # the largest first
+    statements: tuple[Statement, ...] = ()  # the main cause first, and any remainder last
     # The metric in the profiled processes.
     before: float | None = None
     after: float | None = None

@@ -10,6 +10,8 @@ from nightbench.harness.clocks.launches import Launch
 Call = Callable[[], Any]
 # Returns once the outputs that it is given have been computed.
 Wait = Callable[[Any], None]
+# Makes one call of a case and returns its output. It sets marks with the function that it is given.
+Marked = Callable[[Callable[[], None]], Any]
 
 # Stored in each run's environment, where new wording shows as a possible cause of a change.
 TIMING_POLICY = (

@@ -1,5 +1,6 @@
 """A trace of kernels or operators, and the figures that are drawn from it."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ class Launch(NamedTuple):
     kernel: Kernel  # without its time and its number of launches
     bytes_to_host: int = 0
     bytes_from_host: int = 0
+    correlation: int = 0  # on a GPU, the id of the host's call that queued it
 
 
 @dataclass
@@ -41,6 +43,18 @@ def outermost(launches: Iterable[Launch]) -> list[Launch]:
         if not kept or launch.end_ns > kept[-1].end_ns:
             kept.append(launch)
     return kept
+
+
+def between_marks(
+    marks_ns: Sequence[int], queued: Iterable[tuple[int, Launch]], waits_ns: Iterable[int] = ()
+) -> list[Traced]:
+    """From each mark to the next. Each launch comes with the moment at which it was queued."""
+    stretches = [Traced() for _ in range(len(marks_ns) + 1)]
+    for moment, launch in queued:
+        stretches[bisect_right(marks_ns, moment)].launches.append(launch)
+    for moment in waits_ns:
+        stretches[bisect_right(marks_ns, moment)].synchronisations += 1
+    return stretches[1:-1]
 
 
 def copied(traces: Sequence[Sequence[Launch]], calls: int = 1) -> dict[str, int]:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 
-from nightbench.harness.clocks import Call, Timing, Wait, Workload
+from nightbench.harness.clocks import Call, Marked, Timing, Wait, Workload
 from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.clocks.launches import Traced
 from nightbench.harness.devices.health import Health
@@ -59,6 +59,14 @@ class Device(ABC):
     def machine_code(self, kernel: str) -> str:
         """A digest of the code of a kernel that its clock has traced, or "" if that is unknown."""
         return ""
+
+    def opcodes(self, kernel: str) -> Mapping[str, int]:
+        """Those of a traced kernel that is in a library, and how often each occurs, if known."""
+        return {}
+
+    def work_between_marks(self, run: Marked) -> list[Traced]:
+        """What the host has it do from each mark to the next, if its clock can trace that."""
+        return []
 
     @abstractmethod
     def synchronise(self) -> None:

@@ -3,7 +3,7 @@
 import itertools
 import secrets
 import tracemalloc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -14,12 +14,13 @@ from numpy.typing import NDArray
 
 from nightbench.harness.cases.case import Function
 from nightbench.harness.checking.verify import Output, leaves
-from nightbench.harness.clocks import UNEVEN_BUDGET_S, Call, Timing, Workload, wall
+from nightbench.harness.clocks import UNEVEN_BUDGET_S, Call, Marked, Timing, Workload, wall
 from nightbench.harness.clocks.fixed import Schedule
-from nightbench.harness.clocks.launches import Launch
+from nightbench.harness.clocks.launches import Launch, Traced
 from nightbench.harness.devices import device_named
 from nightbench.harness.frameworks import jax_queue
 from nightbench.harness.frameworks.gradients import Passes
+from nightbench.harness.frameworks.xla_buffers import Buffer
 from nightbench.harness.values.arrays import library_of
 from nightbench.harness.values.dtypes import BFloat16
 from nightbench.harness.values.trees import flatten, with_leaves
@@ -33,9 +34,6 @@ CONTROL_INPUT = np.linspace(0, 1, 1024, dtype=np.float32)
 MEMORY_RESOLUTION = 2**16
 # What is allocated first shifts a call's own buffers. Allocators keep each range of sizes apart.
 PAD_BYTES = (2**16, 2**20, 2**23, 2**25)
-
-# Makes one call of a case, and meanwhile calls the function that it is given, to set a mark.
-Marked = Callable[[Callable[[], None]], None]
 
 
 class Backend:
@@ -90,6 +88,10 @@ class Backend:
         """What the quickest of up to `calls` calls runs on a CPU, if the framework tells."""
         return None
 
+    def operators_between_marks(self, run: Marked) -> list[Traced]:
+        """What it runs on a CPU from each mark to the next, if the framework tells."""
+        return []
+
     def fetch(self, output: Any) -> list[Output]:
         return [self.download(leaf) for leaf in leaves(output)]
 
@@ -134,6 +136,10 @@ class Backend:
         finally:
             tracemalloc.stop()
 
+    def planned_buffers(self, call: Call) -> list[Buffer]:
+        """What makes up the peak, if a compiler plans the memory of the whole call."""
+        return []
+
     def memory_between_marks(self, run: Marked) -> list[tuple[int, int]]:
         """From each mark to the next: by how many bytes memory rose at most, and in the end."""
         readings: list[tuple[int, int]] = []
@@ -145,7 +151,6 @@ class Backend:
         tracemalloc.start()
         try:
             run(mark)
-            mark()
         finally:
             tracemalloc.stop()
         return [(peak - old, new - old) for (old, _), (new, peak) in itertools.pairwise(readings)]

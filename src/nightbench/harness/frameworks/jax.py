@@ -14,18 +14,15 @@ from numpy.typing import NDArray
 
 from nightbench.harness.cases.case import Function
 from nightbench.harness.checking.verify import Output
-from nightbench.harness.clocks import Call, Workload
-from nightbench.harness.clocks.launches import Launch, outermost
-from nightbench.harness.frameworks.base import Backend, Marked, pad_sizes
+from nightbench.harness.clocks import Call, Marked, Workload
+from nightbench.harness.clocks.launches import Launch, Traced
+from nightbench.harness.frameworks import jax_traces, xla_buffers
+from nightbench.harness.frameworks.base import Backend, pad_sizes
 from nightbench.harness.frameworks.gradients import JaxPasses, Passes
 from nightbench.harness.values.dtypes import BFloat16
 from nightbench.harness.values.trees import flatten, with_leaves
 from nightbench.records import NightbenchError
 from nightbench.records.job import DeviceName
-from nightbench.records.results import Kernel
-
-# The profiler records operators from this level of detail, which is not every version's default.
-OPERATORS_LEVEL = 2
 
 
 class Jax(Backend):
@@ -81,24 +78,18 @@ class Jax(Backend):
         return self.device.is_gpu
 
     def operators(self, work: Workload, calls: int) -> list[Launch] | None:
-        """Of one call, since the profiler is slow to start. An older JAX cannot read a trace."""
-        if not getattr(jax.profiler, "ProfileData", None):
-            return None
-        call = work.ready()
-        options = jax.profiler.ProfileOptions()
-        options.python_tracer_level, options.enable_hlo_proto = 0, False
-        options.host_tracer_level = OPERATORS_LEVEL
+        """Of one call, since the profiler is slow to start."""
+        return jax_traces.operators(work.ready()) if jax_traces.are_readable() else None
+
+    def operators_between_marks(self, run: Marked) -> list[Traced]:
+        return jax_traces.operators_between_marks(run) if jax_traces.are_readable() else []
+
+    def planned_buffers(self, call: Call) -> list[xla_buffers.Buffer]:
+        if not (lowered := self._lowered(call)):
+            return []
         with tempfile.TemporaryDirectory() as folder:
-            with jax.profiler.trace(folder, profiler_options=options):
-                jax.block_until_ready(call())  # since `wait` runs an operator of its own
-            data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
-        return outermost(
-            Launch(int(event.start_ns), int(event.end_ns), Kernel(name=event.name))
-            for plane in data.planes
-            for line in plane.lines
-            for event in line.events
-            if "hlo_op" in dict(event.stats)
-        )
+            compiled = lowered.compile(compiler_options={"xla_dump_to": folder})
+            return xla_buffers.at_peak(compiled.as_text(), Path(folder))
 
     def memory_between_marks(self, run: Marked) -> list[tuple[int, int]]:
         return []  # XLA plans the memory of a whole computation, and of no line.
@@ -121,12 +112,14 @@ class Jax(Backend):
 
     def peak_memory(self, call: Call) -> int | None:
         """From XLA's memory analysis. None in eager mode: the allocator's peak cannot be reset."""
+        plan = lowered.compile().memory_analysis() if (lowered := self._lowered(call)) else None
+        return int(plan.temp_size_in_bytes + plan.output_size_in_bytes) if plan else None
+
+    def _lowered(self, call: Call) -> Any:
+        """None unless the whole call is one jitted function."""
         if not (self.compiles and isinstance(call, partial)):
             return None
-        if not isinstance(call.func, jax.stages.Wrapped):
-            return None
-        plan = call.func.lower(*call.args).compile().memory_analysis()
-        return int(plan.temp_size_in_bytes + plan.output_size_in_bytes) if plan else None
+        return call.func.lower(*call.args) if isinstance(call.func, jax.stages.Wrapped) else None
 
 
 def _on_host(value: Any) -> bool:

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from nightbench.harness.cases.case import Function
 from nightbench.harness.checking.verify import Output
-from nightbench.harness.clocks import Call, Workload
-from nightbench.harness.clocks.launches import Launch, busy_us, outermost
+from nightbench.harness.clocks import Call, Marked, Workload
+from nightbench.harness.clocks.launches import Launch, Traced, between_marks, busy_us, outermost
 from nightbench.harness.frameworks import fp32_precision, torch_layouts
-from nightbench.harness.frameworks.base import Backend, Marked, pad_sizes
+from nightbench.harness.frameworks.base import Backend, pad_sizes
 from nightbench.harness.frameworks.gradients import Passes, TorchPasses
 from nightbench.harness.values import arrays, state
 from nightbench.harness.values.dtypes import BFloat16
@@ -28,8 +28,8 @@ MAX_COMPILATIONS = 4096
 # Short batches run closer in time to their control, and fewer of them are hit by interference.
 # Under JAX and on a CPU they are noisier than long ones.
 GPU_BATCH_CALLS = 16
-# The steps of a backward pass, which call the operators.
 _MARK = "nightbench mark"
+# The steps of a backward pass, which call the operators.
 _AUTOGRAD = ("autograd::", "torch::autograd::")
 
 
@@ -97,8 +97,13 @@ class PyTorch(Backend):
         traces = (operators_in(_profile(work.ready(), memory=False)) for _ in range(calls))
         return min(traces, key=busy_us)
 
+    def operators_between_marks(self, run: Marked) -> list[Traced]:
+        results = _profile(lambda: run(_mark), memory=False)
+        marks = sorted(event.start_ns() for event in results.events() if event.name() == _MARK)
+        return between_marks(marks, ((each.start_ns, each) for each in operators_in(results)))
+
     def memory_between_marks(self, run: Marked) -> list[tuple[int, int]]:
-        return _stretches(lambda: run(_mark), self.device.name)[1:]
+        return _stretches(lambda: run(_mark), self.device.name)[1:-1]
 
     def upload(self, array: NDArray[Any]) -> Any:
         tensor = torch.from_numpy(np.array(array, order="K"))

@@ -23,9 +23,13 @@ def _autotuners() -> list[Any]:
     return _instances(AUTOTUNER, "Autotuner")
 
 
+def compiled_kernels() -> list[Any]:
+    return _instances("triton.compiler.compiler", "CompiledKernel")
+
+
 def annotated(kernels: Sequence[Kernel]) -> tuple[Kernel, ...]:
     """The kernels of the call that was made last, with `spills` and `config` where known."""
-    compiled = _instances("triton.compiler.compiler", "CompiledKernel")
+    compiled = compiled_kernels()
     configs = {
         tuner.base_fn.__name__: str(tuner.best_config)
         for tuner in (_autotuners() if compiled else ())

@@ -4,7 +4,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nightbench.harness.clocks import Call
@@ -36,6 +36,7 @@ class TritonLaunch:
     # Of the machine code, the grid and the arguments. Empty if that could not be read.
     digest: str
     tuning: Tuning | None = None
+    compiled: Any = field(default=None, compare=False, repr=False)
 
 
 def launched_by(ready: Callable[[], Call]) -> list[TritonLaunch]:
@@ -95,7 +96,7 @@ class _Watcher:
         if kwargs.get("warmup"):
             self._compiled = found
         else:
-            self.launches.append(TritonLaunch(getattr(kernel, "name", ""), found))
+            self.launches.append(TritonLaunch(getattr(kernel, "name", ""), found, compiled=kernel))
         return kernel
 
     def tuner_runs(self, run: Any, tuner: Any, args: Any, kwargs: Any) -> Any:

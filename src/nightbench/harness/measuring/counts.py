@@ -11,18 +11,11 @@ from nightbench.harness.clocks import Call, Workload, calls_within
 from nightbench.harness.clocks.launches import per_call
 from nightbench.harness.frameworks import triton_kernels
 from nightbench.harness.frameworks.base import Backend
-from nightbench.harness.measuring import fingerprinting
+from nightbench.harness.measuring import compilations, fingerprinting
 from nightbench.harness.measuring.frames import frame_of
 
 # The least count of several calls is kept, since another thread's calls may be counted too.
 CALLS, BUDGET_S = 4, 0.2
-# A function through which each compilation passes, by the end of its file's path.
-COMPILERS = {
-    "compile": "triton/compiler/compiler.py",
-    "_compile": "torch/_dynamo/convert_frame.py",
-    "compile_or_get_cached": "jax/_src/compiler.py",
-    "_compile_with_cache_cuda": "cupy/cuda/compiler.py",
-}
 
 
 class Counted(NamedTuple):
@@ -87,6 +80,6 @@ def in_python(entries: Sequence[Any], files: set[str]) -> dict[str, int]:
         counts["python_calls"] += entry.callcount
         if (frame := frame_of(entry.code)) and frame.own:
             files.add(frame.file)
-        if (file := COMPILERS.get(entry.code.co_name)) and entry.code.co_filename.endswith(file):
+        if compilations.is_compiler(entry.code):
             counts["compilations"] += entry.callcount
     return counts

@@ -1,11 +1,9 @@
 """Takes the fingerprint of one call. Code that cannot be identified gets none, and is no error."""
 
-import functools
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from types import CodeType
 from typing import Any
 
 from nightbench.harness.clocks import Workload
@@ -14,7 +12,7 @@ from nightbench.harness.devices.base import Device
 from nightbench.harness.frameworks import triton_launches
 from nightbench.harness.frameworks.base import Backend
 from nightbench.harness.frameworks.triton_launches import TritonLaunch, Tuning
-from nightbench.harness.measuring.frames import frame_of
+from nightbench.harness.measuring.frames import bytecode, frame_of
 from nightbench.records.fingerprints import Fingerprint, digest
 from nightbench.records.results import Kernel
 
@@ -57,7 +55,7 @@ def of_calls(entries: Iterable[Any], c_calls: int) -> str:
     ours = [each for each in entries if frame_of(each.code)]
     if any(INDUCTOR in each.code.co_filename for each in ours):
         return ""
-    return digest([c_calls, *((_bytecode(each.code), each.callcount) for each in ours)])
+    return digest([c_calls, *((bytecode(each.code), each.callcount) for each in ours)])
 
 
 def _or_unknown(identify: Callable[[], str]) -> str:
@@ -102,15 +100,3 @@ def _held_us(tunings: Sequence[Tuning], time_again: Callable[[], float | None]) 
     with suppress(Exception), triton_launches.held(tunings):
         return time_again()
     return None
-
-
-@functools.cache
-def _bytecode(code: CodeType) -> str:
-    return digest([(code.co_code, code.co_names, list(map(_constant, code.co_consts)))])
-
-
-def _constant(value: object) -> object:
-    """The `repr` of code has its address, and that of a set depends on the process's hash seed."""
-    if isinstance(value, CodeType):
-        return _bytecode(value)
-    return digest(value) if isinstance(value, frozenset) else value

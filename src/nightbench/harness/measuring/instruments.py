@@ -130,6 +130,7 @@ class Instruments:
         profile = Profile(
             stacks=profiling.stacks_of(self._weights, median(walls)),
             calls=profiling.calls_of(self._entries),
+            bytecode=profiling.bytecode_of(self._entries),
             timeline=profiling.timeline(operators),
         )
         counted |= per_call([operators]) if operators else {}

@@ -55,7 +55,7 @@ class Meter:
         counted = counts.Counted(timing.counts)
         if self._job.checks > Checks.NONE or self._job.profile:
             counted = counts.of(self._backend, prepared.workload, prepared.call_s, timing.counts)
-        profile = self._profile(blank, prepared, timing) if self._job.profile else None
+        profile = self._profile(blank, prepared, timing, counted) if self._job.profile else None
         prepared.check_again(fresh_inputs=self._job.checks == Checks.ALL)
         fingerprint = self._fingerprint(blank, prepared, counted)
 
@@ -136,12 +136,13 @@ class Meter:
             self._backend, prepared.workload, counted.fields, counted.calls, again
         )
 
-    def _profile(self, cell: Cell, prepared: PreparedCall, timing: Timing) -> Profile:
+    def _profile(
+        self, cell: Cell, prepared: PreparedCall, timing: Timing, counted: counts.Counted
+    ) -> Profile:
         if cell.clock == "device":
-            return Profile(timeline=profiling.timeline(timing.launches))
-        on_cpu = not self._backend.device.is_gpu
-        operators = self._backend.operators(prepared.workload, 2) if on_cpu else None
-        host = profiling.of_host(self._backend, prepared.workload, operators or ())
+            return profiling.of_device(self._backend, prepared.workload, timing.launches)
+        compiles = bool(counted.fields["compilations"])
+        host = profiling.of_host(self._backend, prepared.workload, compiles)
         return replace(host, output=prepared.summary)
 
     def _sample(self, cell: Cell, prepared: PreparedCall) -> Timing:

@@ -1,37 +1,90 @@
 """Profiles one case, for an explanation. These calls come after those that are timed."""
 
-import linecache
 import signal
-import sys
 import time
+import traceback
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from statistics import median
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 from nightbench.harness.clocks import Call, Workload
 from nightbench.harness.clocks.launches import Launch
+from nightbench.harness.devices import disassembly
+from nightbench.harness.frameworks import triton_launches
 from nightbench.harness.frameworks.base import Backend
+from nightbench.harness.measuring import compilations, lines
 from nightbench.harness.measuring.counts import entered
-from nightbench.harness.measuring.frames import frame_of
-from nightbench.records.explanations import Allocation, Profile, Stack
+from nightbench.harness.measuring.frames import bytecode, frame_of
+from nightbench.records.explanations import LineCounts, Profile, Stack
 
 INTERVAL_S, SAMPLING_S, TIMING_S = 0.0002, 0.4, 0.1
 # The bounds on a profile's size.
-MAX_STACKS, MAX_DEPTH, MAX_FUNCTIONS, MAX_LINES = 300, 40, 1000, 100_000
-MAX_LAUNCHES, MAX_ALLOCATIONS, MAX_TEXT = 5000, 50, 300
+MAX_STACKS, MAX_DEPTH, MAX_FUNCTIONS = 300, 40, 1000
+MAX_LAUNCHES, MAX_DISASSEMBLED, MAX_TEXT = 5000, 20, 300
+
+T = TypeVar("T")
 
 # Seconds, by the stack that they were spent in, with its innermost frame first.
 Weights = dict[tuple[CodeType, ...], float]
 
 
-def of_host(backend: Backend, workload: Workload, launches: Sequence[Launch]) -> Profile:
+def of_host(backend: Backend, workload: Workload, compiles: bool) -> Profile:
+    """`compiles` says that its calls compile even after the warm-up."""
+    on_cpu = not backend.device.is_gpu
+    operators = backend.operators(workload, 2) if on_cpu else None
     with backend.one_thread():
-        stacks, calls = _stacks(backend, workload), calls_of(entered(workload.ready()))
-        allocations = _allocations(backend, workload.ready())
-    return Profile(stacks=stacks, calls=calls, allocations=allocations, timeline=timeline(launches))
+        stacks, entries = _stacks(backend, workload), entered(workload.ready())
+        allocations = _optional(lambda: lines.allocations(backend, workload.ready()))
+        counted: tuple[LineCounts, ...] = ()
+        if operators:
+            counted += _optional(lambda: lines.work(backend.operators_between_marks, workload))
+        if compiles:
+            counted += _optional(lambda: compilations.by_line(workload.ready()))
+    return Profile(
+        stacks=stacks,
+        calls=calls_of(entries),
+        bytecode=bytecode_of(entries),
+        allocations=allocations,
+        lines=counted,
+        timeline=timeline(operators or ()),
+    )
+
+
+def of_device(backend: Backend, workload: Workload, launches: Sequence[Launch]) -> Profile:
+    with backend.one_thread():
+        counted = _optional(lambda: lines.work(backend.device.work_between_marks, workload))
+    opcodes = dict(_optional(lambda: _opcodes(backend, workload, launches)))
+    return Profile(lines=counted, opcodes=opcodes, timeline=timeline(launches))
+
+
+def _optional(find: Callable[[], Iterable[T]]) -> tuple[T, ...]:
+    """For a detail that rests on a framework's internals. A case must not fail for lack of it."""
+    try:
+        return tuple(find())
+    except Exception:
+        traceback.print_exc()
+        return ()
+
+
+def _opcodes(
+    backend: Backend, workload: Workload, launches: Sequence[Launch]
+) -> Iterator[tuple[str, Mapping[str, int]]]:
+    """Of the kernels that take longest, with the variants of one name added up."""
+    cubins = defaultdict(set)
+    for each in triton_launches.launched_by(workload.ready):
+        if each.digest:
+            cubins[each.name].add(each.compiled.asm["cubin"])
+    backend.wait(None)
+    times: Counter[str] = Counter()
+    for launch in launches:
+        times[launch.kernel.name] += launch.end_ns - launch.start_ns
+    for name, _ in times.most_common(MAX_DISASSEMBLED):
+        of_triton = sum(map(disassembly.of_cubin, cubins[name]), Counter[str]())
+        if found := of_triton or backend.device.opcodes(name):
+            yield name, dict(found)
 
 
 def timeline(launches: Sequence[Launch]) -> tuple[tuple[str, float, float], ...]:
@@ -116,54 +169,7 @@ def calls_of(entries: Sequence[Any]) -> dict[str, int]:
     return dict(counts.most_common(MAX_FUNCTIONS))
 
 
-def _allocations(backend: Backend, call: Call) -> tuple[Allocation, ...]:
-    """For each line, the most that one pass over it held, or all that its passes kept."""
-    lines: list[tuple[CodeType, int]] = []
-
-    def marked(mark: Callable[[], None]) -> None:
-        def trace(frame: FrameType, event: str, argument: Any) -> Any:
-            if event == "call":  # The lines of a function that another answers for change nothing.
-                return trace if _accountable(frame) is frame else None
-            at: FrameType | None = frame.f_back if event == "return" else frame
-            if (at := _accountable(at)) and len(lines) < MAX_LINES:
-                place = at.f_code, at.f_lineno
-                if lines[-1:] != [place] or at is frame:
-                    lines.append(place)
-                    mark()
-            return trace
-
-        previous = sys.gettrace()
-        sys.settrace(trace)
-        try:
-            output = call()  # kept until the tracing ends
-        finally:
-            sys.settrace(previous)
-        del output
-
-    most: Counter[tuple[CodeType, int]] = Counter()
-    kept: Counter[tuple[CodeType, int]] = Counter()
-    stretches = backend.memory_between_marks(marked)
-    for place, (peak, net) in zip(lines, stretches, strict=False):
-        most[place], kept[place] = max(most[place], peak), kept[place] + net
-    return tuple(
-        Allocation(
-            frame=frame,
-            line=line,
-            source=linecache.getline(code.co_filename, line).strip()[:MAX_TEXT],
-            bytes=size,
-        )
-        for (code, line), size in (most | kept).most_common(MAX_ALLOCATIONS)
-        if (frame := frame_of(code))
-    )
-
-
-def _accountable(innermost: FrameType | None) -> FrameType | None:
-    """The innermost frame of the measured commit or, if it has none, of any code but ours."""
-    other, frame = None, innermost
-    while frame and frame.f_code is not _allocations.__code__:
-        if named := frame_of(frame.f_code):
-            if named.own:
-                return frame
-            other = other or frame
-        frame = frame.f_back
-    return other
+def bytecode_of(entries: Sequence[Any]) -> dict[str, str]:
+    named = ((frame_of(entry.code), entry.code) for entry in entries)
+    own = [(str(frame), bytecode(code)) for frame, code in named if frame and frame.own]
+    return dict(sorted(own)[:MAX_FUNCTIONS])

@@ -10,9 +10,16 @@ from dataclasses import replace
 from statistics import median
 from typing import Any
 
-from nightbench.harness.clocks import Samples, Timing, Wait, Workload, calls_within, seconds
+from nightbench.harness.clocks import Marked, Samples, Timing, Wait, Workload, calls_within, seconds
 from nightbench.harness.clocks.fixed import Schedule
-from nightbench.harness.clocks.launches import Launch, Traced, busy_us, copied, per_call
+from nightbench.harness.clocks.launches import (
+    Launch,
+    Traced,
+    between_marks,
+    busy_us,
+    copied,
+    per_call,
+)
 from nightbench.harness.clocks.layouts import across_layouts
 from nightbench.harness.clocks.sampling import collect
 from nightbench.harness.devices.cuda import cupti
@@ -125,6 +132,19 @@ def tracing() -> Iterator[Traced]:
         if (trace := tracer.take()).whole:
             traced.launches = trace.launches
             traced.synchronisations = sum(start <= each <= end for each in trace.waits.values())
+
+
+def work_between_marks(run: Marked) -> list[Traced]:
+    """A launch belongs to the stretch in which the host queued it, however late it runs."""
+    tracer = cupti.tracer()
+    marks: list[int] = []
+    driver().synchronise()
+    with tracer.recording((*cupti.GPU_WORK, *cupti.API_CALLS)):
+        run(lambda: marks.append(tracer.now_ns()))
+        driver().synchronise()
+        trace = tracer.take()
+    queued = ((trace.calls.get(each.correlation, 0), each) for each in trace.launches)
+    return between_marks(marks, queued, trace.waits.values()) if trace.whole else []
 
 
 def _timing(

@@ -33,10 +33,11 @@ _BUFFER_BYTES = 2**21
 # std::chrono::system_clock::now, which is CUPTI's own clock. A Python function would need the GIL.
 _SYSTEM_CLOCK = "_ZNSt6chrono3_V212system_clock3nowEv"
 
-# registers, start, end, grid, block, static and dynamic shared memory, local memory, name
-_KERNEL = struct.Struct("<6xH8xQQ20x6iiiI16xQ")
-# direction, bytes, start, end
-_COPY = struct.Struct("<4xB3xQQQ")
+# registers, start, end, grid, block, static and dynamic shared memory, local memory,
+# correlation id, name
+_KERNEL = struct.Struct("<6xH8xQQ20x6iiiI4xI8xQ")
+# direction, bytes, start, end, correlation id
+_COPY = struct.Struct("<4xB3xQQQ12xI")
 # function, start, correlation id
 _API_CALL = struct.Struct("<4xIQ16xI")
 # The functions that wait for the GPU, by their CUPTI ids, which never change: the Synchronize of a
@@ -53,7 +54,8 @@ _Completed = ctypes.CFUNCTYPE(None, c_void_p, c_uint32, c_void_p, c_size_t, c_si
 @dataclass
 class Trace:
     launches: list[Launch] = field(default_factory=list)
-    # When each call that waits for the GPU began, by its correlation id.
+    # When each call of CUDA began, and each that waits for the GPU, by its correlation id.
+    calls: dict[int, int] = field(default_factory=dict)
     waits: dict[int, int] = field(default_factory=dict)
     # False if CUPTI dropped a record, or had no time for one.
     whole: bool = True
@@ -115,21 +117,24 @@ class Tracer:
     def _read(self, content: memoryview, offset: int, trace: Trace) -> None:
         (kind,) = struct.unpack_from("<I", content, offset)
         if kind == KERNEL:
-            registers, start, end, *rest = _KERNEL.unpack_from(content, offset)
-            if not (kernel := self._kernel((registers, *rest))).name.startswith(_COLLECTIVES):
-                trace.launches.append(Launch(start, end, kernel))
+            registers, start, end, *rest, correlation, name = _KERNEL.unpack_from(content, offset)
+            kernel = self._kernel((registers, *rest, name))
+            if not kernel.name.startswith(_COLLECTIVES):
+                trace.launches.append(Launch(start, end, kernel, 0, 0, correlation))
         elif kind in GPU_WORK:
-            direction, size, start, end = _COPY.unpack_from(content, offset)
+            direction, size, start, end, correlation = _COPY.unpack_from(content, offset)
+            launch = functools.partial(Launch, start, end, correlation=correlation)
             if kind == MEMSET:
-                trace.launches.append(Launch(start, end, Kernel(name="Memset")))
+                trace.launches.append(launch(Kernel(name="Memset")))
             elif direction in _TO_HOST:
-                trace.launches.append(Launch(start, end, Kernel(name="Memcpy DtoH"), size, 0))
+                trace.launches.append(launch(Kernel(name="Memcpy DtoH"), size, 0))
             elif direction in _FROM_HOST:
-                trace.launches.append(Launch(start, end, Kernel(name="Memcpy HtoD"), 0, size))
+                trace.launches.append(launch(Kernel(name="Memcpy HtoD"), 0, size))
             elif direction != _ON_HOST:
-                trace.launches.append(Launch(start, end, Kernel(name="Memcpy DtoD")))
+                trace.launches.append(launch(Kernel(name="Memcpy DtoD")))
         elif kind in API_CALLS:
             function, start, correlation = _API_CALL.unpack_from(content, offset)
+            trace.calls[correlation] = start
             if function in _WAITS[kind]:
                 trace.waits[correlation] = start
 

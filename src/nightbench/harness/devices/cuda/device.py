@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from nightbench.harness.clocks import Call, Timing, Wait, Workload
+from nightbench.harness.clocks import Call, Marked, Timing, Wait, Workload
 from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.clocks.launches import Traced
 from nightbench.harness.devices.base import Device
@@ -51,6 +51,12 @@ class Cuda(Device):
 
     def machine_code(self, kernel: str) -> str:
         return libraries.code_of(cupti.tracer().symbols[kernel])
+
+    def opcodes(self, kernel: str) -> Mapping[str, int]:
+        return libraries.opcodes_of(cupti.tracer().symbols[kernel], self.architecture())
+
+    def work_between_marks(self, run: Marked) -> list[Traced]:
+        return busy_time.work_between_marks(run)
 
     def synchronise(self) -> None:
         driver().synchronise()

@@ -2,10 +2,11 @@
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from nightbench.harness.devices import machine_code
+from nightbench.harness.devices import disassembly, machine_code
 from nightbench.records.fingerprints import digest
 
 # The section in which nvcc puts a library's kernels.
@@ -14,6 +15,7 @@ DEVICE_CODE = ".nv_fatbin"
 OF_CUBLAS = re.compile(rb"nvjet_.*|.*_cublas")
 # A plain name may be in a library by chance, and belong to a kernel that was compiled at run time.
 MANGLED = re.compile(rb"_Z[^\0]+")
+MAX_LIBRARY_BYTES = 2**26
 
 
 def code_of(symbols: Iterable[bytes]) -> str:
@@ -23,6 +25,20 @@ def code_of(symbols: Iterable[bytes]) -> str:
     if not (owners and all(owners)):
         return ""
     return digest({machine_code.of_library(path, DEVICE_CODE) for each in owners for path in each})
+
+
+def opcodes_of(symbols: Iterable[bytes], architecture: str) -> Counter[str]:
+    """Empty for the kernels of a library as large as a framework's, which is too slow to read."""
+    small = [
+        path
+        for path in machine_code.loaded_libraries()
+        if machine_code.of_library(path, DEVICE_CODE) and path.stat().st_size <= MAX_LIBRARY_BYTES
+    ]
+    found: Counter[str] = Counter()
+    for symbol in symbols:
+        if owner := next((path for path in small if symbol in _symbols(path)), None):
+            found += disassembly.of_library(owner, symbol.decode(), architecture)
+    return found
 
 
 def _has_kernel(library: Path, symbol: bytes) -> bool:
