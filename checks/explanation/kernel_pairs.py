@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 from statistics import fmean
@@ -61,6 +61,31 @@ def matched(before: Sequence[Kernel], after: Sequence[Kernel]) -> list[KernelPai
             new.remove(other)
     pairs += [KernelPair(before=each) for each in old] + [KernelPair(after=each) for each in new]
     return sorted(pairs, key=lambda pair: -pair.added_us)
+
+
+def merged(pairs: Sequence[KernelPair]) -> list[KernelPair]:
+    """With one pair for a CPU's operators that differ only in their serial numbers.
+
+    They have no grid to be told apart by, so which of them is new is mere chance.
+    """
+    groups = defaultdict(list)
+    for n, pair in enumerate(pairs):
+        kernel = pair.after or pair.before
+        groups[stem(kernel.name) if kernel and not kernel.grid else n].append(pair)
+
+    def total(kernels: Iterable[Kernel | None]) -> Kernel | None:
+        if not (given := list(filter(None, kernels))):
+            return None
+        time_us, launches = sum(k.time_us for k in given), sum(k.launches for k in given)
+        return Kernel(name=stem(given[0].name), time_us=time_us, launches=launches)
+
+    found = (
+        KernelPair(before=total(p.before for p in group), after=total(p.after for p in group))
+        if len(group) > 1
+        else group[0]
+        for group in groups.values()
+    )
+    return sorted(found, key=lambda pair: -pair.added_us)
 
 
 def stem(name: str) -> str:

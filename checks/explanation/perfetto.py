@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from nightbench.checks.explanation.profiles import Side
+from nightbench.checks.explanation.side import Side
 from nightbench.records.explanations import Frame
 
 Event = dict[str, Any]

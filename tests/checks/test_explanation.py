@@ -34,8 +34,8 @@ def test_a_slower_kernel_has_its_shape_and_the_rest_is_stated():
     old = k("ce", 15, registers=51, spills=0, grid=(8, 1, 1), config="BLOCK: 64, num_warps: 4")
     new = k("ce", 18, registers=64, spills=2, grid=(8, 2, 1), config="BLOCK: 32, num_warps: 4")
     assert said(on_gpu(old, *small[0]), on_gpu(new, *small[1])) == [
-        "ce takes 3 µs longer (grid 8 to 8×2, registers 51 to 64, spills 0 to 2,"
-        " autotuned BLOCK: 64 to BLOCK: 32)",
+        "ce takes 3 µs longer (autotuned BLOCK: 64 to BLOCK: 32, spills 0 to 2,"
+        " registers 51 to 64)",
         "1 µs is in other kernels",
     ]
 
@@ -46,25 +46,27 @@ def test_a_slower_kernel_has_its_shape_and_the_rest_is_stated():
         (
             [k("triton_poi_fused_add_0", 5)],
             [k("triton_red_fused_sum_0", 4), k("triton_poi_fused_add_1", 5)],
-            ["triton_red_fused_sum_0 is new, and takes 4 µs"],
+            ["the new triton_red_fused_sum_0 takes 4 µs"],
         ),
         (
             [k("fusion.1", 5, grid=(1, 1, 1))],
             [k("fusion.1", 3, grid=(9, 1, 1)), k("fusion.2", 5, grid=(1, 1, 1))],
-            ["fusion.1 is new, and takes 3 µs"],
+            ["the new fusion.1 takes 3 µs"],
         ),
         (
             [k("flash_fwd", 5)],
             [k(ADD, 9)],
-            [
-                "vectorized_elementwise_kernel<CUDAFunctor_add> replaces flash_fwd,"
-                " and takes 4 µs longer"
-            ],
+            ["vectorized_elementwise_kernel<CUDAFunctor_add> takes 4 µs longer than flash_fwd did"],
         ),
         (
             [k("a", 5), k("b", 2)],
             [k("a", 10)],
-            ["a takes 5 µs longer", "b is gone, which took 2 µs"],
+            ["a takes 5 µs longer", "b is gone, which saves 2 µs"],
+        ),
+        (
+            [k("dot.1", 6, launches=3)],
+            [k("dot.7", 3), k("dot.8", 3), k("dot.9", 3), k("dot.10", 3)],
+            ["dot takes 6 µs longer (launches 3 to 4)"],
         ),
     ],
 )
@@ -76,8 +78,7 @@ def test_kernels_that_run_while_the_host_is_busy_explain_no_wall_time():
     old = on_gpu(k("a", 5), wall=50, synchronisations=0, bytes_to_host=0)
     new = on_gpu(k("a", 5), k("Memcpy DtoH", 6), wall=60, synchronisations=1, bytes_to_host=4)
     assert said(old, new, "wall") == [
-        "synchronisations go from 0 to 1",
-        "bytes copied to the host go from 0 to 4",
+        "it waits for the GPU once more in each call",
         "10 µs is not accounted for",
     ]
 
@@ -86,7 +87,7 @@ def test_a_new_operator_on_a_cpu_is_named_when_most_of_the_time_is_not_accounted
     old = Side([Result(case="op", median_us=5, kernels=(k("aten::add", 5),))])
     new = Side([Result(case="op", median_us=905, kernels=(k("aten::add", 5), k("aten::sort", 80)))])
     assert said(old, new, "wall") == [
-        "aten::sort is new, and takes 80 µs",
+        "the new aten::sort takes 80 µs",
         "900 µs is not accounted for",
     ]
 

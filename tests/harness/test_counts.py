@@ -8,7 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from nightbench.harness.clocks.launches import Launch, busy_us, outermost, per_call
+from nightbench.harness.clocks.launches import (
+    Launch,
+    Traced,
+    between_marks,
+    busy_us,
+    outermost,
+    per_call,
+)
 from nightbench.harness.devices.cuda import cupti
 from nightbench.records.results import Kernel
 
@@ -87,6 +94,12 @@ def test_overlap_counts_once_and_gaps_never():
     assert outermost(launches) == [launch(1, 11), launch(8, 15), launch(500, 510)]
 
 
+def test_work_belongs_to_the_stretch_in_which_it_was_queued():
+    early, late = launch(1, 2), launch(90, 99)
+    queued = [(5, early), (12, late), (31, early)]
+    assert between_marks([10, 20, 30], queued, [25, 26, 40]) == [Traced([late], 0), Traced([], 2)]
+
+
 def test_kernels_are_summed_per_call_with_the_slowest_first():
     trace = [launch(0, 1), launch(1, 2), launch(2, 7, "big")] * 2
     assert per_call([trace] * 5, calls=2) == {
@@ -105,11 +118,12 @@ int main(int count, char **arguments) {
     CUpti_ActivityKernel9 kernel = {KIND(CONCURRENT_KERNEL), .start = 10, .end = 20,
         .gridX = 1, .gridY = 2, .gridZ = 3, .blockX = 4, .blockY = 5, .blockZ = 6,
         .registersPerThread = 32, .localMemoryPerThread = 8,
-        .staticSharedMemory = 7, .dynamicSharedMemory = 100};
+        .correlationId = 10, .staticSharedMemory = 7, .dynamicSharedMemory = 100};
     sscanf(arguments[1], "%p", (void **) &kernel.name);
     CUpti_ActivityMemcpy5 copy = {KIND(MEMCPY), .start = 30, .end = 40,
-        .copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_DTOH, .bytes = 64};
-    CUpti_ActivityMemset4 set = {KIND(MEMSET), .start = 50, .end = 60, .value = 2};
+        .copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_DTOH, .bytes = 64, .correlationId = 11};
+    CUpti_ActivityMemset4 set = {KIND(MEMSET), .start = 50, .end = 60, .value = 2,
+        .correlationId = 12};
     CUpti_ActivityAPI wait = {KIND(RUNTIME), .start = 70, .correlationId = 9,
         .cbid = CUPTI_RUNTIME_TRACE_CBID_cudaStreamSynchronize_v3020};
     CUpti_ActivityAPI other = {KIND(RUNTIME), .start = 80, .correlationId = 10,
@@ -141,8 +155,8 @@ def test_records_are_read_as_nvidias_header_lays_them_out(tmp_path):
         local_memory_bytes=8,
     )
     assert trace.launches == [
-        Launch(10, 20, kernel),
-        Launch(30, 40, Kernel(name="Memcpy DtoH"), bytes_to_host=64),
-        Launch(50, 60, Kernel(name="Memset")),
+        Launch(10, 20, kernel, correlation=10),
+        Launch(30, 40, Kernel(name="Memcpy DtoH"), bytes_to_host=64, correlation=11),
+        Launch(50, 60, Kernel(name="Memset"), correlation=12),
     ]
-    assert trace.waits == {9: 70}
+    assert (trace.waits, trace.calls) == ({9: 70}, {9: 70, 10: 80})

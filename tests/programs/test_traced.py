@@ -60,7 +60,7 @@ def test_one_slow_rank_makes_the_step_slow_and_is_named(project):
     settings = f'kind = "program"\ncommand = "{TORCHRUN}"\nsteps = 8\ncases = ["step"]'
     set_up(project, settings, {"main.py": RANKS + LOOP, "mylib.py": WORK.format(0.02)})
     project.repository.commit({"mylib.py": WORK.format("0.02 + 0.08 * rank")})
-    assert "on rank 1, and from" in project.cli("explain", "main~", "main", "--case=step").stdout
+    assert "Why: rank 1 takes" in project.cli("explain", "main~", "main", "--case=step").stdout
 
 
 def test_a_rank_that_hangs_is_shown_where_it_stands(project):

@@ -70,7 +70,7 @@ def test_a_night_says_why_in_the_email_the_report_and_sql(project):
     headline, why, changed = body(email).splitlines()[:3]
     assert f"caused by {guilty[:10]}" in headline
     assert why.startswith("  Why: validate")
-    assert "(ops.py) is newly called, and takes" in why
+    assert "(ops.py) is newly called, and adds" in why
     assert changed == "  Changed: ops.py (+5 -0), NOTES (+100 -0)"
     assert "Why: validate" in body(email, "html")
     query = "SELECT cause, share > 0.4, changed_files FROM explanations WHERE rank = 1"
@@ -101,14 +101,14 @@ def test_a_night_says_why_in_the_email_the_report_and_sql(project):
             "pytorch",
             "def double(x):\n    x.expand(99, -1, -1).sort(0)\n    return x + x",
             "added kernel",
-            "aten::sort is new",
+            "the new aten::sort at ops.py:2 takes",
             marks=pytest.mark.slow,
         ),
         pytest.param(
             "jax",
             "import jax\ndef double(x):\n    return jax.jit(lambda x: x + x)(x)",
             "recompilation",
-            "compilations after warm-up go from 0 to 1",
+            "ops.py:3 recompiles in each call (jit gets a new function, <lambda>)",
             marks=pytest.mark.slow,
         ),
     ],

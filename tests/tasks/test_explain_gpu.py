@@ -48,6 +48,7 @@ def spins(cycles, more="pass"):
 
 
 PLAIN, TUNED = op("return x + x"), TRITON.replace("SIZE", "1024")
+STRIDED = TUNED.replace("x + at", "x + at * 33 % 2**20")
 RECOMPILES = op("import jax; return jax.jit(lambda x: x + x)(x)")
 TORCH_RECOMPILES = op(
     "import torch; torch.compiler.reset(); return torch.compile(torch.neg, backend='eager')(x)"
@@ -56,20 +57,49 @@ LGAMMA = "jax.lax.lgamma(x)"
 # The backend, the code before and after, the series, and a cause with a part of its text.
 PLANTED = [
     ("pytorch", TUNED, TRITON.replace("SIZE", "16"), "device", "slower kernel", "BLOCK: 1024 to"),
-    ("pytorch", PLAIN, op("return (x + x).cumsum(0)"), "device", "added kernel", "is new"),
-    ("pytorch", PLAIN, op("return x.cumsum(0)"), "device", "replaced kernel", "replaces"),
+    ("pytorch", TUNED, STRIDED, "device", "slower kernel", "loads narrowed from 128 to 32 bits"),
+    (
+        "pytorch",
+        PLAIN,
+        op("return (x + x).cumsum(0)"),
+        "device",
+        "added kernel",
+        "at ops.py:5 takes",
+    ),
+    ("pytorch", PLAIN, op("return x.cumsum(0)"), "device", "replaced kernel", "longer than"),
     ("pytorch", spins(1, "x.cumsum(0)"), spins(1_500_000), "device", "removed kernel", "is gone"),
-    ("pytorch", PLAIN, TORCH_RECOMPILES, "wall", "recompilation", "go from 0 to"),
-    ("pytorch", PLAIN, op("x[0, 0].item(); return x + x"), "wall", "synchronisation", "0 to 1"),
-    ("pytorch", PLAIN, op("x.cpu(); return x + x"), "device", "host copy", "Memcpy DtoH"),
+    ("pytorch", PLAIN, TORCH_RECOMPILES, "wall", "recompilation", "ops.py:5 recompiles"),
+    (
+        "pytorch",
+        PLAIN,
+        op("x[0, 0].item(); return x + x"),
+        "wall",
+        "synchronisation",
+        "ops.py:5 waits",
+    ),
+    (
+        "pytorch",
+        PLAIN,
+        op("x.cpu(); return x + x"),
+        "device",
+        "host copy",
+        "4 MiB more to the host",
+    ),
     ("pytorch", PLAIN, op("check(x); return x + x"), "wall", "host", "check (ops.py)"),
     ("pytorch", PLAIN, op("return x.repeat(8, 1)"), "peak_memory", "memory", "ops.py:5"),
     ("jax", jax_op(2), jax_op(16), "device", "slower kernel", "longer"),
     ("jax", jax_op(2, LGAMMA), jax_op(16), "device", "removed kernel", "is gone"),
-    ("jax", PLAIN, op(f"import jax; return {LGAMMA}"), "device", "replaced kernel", "replaces"),
-    ("jax", PLAIN, op("return (x + x).sort(0)"), "device", "added kernel", "is new"),
-    ("jax", PLAIN, op("(x + x).__array__(); return x + x"), "device", "host copy", "Memcpy DtoH"),
-    ("jax", PLAIN, RECOMPILES, "wall", "recompilation", "0 to 1"),
+    ("jax", PLAIN, op(f"import jax; return {LGAMMA}"), "device", "replaced kernel", "longer than"),
+    ("jax", PLAIN, op("return (x + x).sort(0)"), "device", "added kernel", "at ops.py:5 takes"),
+    (
+        "jax",
+        PLAIN,
+        op("(x + x).__array__(); return x + x"),
+        "device",
+        "host copy",
+        "4 MiB more to the host",
+    ),
+    ("jax", PLAIN, RECOMPILES, "wall", "recompilation", "ops.py:5 recompiles"),
     ("jax", PLAIN, op("check(x); return x + x"), "wall", "host", "check (ops.py)"),
 ]
 
