@@ -24,10 +24,10 @@ def changes(before: Opcodes, after: Opcodes) -> Iterator[str]:
     """Nothing, unless both are known."""
     if not (before and after):
         return
-    if _has(before, TENSOR_CORES) and not _has(after, TENSOR_CORES):
+    if _used(before, TENSOR_CORES) and not _used(after, TENSOR_CORES):
         yield "no tensor-core instructions any more"
     for words, pattern in SLOW.items():
-        if _has(after, pattern) and not _has(before, pattern):
+        if _used(after, pattern) - _used(before, pattern):
             yield words
     for kind, names in ACCESSES.items():
         old, new = _main_width(before, names), _main_width(after, names)
@@ -35,8 +35,10 @@ def changes(before: Opcodes, after: Opcodes) -> Iterator[str]:
             yield f"{kind} narrowed from {old} to {new} bits"
 
 
-def _has(opcodes: Opcodes, pattern: str) -> bool:
-    return any(re.fullmatch(pattern, opcode.partition(".")[0]) for opcode in opcodes)
+def _used(opcodes: Opcodes, pattern: str) -> set[str]:
+    """The instructions that match, without their modifiers."""
+    names = {opcode.partition(".")[0] for opcode in opcodes}
+    return {name for name in names if re.fullmatch(pattern, name)}
 
 
 def _main_width(opcodes: Opcodes, names: tuple[str, ...]) -> int:

@@ -75,7 +75,6 @@ def test_each_edit_shows_in_the_machine_code(profile_of):
     before = profile_of().opcodes["square"]
     assert changes("tl.load(x + at)", "2 * tl.load(x + at)") == []
     found = {words: changes(*edit) for words, edit in EDITS.items()}
-    print(found)
     assert {words: each for words, each in found.items() if words not in each} == {}
 
 

@@ -41,7 +41,6 @@ def profiled(run_cases, tmp_path, monkeypatch):
 
 def causes(old, new, metric=Metric.VALUE):
     found = explain(Side([old]), Side([new]), "wall", metric, False).statements
-    print(*found, sep="\n")
     return [each for each in found if each.cause != Cause.REST]
 
 
@@ -54,13 +53,14 @@ import itertools, jax
 numbers = itertools.count(300)
 scaled = jax.jit(lambda x, n: x * n, static_argnums=1)
 def steady(x):
-    return scaled(x, 2)
+    return scaled(x, 100)
 def static(x):
     return scaled(x, next(numbers))
 def shape(x):
-    return scaled(jax.device_put(jax.numpy.asarray(x).__array__().ravel()[: next(numbers)]), 2)
+    return negated(x.__array__().ravel()[: next(numbers)])
 def fresh(x):
     return jax.jit(lambda x: x + 1)(x)
+negated = jax.jit(lambda x: -x)
 """
 
 

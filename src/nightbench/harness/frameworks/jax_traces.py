@@ -42,6 +42,7 @@ def operators_between_marks(run: Marked) -> list[Traced]:
         with jax.profiler.TraceAnnotation(_MARK):
             pass
 
+    jax_queue.wait(None, False)  # or the trace would have runs without their dispatch
     events = _events(lambda: jax_queue.wait(run(mark), False))
     marks = [each.launch.start_ns for each in events if each.launch.kernel.name == _MARK]
     return between_marks(marks, _queued(events))
