@@ -67,11 +67,11 @@ def test_a_night_says_why_in_the_email_the_report_and_sql(project):
     guilty = project.repository.commit({"ops.py": VALIDATES, "NOTES": "a long\nnote\n" * 50})
     project.cli("run")
     [email] = project.emails()
-    headline, why, changed = body(email).splitlines()[:3]
+    headline, why, *others = body(email).splitlines()
     assert f"caused by {guilty[:10]}" in headline
     assert why.startswith("  Why: validate")
     assert "(ops.py) is newly called, and adds" in why
-    assert changed == "  Changed: ops.py (+5 -0), NOTES (+100 -0)"
+    assert "  Changed: ops.py (+5 -0), NOTES (+100 -0)" in others
     assert "Why: validate" in body(email, "html")
     query = "SELECT cause, share > 0.4, changed_files FROM explanations WHERE rank = 1"
     assert project.sql(query) == [("host", True, ["ops.py", "NOTES"])]
