@@ -96,9 +96,8 @@ def _time(
         return _with_rest(causes, change, in_kernels, f"in other {noun}", outside)
     causes = host.statements(old, new, change, of_package)
     if busy_us is None and not causes:
-        # A CPU's operators run within the host's time, so theirs is not counted again.
-        added = [pair for pair in pairs if not pair.before][:MAX_CAUSES]
-        causes = [replace(kernels.statement(old, new, pair), amount=None) for pair in added]
+        # A CPU's operators run within the functions, so they are named only in place of those.
+        causes = [kernels.statement(old, new, pair) for pair in pairs if not pair.before]
     on_host = sum(new.stacks.values()) - sum(old.stacks.values())
     return _with_rest(causes, change, on_host, "in other functions", "not accounted for")
 

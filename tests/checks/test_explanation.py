@@ -88,7 +88,7 @@ def test_a_new_operator_on_a_cpu_is_named_when_most_of_the_time_is_not_accounted
     new = Side([Result(case="op", median_us=905, kernels=(k("aten::add", 5), k("aten::sort", 80)))])
     assert said(old, new, "wall") == [
         "the new aten::sort takes 80 µs",
-        "900 µs is not accounted for",
+        "820 µs is not accounted for",
     ]
 
 
