@@ -39,8 +39,8 @@ class Suspects:
         least = LEAST_SHARE * ((found.after or 0) - (found.before or 0))
         stacks = (each for each in found.stacks if each.after_us - each.before_us > least)
         kernels = (each.after for each in found.kernels if each.after and each.added_us > least)
-        texts = [finding.failure.detail, *(each.text for each in found.statements)]
-        places = re.findall(r"([\w./-]+\.\w+):(\d+)", "\n".join(texts))
+        places = re.findall(r"([\w./-]+\.\w+):(\d+)", finding.failure.detail)
+        places += [(each.path, each.line) for each in found.statements]
         return cls(
             lines={(path, int(line) - 1) for path, line in places},
             functions={

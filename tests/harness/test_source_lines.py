@@ -217,3 +217,15 @@ def test_a_case_whose_lines_cannot_be_followed_is_still_measured_and_profiled(pr
     profile = result.details[PROFILE]
     assert (bool(result.samples_us), "op (ops.py)" in profile["calls"]) == (True, True)
     assert "allocations" not in profile
+
+
+def test_generated_code_whose_constants_have_no_hash_is_profiled(profiled):
+    source = """
+        def generated(x):
+            return sum(range(5000)) and x
+
+        code = generated.__code__
+        generated.__code__ = code.replace(co_consts=(*code.co_consts, {}))
+    """
+    [result] = profiled("numpy", source, "generated")
+    assert next(str(frames[-1]) for frames in Side([result]).stacks) == "generated (ops.py)"

@@ -25,7 +25,7 @@ def sentences(explanation: Explanation | None) -> list[tuple[str, str]]:
     statements = explanation.statements if explanation else ()
     stated = [each for each in statements if each.cause != Cause.REST][:MAX_CAUSES]
     rests = [each for each in statements if each.cause == Cause.REST][:1]
-    labels = ["Why", *["Also"] * (len(stated) - 1), "The rest"]
+    labels = ["Why", *["Also"] * len(stated[1:]), "The rest"] if stated else ["Not explained"]
     texts = (" ".join(each.text.split())[:MAX_LINE] for each in (*stated, *rests))
     return list(zip(labels, texts, strict=False))
 
@@ -44,6 +44,8 @@ def lines(explanation: Explanation, unit: str = "", patch: str = "") -> list[str
 
 def causes(explanation: Explanation) -> list[str]:
     found = [f"{label}: {text}." for label, text in sentences(explanation)]
+    if explanation.lines and len(places := explanation.lines.places) == 1:
+        found = [each.replace(f": {places[0]} ", ": this line ", 1) for each in found]
     if explanation.note:
         found.append(f"Not explained: {explanation.note}.")
     if explanation.output_change:

@@ -30,7 +30,6 @@ def named(filename: str, name: str) -> Frame | None:
     return Frame(function=function, file=file.name)
 
 
-@functools.cache
 def bytecode(code: CodeType) -> str:
     """A digest, which neither its name, its place nor a comment changes."""
     return digest([(code.co_code, code.co_names, list(map(_constant, code.co_consts)))])

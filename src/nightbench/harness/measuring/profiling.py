@@ -17,7 +17,7 @@ from nightbench.harness.frameworks import triton_launches
 from nightbench.harness.frameworks.base import Backend
 from nightbench.harness.measuring import compilations, lines
 from nightbench.harness.measuring.counts import entered
-from nightbench.harness.measuring.frames import bytecode, frame_of
+from nightbench.harness.measuring.frames import bytecode, frame_of, named
 from nightbench.records.explanations import LineCounts, Profile, Stack
 
 INTERVAL_S, SAMPLING_S, TIMING_S = 0.0002, 0.4, 0.1
@@ -27,8 +27,9 @@ MAX_LAUNCHES, MAX_DISASSEMBLED, MAX_TEXT = 5000, 20, 300
 
 T = TypeVar("T")
 
-# Seconds, by the stack that they were spent in, with its innermost frame first.
-Weights = dict[tuple[CodeType, ...], float]
+# Seconds, by the stack that they were spent in, with its innermost frame first. A frame is its file
+# and its function, since the code that torch.compile writes may hold constants that have no hash.
+Weights = dict[tuple[tuple[str, str], ...], float]
 
 
 def of_host(backend: Backend, workload: Workload, compiles: bool) -> Profile:
@@ -131,7 +132,7 @@ def sampling_stacks(
         # A signal waits for C code to return, so a sample stands for all the time since the last.
         waited, codes = time.perf_counter() - last, []
         while frame and frame.f_code is not below:
-            codes.append(frame.f_code)
+            codes.append((frame.f_code.co_filename, frame.f_code.co_qualname))
             frame = frame.f_back
         if frame or not below:
             weights[tuple(codes)] += waited
@@ -154,7 +155,7 @@ def stacks_of(weights: Weights, host_us: float) -> tuple[Stack, ...]:
     """A stack's time is its share of the samples, times how long an unsampled call takes."""
     shares: dict[Any, float] = defaultdict(float)
     for codes, weight in weights.items():
-        frames = tuple(filter(None, map(frame_of, reversed(codes))))
+        frames = tuple(filter(None, (named(*each) for each in reversed(codes))))
         shares[frames[:MAX_DEPTH]] += weight
     total = sum(shares.values())
     largest = sorted(shares.items(), key=lambda each: -each[1])[:MAX_STACKS]
@@ -170,6 +171,6 @@ def calls_of(entries: Sequence[Any]) -> dict[str, int]:
 
 
 def bytecode_of(entries: Sequence[Any]) -> dict[str, str]:
-    named = ((frame_of(entry.code), entry.code) for entry in entries)
-    own = [(str(frame), bytecode(code)) for frame, code in named if frame and frame.own]
+    frames = ((frame_of(entry.code), entry.code) for entry in entries)
+    own = [(str(frame), bytecode(code)) for frame, code in frames if frame and frame.own]
     return dict(sorted(own)[:MAX_FUNCTIONS])
