@@ -24,10 +24,10 @@ PAGE = (ROOT / "docs/json.md").read_text(encoding="utf-8")
 SCHEMA = {
     name: {
         field: kind
-        for fields, kind in re.findall(r"^\| (`.*?`) \| (.*?) \|", table, re.MULTILINE)
+        for fields, kind in re.findall(r"^- (`.*?`) \((.*?)\)", section, re.MULTILINE)
         for field in re.findall(r"\w+", fields)
     }
-    for name, table in re.findall(r"^### (\w+)\n(.*?)(?=^#|\Z)", PAGE, re.MULTILINE | re.DOTALL)
+    for name, section in re.findall(r"^### (\w+)\n(.*?)(?=^#|\Z)", PAGE, re.MULTILINE | re.DOTALL)
 }
 WORDS = {str: "string", int: "integer", float: "number", bool: "boolean", datetime: "date"}
 PLAIN = {"string": [str], "integer": [int], "number": [int, float], "boolean": [bool]}
