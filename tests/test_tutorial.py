@@ -5,6 +5,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
 from typer.testing import CliRunner
 
 from nightbench.cli import app
@@ -45,6 +46,7 @@ def the_email():
     return f"Subject: {message['Subject']}\n\n{body(message)}"
 
 
+@pytest.mark.lines
 def test_the_tutorial_leads_to_the_alert_that_it_shows(tmp_path, monkeypatch):
     (folder := tmp_path / "mylib").mkdir()
     monkeypatch.chdir(folder)
