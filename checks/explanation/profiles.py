@@ -86,8 +86,11 @@ def _time(
 ) -> list[Statement]:
     change, in_kernels = times[1] - times[0], sum(pair.added_us for pair in pairs)
     busy_us = new.value("device", Metric.VALUE)
-    hidden = busy_us is not None and busy_us < GPU_BOUND * times[1]
-    if clock == "device" or (in_kernels >= MOST_SHARE * change and not hidden):
+    if busy_us is None:  # On a busy CPU, the operators' threads may have waited while traced.
+        are_kernels_telling = in_kernels <= change / MOST_SHARE
+    else:
+        are_kernels_telling = busy_us >= GPU_BOUND * times[1]
+    if clock == "device" or (in_kernels >= MOST_SHARE * change and are_kernels_telling):
         causes = kernels.statements(old, new, pairs, change)
         if clock == "wall":
             causes = host.beside_kernels(old, new, causes, change)

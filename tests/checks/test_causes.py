@@ -1,5 +1,7 @@
 """Which cause leads an explanation, which line it names, and that it is told only once."""
 
+from dataclasses import replace
+
 import pytest
 
 from nightbench.checks.explanation.profiles import Side, explain
@@ -197,3 +199,12 @@ def test_buffers_are_compared_by_kind_whichever_line_they_count_for():
     assert said(old, new, "wall", Metric.PEAK_MEMORY) == [
         "XLA keeps 4 KiB more in buffers (4 × f32[32,8]), 3 KiB of it for ops.py:5"
     ]
+
+
+def test_operators_that_were_traced_on_a_busy_cpu_do_not_explain_a_far_smaller_change():
+    def on_a_cpu(stacks, conv_us):
+        [result] = side(stacks).results
+        return Side([replace(result, kernels=(Kernel(name="aten::conv2d", time_us=conv_us),))])
+
+    found = statements(on_a_cpu({"f": 300}, 200), on_a_cpu({"f": 300, "f>check": 400}, 8000))
+    assert found[0].text.startswith("check (ops.py) is newly called")

@@ -36,6 +36,8 @@ class Statement:
     cause: str
     text: str
     amount: float | None
+    path: str
+    line: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,7 +163,13 @@ class Explanation:
     def of(cls, it: explanations.Explanation) -> "Explanation":
         return cls(
             statements=[
-                Statement(cause=each.cause, text=each.text, amount=each.amount)
+                Statement(
+                    cause=each.cause,
+                    text=each.text,
+                    amount=each.amount,
+                    path=each.path,
+                    line=each.line,
+                )
                 for each in it.statements
             ],
             before=it.before,
