@@ -63,6 +63,18 @@ class Diff:
             lines[edit.new.start : edit.new.stop] = old.lines[edit.old.start : edit.old.stop]
         return Source(path, lines)
 
+    def gathered(self, edits: Sequence[Edit]) -> list[Edit]:
+        """With those that touch each other as one, in the order of each one's first."""
+        runs: list[list[Edit]] = []
+        for edit in (each for each in self.edits if each in edits):
+            last = runs[-1][-1] if runs else Edit("")
+            if last.is_of_lines and (last.path, last.new.stop) == (edit.path, edit.new.start):
+                runs[-1].append(edit)
+            else:
+                runs.append([edit])
+        runs.sort(key=lambda run: min(map(edits.index, run)))
+        return [_spanning(run[0], run[-1]) if run[1:] else run[0] for run in runs]
+
     def split(self, hunks: Collection[Edit]) -> "Diff":
         """With these cut into statements, where the language allows."""
         edits = (self._statements(each) if each in hunks else [each] for each in self.edits)

@@ -128,7 +128,9 @@ class LineFinder:
             guilty = search.undoing(diff)
             with suppress(OutOfTime):
                 guilty = search.with_partners(guilty)
-            edits = [*guilty.edits, *guilty.partners]
+            edits = [
+                e for each in (guilty.edits, guilty.partners) for e in guilty.diff.gathered(each)
+            ]
             found = Lines(
                 places=tuple(_place(guilty.diff, each, name) for each in edits[:MAX_PLACES]),
                 more_places=len(edits[MAX_PLACES:]),

@@ -68,6 +68,9 @@ def test_a_python_hunk_falls_into_statements_that_keep_what_they_replace():
         ("y = scale(x, 2)", "y = scale(x, 3)"),
         ("", "if y: a() b()"),
     ]
+    first, second, third = diff.edits
+    assert diff.gathered([third, first]) == [third, first]
+    assert [each.new for each in diff.gathered([second, first])] == [range(2, 7)]
     for count in range(4):
         for undone in itertools.combinations(diff.edits, count):
             ast.parse("".join(diff.undoing("lib.py", undone).lines))
