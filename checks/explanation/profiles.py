@@ -90,8 +90,8 @@ def _time(
         are_kernels_telling = in_kernels <= change / MOST_SHARE
     else:
         are_kernels_telling = busy_us >= GPU_BOUND * times[1]
-    if clock == "device" or (in_kernels >= MOST_SHARE * change and are_kernels_telling):
-        causes = kernels.statements(old, new, pairs, change)
+    causes = kernels.statements(old, new, pairs, change)
+    if clock == "device" or (causes and in_kernels >= MOST_SHARE * change and are_kernels_telling):
         if clock == "wall":
             causes = host.beside_kernels(old, new, causes, change)
         noun = "operators" if busy_us is None else "kernels"

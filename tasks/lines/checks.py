@@ -22,17 +22,20 @@ from nightbench.tasks.planning.pairs import PairPlanner
 
 # The rest of the time is for a second look at those that fail.
 FIRST_SHARE = 0.5
+ONLY_TIMED = (ExistingSuite, ProgramSuite)
 
 
 def checked(
     revert: Revert, runner: SuiteRunner, good: Pins, head: Pins, patched: Pins, deadline: float
 ) -> Revert:
     """`good` is the commit before the culprit."""
-    # Scripts and programs are only timed.
-    suites = runner.config.suites.items()
-    checking = {name: s for name, s in suites if not isinstance(s, ExistingSuite | ProgramSuite)}
-    runner = replace(runner, config=runner.config.model_copy(update={"suites": checking}))
-    planner = PairPlanner(runner, head, patched, touched_first=True)
+    planner, suites = PairPlanner(runner, head, patched, touched_first=True), runner.config.suites
+    planner.suites = {
+        name: known
+        for name, known in planner.suites.items()
+        if name in runner.config.suites_of(runner.worker)
+        and not isinstance(suites[name], ONLY_TIMED)
+    }
     planner.list_cases()
     every = planner.every()
     # No case is known to run such a file, so any may.

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -50,15 +51,18 @@ class LineFinder:
         if not (self.budget_s and (name := self._moved(finding.rerun.span))):
             return None
         log.info("Searching the diff for the lines that affect %s", finding.series.case)
+        found = Lines()
         try:
-            return self._search(finding, name, at, is_recent)
+            for step in self._steps(finding, name, at, is_recent):
+                found = step
         except Unsettled as error:
-            return Lines(note=str(error))
+            return replace(found, note=str(error))
         except OutOfTime:
-            return Lines(note=OUT_OF_TIME)
+            return replace(found, note=OUT_OF_TIME)
         except Exception as error:
-            log.exception("The diff could not be searched")
-            return Lines(note=f"the search failed with {type(error).__name__}")
+            log.exception("The search of the diff failed")
+            return replace(found, note=f"the search failed with {type(error).__name__}")
+        return found
 
     def between(
         self,
@@ -110,13 +114,12 @@ class LineFinder:
         is_one = len(names) == 1 and names[0] in self.runner.config.all_repositories
         return names[0] if is_one else None
 
-    def _search(self, finding: Finding, name: str, at: Pins, is_recent: bool) -> Lines:
-        rerun = finding.rerun
+    def _steps(self, finding: Finding, name: str, at: Pins, is_recent: bool) -> Iterator[Lines]:
+        """What is known after each, so that one that fails loses nothing."""
+        rerun, config = finding.rerun, self.runner.config
         assert rerun and rerun.span
-        (good, bad), config = rerun.span, self.runner.config
-        mirror = Mirror.of(config, self.runner.home, name)
-        mixtures = Mixtures(mirror, good[name], bad[name])
-        diff, measured = mixtures.diff(), set[str]()
+        (good, bad), mirror = rerun.span, Mirror.of(config, self.runner.home, name)
+        mixtures, measured = Mixtures(mirror, good[name], bad[name]), set[str]()
 
         def mix(diff: Diff, undone: frozenset[Edit]) -> Pins:
             return {**bad, name: mixtures.commit(diff, undone)}
@@ -125,31 +128,23 @@ class LineFinder:
             sampler.on_sample = lambda pins: measured.add(pins[name])
             reruns = Reruns(sampler, config.detection, rerun.in_suite, needed=rerun.company)
             search = LineSearch(reruns, finding, mix, is_recent)
-            guilty = search.undoing(diff)
-            with suppress(OutOfTime):
-                guilty = search.with_partners(guilty)
-            edits = [
-                e for each in (guilty.edits, guilty.partners) for e in guilty.diff.gathered(each)
-            ]
-            found = Lines(
-                places=tuple(_place(guilty.diff, each, name) for each in edits[:MAX_PLACES]),
-                more_places=len(edits[MAX_PLACES:]),
-                share=guilty.share,
-                only_together=bool(guilty.partners),
-                mixtures=len(measured - {good[name], bad[name]}),
-            )
+            guilty = search.undoing(mixtures.diff())
+            yield _lines(guilty, name, len(measured - {good[name], bad[name]}))
+            guilty = search.with_partners(guilty)
+            yield (found := _lines(guilty, name, len(measured - {good[name], bad[name]})))
+            log.info("Measured %d mixtures in %d processes", found.mixtures, sampler.runs)
             if not self.checker:
-                return found
+                return
             tip, branch = self._head(mirror, at[name])
             head = {**{k: v for k, v in bad.items() if k != TESTS_PIN}, **at, name: tip}
-            try:
-                revert, patched = _revert(reruns, finding, guilty, mixtures, name, head)
-            except Unsettled as error:
-                return replace(found, note=str(error))
-        revert, checker = replace(revert, branch=branch), replace(self.checker, fresh=True)
-        deadline = self._started + self.budget_s
+            revert, patched = _revert(reruns, finding, guilty, mixtures, name, head)
+        revert, deadline = replace(revert, branch=branch), self._started + self.budget_s
+        yield replace(found, revert=replace(revert, is_cut_short=True))
         with PROGRESS.step("running the checks that touch the patch"):
-            return replace(found, revert=checked(revert, checker, good, head, patched, deadline))
+            revert = checked(
+                revert, replace(self.checker, fresh=True), good, head, patched, deadline
+            )
+        yield replace(found, revert=revert)
 
     def _head(self, mirror: Mirror, sha: str) -> tuple[str, str]:
         """The tracked branch's head and name if it has the commit, and else the commit itself."""
@@ -174,11 +169,22 @@ def _revert(
     if rerun.span != (patched, head):
         [rerun] = reruns.of([finding], (patched, head))
     if rerun.obstacle == Obstacle.OUT_OF_TIME:
-        raise Unsettled(OUT_OF_TIME)
+        raise OutOfTime
     if rerun.verdict != Verdict.CONFIRMED:
         raise Unsettled(f"undoing them at {head[name][:10]} was not seen to help")
     after, before = rerun.before_and_after if rerun.good else (None, None)
     return Revert(commit=head[name], patch=patch, before=before, after=after), patched
+
+
+def _lines(guilty: Guilty, repository: str, mixtures: int) -> Lines:
+    edits = [*guilty.diff.gathered(guilty.edits), *guilty.diff.gathered(guilty.partners)]
+    return Lines(
+        places=tuple(_place(guilty.diff, each, repository) for each in edits[:MAX_PLACES]),
+        more_places=len(edits[MAX_PLACES:]),
+        share=guilty.share,
+        only_together=bool(guilty.partners),
+        mixtures=mixtures,
+    )
 
 
 def _place(diff: Diff, edit: Edit, repository: str) -> Place:

@@ -218,7 +218,12 @@ def test_a_new_test_that_fails_is_not_mended_by_deleting_it(project):
 def test_a_patch_that_breaks_what_the_commit_fixed_says_so(project):
     fixed = PLAIN.replace("100", "900")
     test = "import lib\ndef test_enough(): assert lib.work() > 500\ndef test_red(): assert 0\n"
-    a = start(project, {"lib.py": PLAIN, "tests/test_lib.py": "def test_red(): assert 0\n"}, TESTS)
+    files = {
+        "lib.py": PLAIN,
+        "tests/test_lib.py": "def test_red(): assert 0\n",
+        "slow/test_t.py": "",
+    }
+    a = start(project, files, TESTS + '[suites.timed]\nkind = "pytest"\npath = "slow"\n')
     b = project.repository.commit({"lib.py": fixed, "tests/test_lib.py": test})
     told = project.cli("explain", a, b, "--case=work", "--suite=ops").stdout
     assert "but breaks tests/test_lib.py::test_enough, which the commit had fixed: " in told

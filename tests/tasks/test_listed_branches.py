@@ -262,7 +262,7 @@ def test_a_backfill_gives_a_branch_its_history(project):
     _, guilty, _ = (commit(project, "release", mul=time) for time in (20, 40, 40))
     for _ in range(2):
         assert project.cli("backfill", "main..release", "--no-report").exit_code == 1
-    assert project.sql("SELECT count(*) FROM runs WHERE branch = 'release'") == [(4,)]
+    assert project.sql("SELECT count(*) FROM runs WHERE branch = 'release'") == [(3,)]
     assert night(project) == []
     assert (project.sql(OPEN), len(project.emails())) == ([("release", guilty)], 1)
 

@@ -225,7 +225,7 @@ def test_a_subpackage_with_a_benchmark_in_it_is_measured_at_each_commit(project)
     project.repository.commit({"mylib/perf/op.py": "f = abs", "mylib/perf/test_op.py": test})
     with temporary_night(project.config, project.home) as night, draft_folder(project.home) as out:
         runner = SuiteRunner(project.config, project.home, night, "local")
-        assert runner.run("ops", runner.build("ops", {"main": old}), out) == ""
+        assert runner.run(runner.whole_run("ops", runner.build("ops", {"main": old}), out)) == ""
         [result] = read_results(out / "results.jsonl").results
         assert result.status == "incorrect"
         assert [key for key in runner.fingerprint("ops") if ".py" in key] == [
