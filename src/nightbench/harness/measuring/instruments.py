@@ -165,8 +165,8 @@ class Instruments:
             return None
         own = sum(
             seconds
-            for codes, seconds in self._weights.items()
-            if not any(code.co_filename.endswith(WAITING_FILES) for code in codes)
+            for frames, seconds in self._weights.items()
+            if not any(file.endswith(WAITING_FILES) for file, _ in frames)
         )
         return median(self.walls_us(warm_ups)) * own / sum(self._weights.values())
 
