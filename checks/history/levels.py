@@ -126,7 +126,9 @@ def measured(history: History, finding: Finding, others: Sequence[Finding] = ())
         )
     own = rises(history, finding, others)
     good, first = history.column(finding.last_good), history.column(finding.first_bad)
-    past, since = (part[np.isfinite(part)] for part in (own[: good + 1], own[first:]))
+    end = history.column(finding.returned)  # The runs after its end say nothing of its size.
+    lasting = own[first : end if end > first else None]
+    past, since = (part[np.isfinite(part)] for part in (own[: good + 1], lasting))
     if len(past := past[-LEVEL_RUNS:]) > 1:  # The detector took the other changes for noise.
         is_early = len(past) < MIN_HISTORY
         own_noise = deviation(past) if is_early else spread(past[None] - np.median(past))[0]
