@@ -67,7 +67,10 @@ def test_the_demo_runs_from_the_wheel_with_no_environment_activated(wheel, tmp_p
     assert "rms_norm incorrect" in result.stdout
     assert "test_logsumexp[1000] failing" in result.stdout
     assert result.stdout.count("\n  Why: ") >= 2
-    assert "  Where: tinyops.py:14\n      + x = x - xp.mean(" in result.stdout
+    assert (
+        ' of the change)\n      + log.debug(f"softmax of {x[:16].tolist()}")\n  Why: '
+        in result.stdout
+    )
     assert result.stdout.count("\n  Undoing it on main ") == len(PLANTED)
     home = Home(tmp_path / "nightbench-demo/.nightbench")
     [message] = home.outbox.glob("*.eml")

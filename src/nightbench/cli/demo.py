@@ -22,7 +22,7 @@ HISTORY = [
     "Add a usage example",
     "Mention the licence",
 ]
-SLOWS = "Compute softmax two rows at a time to save memory"
+SLOWS = "Check and log the inputs"
 BREAKS = "Centre the input of rms_norm"
 OVERFLOWS = "Simplify logsumexp"
 PLANTED = {SLOWS, BREAKS, OVERFLOWS}
