@@ -17,6 +17,7 @@ from nightbench.artifacts import (
 )
 from nightbench.checks.explanation.perfetto import trace_of
 from nightbench.checks.explanation.profiles import Side, explain, shows, with_files
+from nightbench.checks.incidents.grouping import incident_kind
 from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.checks.investigation.samples import Pairs
 from nightbench.config.suites import TestsSuite
@@ -26,6 +27,7 @@ from nightbench.records.explanations import Cause, ChangedFile, Explanation, Sta
 from nightbench.records.findings import Finding, Series
 from nightbench.records.job import Checks
 from nightbench.records.kinds import Kind
+from nightbench.records.lines import Lines
 from nightbench.records.metrics import Metric
 from nightbench.records.packages import PACKAGES_PIN
 from nightbench.records.programs import LOSS
@@ -52,6 +54,7 @@ PAIRS, MOST_PAIRS = 2, 4
 # A finding of these kinds has passed its checks, so its profiles skip them.
 COSTS = (Kind.SLOWER, Kind.MEMORY)
 PROFILED_KINDS = (*COSTS, Kind.INCORRECT, Kind.PRECISION)
+INTERRUPTED = "the search was interrupted"
 
 
 def explain_night(runner: SuiteRunner) -> None:
@@ -60,51 +63,59 @@ def explain_night(runner: SuiteRunner) -> None:
     try:
         if not (path := findings_path(home, night_id, "explain", runner.worker)).exists():
             findings = read_findings(home, night_id, runner.worker)
-            write_findings(
-                path, explained(runner, findings, read_judgement(home, night_id).findings)
-            )
+            try:
+                for step in _steps(runner, findings, read_judgement(home, night_id).findings):
+                    findings = step
+            except KeyboardInterrupt:
+                write_findings(path, findings)
+                raise
+            write_findings(path, findings)
     except Exception:
         log.exception("The findings could not be explained")
 
 
-def explained(
-    runner: SuiteRunner, findings: Sequence[Finding], earlier: Sequence[Finding] = ()
-) -> list[Finding]:
-    """The findings, with an explanation for the worst of each cause, kind and clock.
+def explained(runner: SuiteRunner, findings: Sequence[Finding]) -> list[Finding]:
+    return [list(findings), *_steps(runner, findings)][-1]
 
-    That of a culprit has its lines too. Those whose rerun is as it was `earlier` have had their
-    turn.
+
+def _steps(
+    runner: SuiteRunner, findings: Sequence[Finding], earlier: Sequence[Finding] = ()
+) -> Iterator[list[Finding]]:
+    """The findings, as the worst of each cause, kind and clock gets its profiles and its lines.
+
+    Those whose rerun is as it was `earlier` have had their turn.
     """
     explainer = Explainer(runner, runner.config.detection.explain_budget_s)
-    done, old, seen = {f.id: f for f in findings}, {f.id: f.rerun for f in earlier}, set()
-    profiled: list[Finding] = []
+    done, old = {f.id: f for f in findings}, {f.id: f.rerun for f in earlier}
+    causes: dict[str, list[Finding]] = {}
+    profiled: dict[object, Finding] = {}
     for finding in sorted(say.worst_first(findings), key=lambda f: list(Kind).index(f.kind)):
         rerun = finding.rerun
         is_new = finding.verdict == Verdict.CONFIRMED and rerun != old.get(finding.id)
         if not (is_new and rerun and rerun.span) or finding.kind == Kind.FASTER:
             continue
+        cause = str((incident_kind(finding), rerun.span))
         clock = finding.series.clock if finding.kind == Kind.SLOWER else None
-        if (
-            cause := str((finding.kind, clock, finding.metric == Metric.COMPILE, rerun.span))
-        ) not in seen:
-            seen.add(cause)
+        if (key := (cause, finding.kind, clock, finding.metric == Metric.COMPILE)) not in profiled:
             explanation = explainer.explain(*rerun.span, *finding.key, finding.kind, rerun)
-            done[finding.id] = finding.knowing(explanation=explanation)
-            profiled.append(done[finding.id])
+            profiled[key] = done[finding.id] = finding.knowing(explanation=explanation)
+            yield list(done.values())
+        if finding.culprit and not finding.guilty_requirements:
+            causes.setdefault(cause, []).append(done[finding.id])
     finder = LineFinder(runner, runner.config.detection.lines_budget_s, checker=runner)
-    # Both clocks have the same lines, and the device's is the steadier.
-    leads: dict[str, str] = {}
-    for finding in sorted(profiled, key=lambda f: f.series.clock != "device"):
-        if finding.rerun and finding.culprit and not finding.guilty_requirements:
-            leads.setdefault(str((finding.kind, finding.rerun.span)), finding.id)
-    for finding in profiled:
-        explanation = finding.explanation or Explanation()
-        if finding.id in leads.values():
-            explanation = replace(explanation, lines=finder.lines(finding, runner.night.pins))
-            done[finding.id] = finding.knowing(explanation=explanation)
-        for line in "\n".join(lines(explanation, say.unit_of(finding))).splitlines():
+    for alike in causes.values():
+        # Both clocks have the same lines, and the device's is the steadier.
+        lead, *others = sorted(alike, key=lambda f: (not f.explanation, f.series.clock != "device"))
+        why = lead.explanation or Explanation()
+        done[lead.id] = lead.knowing(explanation=replace(why, lines=Lines(note=INTERRUPTED)))
+        yield list(done.values())
+        found = finder.lines(lead, runner.night.pins, others)
+        done[lead.id] = lead.knowing(explanation=replace(why, lines=found))
+        yield list(done.values())
+    for finding in (done[each.id] for each in profiled.values()):
+        told = lines(finding.explanation or Explanation(), say.unit_of(finding))
+        for line in "\n".join(told).splitlines():
             log.info("  %s", line)
-    return list(done.values())
 
 
 @dataclass

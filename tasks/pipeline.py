@@ -82,7 +82,7 @@ SHARES = {
     "confirm_budget_s": 0.6,
     "bisect_budget_s": 1.0,
     "explain_budget_s": 0.3,
-    "lines_budget_s": 0.3,
+    "lines_budget_s": 0.5,
 }
 
 

@@ -66,8 +66,13 @@ def add(
         members[target].append(finding)
         if not finding.is_over:
             identities.add(_identity(finding))
+    # One that was found again may have come further with its lines.
+    with_lines = {_identity(each): each.explanation for each in findings if each.has_lines}
     for key, theirs in members.items():
         is_new = not by_id[key].findings
+        for n, each in enumerate(theirs if with_lines else ()):
+            if not each.has_lines and (found := with_lines.get(_identity(each))):
+                theirs[n] = each.knowing(explanation=found)
         by_id[key] = replace(by_id[key], findings=tuple(theirs))
         if is_new:
             by_id[key] = _in_its_first_state(by_id[key], incidents)
@@ -101,7 +106,7 @@ def _identity(finding: Finding) -> tuple[Kind, tuple[Series, Metric], str]:
     return finding.kind, finding.key, _cause(finding) or f"from {start}"
 
 
-def _kind(finding: Finding) -> Kind:
+def incident_kind(finding: Finding) -> Kind:
     """One fault may fail an assertion in one test, and raise in the next."""
     if finding.is_dropped_test:
         return Kind.MISSING
@@ -111,9 +116,11 @@ def _kind(finding: Finding) -> Kind:
 def _may_share(finding: Finding, lead: Finding) -> bool:
     """Whether nothing that is known speaks against its having the cause of `lead`."""
     if finding.culprit or finding.guilty_packages:
-        return (_kind(finding), _cause(finding)) == (_kind(lead), _cause(lead))
+        return (incident_kind(finding), _cause(finding)) == (incident_kind(lead), _cause(lead))
     if _cause(finding):
-        return _kind(finding) == _kind(lead) and not (lead.culprit or lead.guilty_packages)
+        return incident_kind(finding) == incident_kind(lead) and not (
+            lead.culprit or lead.guilty_packages
+        )
     if finding.bisection and _cause(lead):
         return lead.culprit in finding.bisection.suspects
     return finding.verdict != Verdict.CONFIRMED or not _cause(lead) or bool(lead.culprit)
@@ -121,7 +128,7 @@ def _may_share(finding: Finding, lead: Finding) -> bool:
 
 def belongs(finding: Finding, members: Sequence[Finding]) -> bool:
     lead = members[0]
-    if _kind(finding) != _kind(lead) or not _may_share(finding, lead):
+    if incident_kind(finding) != incident_kind(lead) or not _may_share(finding, lead):
         return False
     if finding.culprit or finding.guilty_packages:
         return True

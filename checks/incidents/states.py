@@ -137,6 +137,7 @@ def surer(old: Finding, new: Finding) -> Finding:
             finding.verdict == Verdict.CONFIRMED,
             -(suspects or math.inf),
             is_settled,
+            finding.has_lines,
         )
 
     # A search that has ended may take back the range that an unfinished one gave.

@@ -2,12 +2,14 @@
 
 It halves a line of mixtures, each with more of the diff undone than the one before, as the search
 among commits halves a line of commits. A mixture that cannot be judged counts as not enough undone,
-so edits that need each other are found one after the other (binary reduction).
+so edits that need each other are found one after the other (binary reduction). Among whole files,
+such a mixture is skipped.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.checks.investigation.probes import Bounds, Prober, Side
@@ -26,6 +28,9 @@ BOUNDARY = 1 / 3
 LEAST_SHARE = 0.5
 # Each further edit costs a search of its own.
 MAX_EDITS = 6
+# So many broken mixtures are skipped in one halving.
+MAX_SKIPPED = 3
+BROKEN = (Side.NO_BUILD, Side.OTHER_FAILURE)
 
 # The culprit with these edits undone.
 Mix = Callable[[Diff, frozenset[Edit]], Pins]
@@ -144,10 +149,14 @@ class LineSearch:
             n = self._last_needed(goal, found, order, groups)
             if not (order and self._is_enough(goal, [*found, *order[: n + 1]])):
                 raise Unsettled("the commit before it does not pass it either")
-            found, order = [*found, order[n]], order[:n]
-        for edit in found[::-1] if len(found) > 1 else ():
-            fewer = [each for each in found if each != edit]
-            found = fewer if fewer and not self._needs_more(goal, fewer, found) else found
+            # The earlier ones may have been needed only to keep the mixtures whole.
+            is_alone = found and self._is_enough(goal, [order[n]])
+            found, order = [order[n]] if is_alone else [*found, order[n]], order[:n]
+        # Two that need each other can only go together.
+        for some in [*combinations(found[::-1], 1), *combinations(found, 2)]:
+            fewer = [each for each in found if each not in some]
+            if 0 < len(fewer) == len(found) - len(some):
+                found = found if self._needs_more(goal, fewer, found) else fewer
         return found[::-1]
 
     def _needs_more(self, goal: _Goal, fewer: Sequence[Edit], found: Sequence[Edit]) -> bool:
@@ -174,17 +183,18 @@ class LineSearch:
             ends = [n for n in range(low + 1, high) if group(order[n - 1]) != group(order[n])]
             bounds = Bounds(0, len(ends))
             while (n := bounds.next()) is not None:
-                ahead = ([*found, *order[: ends[each]]] for each in bounds.ahead())
-                is_past = self._is_enough(goal, [*found, *order[: ends[n]]], ahead)
-                bounds = bounds.after(n, Side.BAD if is_past else Side.GOOD)
-            low, high = [low, *ends, high][bounds.low : bounds.low + 2]
+                ahead = (self._pins(goal, [*found, *order[: ends[i]]]) for i in bounds.ahead())
+                side = self._side(self._pins(goal, [*found, *order[: ends[n]]]), ahead)
+                is_skipped = side in BROKEN and group != groups[-1]
+                is_skipped &= len(bounds.skipped) < MAX_SKIPPED
+                # For the bounds, a bad step is one at which what is sought has happened.
+                reached = Side.BAD if side == goal.side else Side.GOOD
+                bounds = bounds.after(n, side if is_skipped else reached)
+            low, high = [low, *ends][bounds.low], [*ends, high][bounds.high]
         return low
 
-    def _is_enough(
-        self, goal: _Goal, chosen: Iterable[Edit], ahead: Iterable[Iterable[Edit]] = ()
-    ) -> bool:
-        next_up = (self._pins(goal, each) for each in ahead)
-        return self._side(self._pins(goal, chosen), next_up) == goal.side
+    def _is_enough(self, goal: _Goal, chosen: Iterable[Edit]) -> bool:
+        return self._side(self._pins(goal, chosen)) == goal.side
 
     def _pins(self, goal: _Goal, chosen: Iterable[Edit]) -> Pins:
         every, changed = frozenset(self._diff.edits), goal.changed(self._needs, chosen)

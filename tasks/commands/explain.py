@@ -32,10 +32,11 @@ from nightbench.tasks.lines.finder import LineFinder
 
 def explain(
     config: Config, checking: Config, home: Home, named: Ends, budget_s: float | None
-) -> tuple[Sides, list[Explained]]:
+) -> tuple[Sides, list[Explained], bool]:
     """For each series of the config's cases: its failure, or its time and any more memory.
 
-    A patch is tried with the suites of `checking`. `budget_s` is for all of it.
+    A patch is tried with the suites of `checking`. `budget_s` is for all of it. The last value
+    says that Ctrl-C ended the search for lines.
     """
     started, detection = time.monotonic(), config.detection
     with pinned(checking, home, named) as ends:
@@ -47,14 +48,19 @@ def explain(
         left_s = detection.lines_budget_s
         if left_s and budget_s is not None:
             left_s = started + budget_s - time.monotonic()
-        finder, worse = LineFinder(runner, left_s, ends.runner), [e for e in found if e.kind]
+        head_name = "the working tree" if named.working_tree else ""
+        finder = LineFinder(runner, left_s, ends.runner, head_name)
+        worse = [each for each in found if each.kind]
         for why, (worst, *_) in by_cause(sorted(worse, key=_urgency)):
             assert worst.kind
-            why = finder.between(span, (worst.series, worst.metric), worst.kind, why)
+            try:
+                why = finder.between(span, (worst.series, worst.metric), worst.kind, why)
+            except KeyboardInterrupt:
+                return ends.sides, found, True
             found[found.index(worst)] = worst = replace(worst, explanation=why)
             if patch := patch_of(worst):
                 write_whole(patch_path(home, patch), patch.encode())
-    return ends.sides, found
+    return ends.sides, found, False
 
 
 def patch_path(home: Home, patch: str) -> Path:

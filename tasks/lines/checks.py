@@ -13,7 +13,7 @@ from nightbench.records.findings import Series
 from nightbench.records.job import Checks
 from nightbench.records.lines import Revert
 from nightbench.records.plans import Work
-from nightbench.records.results import FAILS
+from nightbench.records.results import FAILS, Result, Status
 from nightbench.records.runs import Pins
 from nightbench.records.testing import TESTS_PIN
 from nightbench.tasks.execution.paired_runs import Sampler
@@ -63,7 +63,8 @@ def _with_suite(
         sampler.on_results = lambda found: stops.append(bool(found.header.stopped))
         first = sampler.sample(patched)
         failing = _failing(first, first.results)
-        passing = {s.case for s in first.results if first.passes(s)} - _names(failing)
+        checks = (s for s, result in first.results.items() if first.passes(s) and _checks(result))
+        passing = {each.case for each in checks} - _names(failing)
         without = sampler.sample(head, failing) if failing or first.failure else first
         broken = [each for each in failing if _passes(without, each)]
         broken = broken and _failing(sampler.sample(patched, broken), broken)
@@ -78,6 +79,11 @@ def _with_suite(
         broken=(*revert.broken, *whole, *sorted(_names(broken))),
         fixed_by_culprit=(*revert.fixed_by_culprit, *sorted(_names(fixed))),
     )
+
+
+def _checks(result: Result) -> bool:
+    """Whether it was checked, and not only timed."""
+    return result.status == Status.VERIFIED_ONLY or result.error_ratio is not None
 
 
 def _failing(sample: Sample, among: Collection[Series]) -> list[Series]:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -40,12 +40,17 @@ class LineFinder:
     budget_s: float
     # One with every suite of the worker, if a patch is to be made and checked.
     checker: SuiteRunner | None = None
+    # What to call the commit that a patch is for, if it is on no branch.
+    head_name: str = ""
     _started: float = field(default_factory=time.monotonic)
 
-    def lines(self, finding: Finding, at: Pins, is_recent: bool = False) -> Lines | None:
+    def lines(
+        self, finding: Finding, at: Pins, alike: Sequence[Finding] = (), is_recent: bool = False
+    ) -> Lines | None:
         """For one that a rerun has confirmed, and that is still there `at` these commits.
 
-        None unless the rerun is of two commits of one repository.
+        `alike` are the other findings of its kind and culprit. It gives None unless the rerun is of
+        two commits of one repository.
         """
         assert finding.rerun and finding.rerun.span
         if not (self.budget_s and (name := self._moved(finding.rerun.span))):
@@ -53,7 +58,7 @@ class LineFinder:
         log.info("Searching the diff for the lines that affect %s", finding.series.case)
         found = Lines()
         try:
-            for step in self._steps(finding, name, at, is_recent):
+            for step in self._steps(finding, name, at, alike, is_recent):
                 found = step
         except Unsettled as error:
             return replace(found, note=str(error))
@@ -114,7 +119,9 @@ class LineFinder:
         is_one = len(names) == 1 and names[0] in self.runner.config.all_repositories
         return names[0] if is_one else None
 
-    def _steps(self, finding: Finding, name: str, at: Pins, is_recent: bool) -> Iterator[Lines]:
+    def _steps(
+        self, finding: Finding, name: str, at: Pins, alike: Sequence[Finding], is_recent: bool
+    ) -> Iterator[Lines]:
         """What is known after each, so that one that fails loses nothing."""
         rerun, config = finding.rerun, self.runner.config
         assert rerun and rerun.span
@@ -138,7 +145,18 @@ class LineFinder:
             tip, branch = self._head(mirror, at[name])
             head = {**{k: v for k, v in bad.items() if k != TESTS_PIN}, **at, name: tip}
             revert, patched = _revert(reruns, finding, guilty, mixtures, name, head)
-        revert, deadline = replace(revert, branch=branch), self._started + self.budget_s
+            others = [
+                f for f in alike if f.kind.is_failure and f.series.suite == finding.series.suite
+            ]
+            sample = (
+                sampler.sample(patched, reruns.wanted(others), reruns.in_suite) if others else None
+            )
+        ended = sum(sample.passes(each.series) for each in others) if sample else 0
+        failures = (1 + len(alike), 1 + ended) if finding.kind.is_failure else (0, 0)
+        revert = replace(
+            revert, branch=self.head_name or branch, failures=failures[0], ended=failures[1]
+        )
+        deadline = self._started + self.budget_s
         yield replace(found, revert=replace(revert, is_cut_short=True))
         with PROGRESS.step("running the checks that touch the patch"):
             revert = checked(
@@ -159,14 +177,11 @@ def _revert(
     reruns: Reruns, finding: Finding, guilty: Guilty, mixtures: Mixtures, name: str, head: Pins
 ) -> tuple[Revert, Pins]:
     """And the head with it. Raises Unsettled unless it is measured to help there."""
-    if not (sha := mixtures.carried(guilty.undone[name], head[name])):
-        raise Unsettled("later commits have changed those lines")
-    if not (patch := mixtures.patch(head[name], sha)):
-        raise Unsettled("a later commit has undone those lines")
-    if len(patch) > MAX_PATCH_CHARS:
+    sha = mixtures.carried(guilty.diff, guilty.edits, head[name])
+    if len(patch := mixtures.patch(head[name], sha)) > MAX_PATCH_CHARS:
         raise Unsettled(f"it would be over {MAX_PATCH_CHARS // 1000} kB")
     patched, rerun = {**head, name: sha}, guilty.rerun
-    if rerun.span != (patched, head):
+    if head != (rerun.span and rerun.span[1]):
         [rerun] = reruns.of([finding], (patched, head))
     if rerun.obstacle == Obstacle.OUT_OF_TIME:
         raise OutOfTime

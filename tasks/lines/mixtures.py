@@ -2,16 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
+from functools import cached_property, partial
 
 from nightbench.checks.lines.diff import Diff, Edit
 from nightbench.checks.lines.search import Unsettled
 from nightbench.checks.lines.syntax import Source, lines_of
-from nightbench.tasks.execution.git import GitError, entries, git_bytes
+from nightbench.tasks.execution.git import entries, git_bytes
 from nightbench.tasks.execution.mirror import Mirror
 
 MAX_FILES, MAX_HUNKS = 1000, 10_000
@@ -23,13 +21,10 @@ HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
 PLAIN = (
     *("core.splitIndex", "false", "core.sparseCheckout", "false", "core.fsync", "committed"),
     *("core.attributesFile", os.devnull, "core.quotePath", "true"),
-    *("diff.suppressBlankEmpty", "false", "apply.ignoreWhitespace", "no"),
+    *("diff.suppressBlankEmpty", "false"),
 )
 PLAIN_DIFF = ("--no-ext-diff", "--no-textconv", "--no-color")
-
-
-class Git(Protocol):
-    def __call__(self, *arguments: str, stdin: str = "") -> bytes: ...
+CHANGED_SINCE = "later commits have changed those lines"
 
 
 @dataclass(frozen=True)
@@ -51,7 +46,7 @@ class Mixtures:
     def __init__(self, mirror: Mirror, good: str, bad: str) -> None:
         self._mirror, self._good, self._bad = mirror, good, bad
         # The commits that were made, by the edits that each has undone.
-        self.made: dict[frozenset[Edit], str] = {}
+        self._made: dict[frozenset[Edit], str] = {}
 
     def diff(self) -> Diff:
         """Raises Unsettled if it is too large."""
@@ -70,27 +65,31 @@ class Mixtures:
         return Diff.of(files, hunks)
 
     def commit(self, diff: Diff, undone: frozenset[Edit]) -> str:
-        if undone not in self.made:
+        if undone not in self._made:
             paths = sorted({each.path for each in undone})
-            gone = (self._entries[path][1].absent for path in paths)
-            listing = [*gone, *(self._entry(diff, path, undone) for path in paths)]
-            with self._index(self._bad) as git:
-                git("update-index", "-z", "--index-info", stdin="".join(map(str, listing)))
-                self.made[undone] = self._commit(git, self._bad)
-        return self.made[undone]
+            changes = [(self._entries[p][1], self._entry(diff, p, undone)) for p in paths]
+            self._made[undone] = self._commit(self._bad, changes)
+        return self._made[undone]
 
-    def carried(self, mixture: str, head: str) -> str | None:
-        """`head` with the same undone, unless those lines have changed since."""
-        if head == self._bad:
-            return mixture
-        self._mirror.complete(head)
-        with self._index(head) as git:
-            patch = os.fsdecode(self._patch(self._bad, mixture, "--full-index"))
-            try:
-                git("apply", "--cached", "--3way", "--whitespace=nowarn", stdin=patch)
-            except GitError:
-                return None
-            return self._commit(git, head)
+    def carried(self, diff: Diff, undone: Collection[Edit], head: str) -> str:
+        """`head` with the same undone. Raises Unsettled if those lines have changed since."""
+        later, changes = Mixtures(self._mirror, self._bad, head), []
+        changed = {old.path: (old, new) for old, new in later._entries.values()}
+        for path in sorted({each.path for each in undone}):
+            old, new = self._entries[path]
+            if path not in changed and (old.path == path or old.path not in later._entries):
+                changes.append((new, self._entry(diff, path, undone)))
+                continue
+            if Edit(path) in undone:
+                raise Unsettled(CHANGED_SINCE)
+            now = changed.get(path, (new, new))[1]
+            if not (source := self._source(now, path)).lines:
+                raise Unsettled(CHANGED_SINCE)
+            hunks = list(self._hunks(new, now))
+            moved = [_moved(each, hunks) for each in undone if each.path == path]
+            text = Diff({path: (diff.files[path][0], source)}, moved).undoing(path, moved)
+            changes.append((now, self._written(now, text)))
+        return self._commit(head, changes)
 
     def patch(self, old: str, new: str) -> str:
         """For `git apply`. One that is not UTF-8 is given in git's binary form, which is ASCII."""
@@ -101,8 +100,8 @@ class Mixtures:
                 (attributes := scratch / "attributes").write_text("* binary\n")
                 return self._patch(old, new, attributes=str(attributes)).decode()
 
-    def _patch(self, old: str, new: str, *options: str, attributes: str = os.devnull) -> bytes:
-        command = ("diff-tree", "-r", "-p", "-M", "--binary", *PLAIN_DIFF, *options, old, new)
+    def _patch(self, old: str, new: str, attributes: str = os.devnull) -> bytes:
+        command = ("diff-tree", "-r", "-p", "-M", "--binary", *PLAIN_DIFF, old, new)
         settings = (*PLAIN, "core.attributesFile", attributes)
         return git_bytes(self._mirror.path, "--git-dir=.", *command, settings=settings)
 
@@ -130,33 +129,41 @@ class Mixtures:
         for numbers in HUNK.findall(self._git("diff", *options, old.blob, new.blob)):
             yield Edit.of(new.path, _lines(numbers[:2]), _lines(numbers[2:]))
 
-    def _entry(self, diff: Diff, path: str, undone: frozenset[Edit]) -> _Entry:
+    def _entry(self, diff: Diff, path: str, undone: Collection[Edit]) -> _Entry:
         old, new = self._entries[path]
         entry = old if Edit(path) in undone else new
-        if not all(each.lines for each in diff.files[path]):
-            return entry
-        text = "".join(diff.undoing(path, undone).lines)
+        has_lines = all(each.lines for each in diff.files[path])
+        return self._written(entry, diff.undoing(path, undone)) if has_lines else entry
+
+    def _written(self, entry: _Entry, source: Source) -> _Entry:
+        text = "".join(source.lines)
         blob = self._git("hash-object", "-w", "--no-filters", "--stdin", stdin=text)
         return _Entry(entry.mode, blob.decode().strip(), entry.path)
 
-    def _commit(self, git: Git, parent: str) -> str:
-        return self._mirror.commit(git("write-tree").decode().strip(), [parent], "A mixture")
+    def _commit(self, parent: str, changes: Sequence[tuple[_Entry, _Entry]]) -> str:
+        """With the first of each pair replaced by the second."""
+        listing = [*(old.absent for old, _ in changes), *(new for _, new in changes)]
+        with self._mirror.home.scratch() as scratch:
+            git = partial(self._git, index=str(scratch / "index"))
+            git("read-tree", parent)
+            git("update-index", "-z", "--index-info", stdin="".join(map(str, listing)))
+            return self._mirror.commit(git("write-tree").decode().strip(), [parent], "A mixture")
 
     def _git(self, *arguments: str, stdin: str = "", index: str | None = None) -> bytes:
         env = {"GIT_DIFF_OPTS": ""} | ({"GIT_INDEX_FILE": index} if index else {})
         command = ("--git-dir=.", *arguments)
         return git_bytes(self._mirror.path, *command, stdin=stdin, settings=PLAIN, env=env)
 
-    @contextmanager
-    def _index(self, sha: str) -> Iterator[Git]:
-        """Git with an index of its own, which starts as this commit."""
-        with self._mirror.home.scratch() as scratch:
 
-            def git(*arguments: str, stdin: str = "") -> bytes:
-                return self._git(*arguments, stdin=stdin, index=str(scratch / "index"))
-
-            git("read-tree", sha)
-            yield git
+def _moved(edit: Edit, later: Sequence[Edit]) -> Edit:
+    """To where its new lines are after these later hunks."""
+    if any(h.old.start < edit.new.stop and edit.new.start < h.old.stop for h in later):
+        raise Unsettled(CHANGED_SINCE)
+    shift = sum(len(h.new) - len(h.old) for h in later if h.old.stop <= edit.new.start)
+    # Lines that were deleted may have been put back since.
+    if not edit.new and any(not h.old and h.old.start == edit.new.start for h in later):
+        raise Unsettled(CHANGED_SINCE)
+    return Edit.of(edit.path, edit.old, range(edit.new.start + shift, edit.new.stop + shift))
 
 
 def _lines(numbers: Sequence[bytes]) -> range:

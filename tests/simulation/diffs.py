@@ -41,6 +41,7 @@ class Commit:
         self.guilty = set(rng.sample(self.statements, count.get(self.shape, 2)))
         # With the first of a pair undone and the second not, it does not build.
         self.needs = [rng.sample(self.statements, 2) for _ in range(rng.choice([0, 0, 1, 3]))]
+        self.needs += [pair[::-1] for pair in self.needs[:1]]
         self.rise, self.noise = rng.choice([0.15, 0.5, 3]), rng.choice([0.003, 0.01, 0.02])
         self.left = rng.choice([math.inf] * 9 + [20])
         self.speed, self.is_searching, self.mixtures = 1, False, set()
@@ -96,10 +97,12 @@ class Outcome:
     def broken(self):
         """The rules that it breaks."""
         commit, named = self.commit, self.undone | self.partners
-        needed = {each for pair in commit.needs for each in pair}
+        needed = set(commit.guilty)
+        for pair in commit.needs * len(commit.needs):
+            needed |= {*pair} if needed & {*pair} else set()
         left = commit.share(self.undone)
         rules = {
-            "only guilty lines and what they need are named": named <= commit.guilty | needed,
+            "only guilty lines and what they need are named": named <= needed,
             "undoing them ends most of the change": commit.guilty and left <= 0.5,
             "the share is about right": self.share is None or abs(1 - left - self.share) < 0.4,
         }

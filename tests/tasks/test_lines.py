@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from nightbench.checks.lines.search import LineSearch
 from nightbench.records import NightbenchError
 from scenes import CONFIG, body
 
@@ -72,7 +73,7 @@ def test_an_alert_has_the_line_and_a_patch_that_applies_to_the_head(project):
     assert body(email).splitlines()[1:4] == [
         "  Where: lib.py:8 (all of the change)",
         "      + steps += 300 * len(name)",
-        "  Undoing it on main gives 100 µs in place of 1 ms, and 3 checks pass: "
+        "  Undoing it on main gives 100 µs in place of 1 ms, and 2 checks pass: "
         f"revert-{incident}.patch",
     ]
     assert "+ steps += 300 * len(name)</pre>" in body(email, "html")
@@ -227,6 +228,58 @@ def test_a_patch_that_breaks_what_the_commit_fixed_says_so(project):
     b = project.repository.commit({"lib.py": fixed, "tests/test_lib.py": test})
     told = project.cli("explain", a, b, "--case=work", "--suite=ops").stdout
     assert "but breaks tests/test_lib.py::test_enough, which the commit had fixed: " in told
+
+
+@pytest.mark.slow
+def test_edits_that_need_only_each_other_are_not_named(project):
+    def files(version, cost):
+        lib = (
+            f"import version\nassert version.IS == {version}\n\nA = 1\ndef work(): return {cost}\n"
+        )
+        return {"lib.py": lib, "version.py": f"IS = {version}\n"}
+
+    assert added(lines_of(project, files(1, 100), files(2, 900))) == [
+        ("lib.py", 5, "def work(): return 900")
+    ]
+
+
+@pytest.mark.slow
+def test_an_alert_says_how_many_of_a_culprits_failures_the_patch_ends(project):
+    tests = "import lib\n" + "".join(f"def test_{n}(): assert lib.{n} == 1\n" for n in "abc")
+    start(project, {"lib.py": PLAIN + "a = b = 1\nx = 0\nc = 1\n", "tests/test_l.py": tests}, TESTS)
+    project.cli("run", "--no-report")
+    project.repository.commit({"lib.py": PLAIN + "a = b = 2\nx = 0\nc = 2\n"})
+    told = project.cli("run", "--no-report").stdout
+    assert "Where: lib.py:8, for tests/test_l.py::test_a\n" in told
+    assert "Undoing it on main ends 2 of the 3 failures, " in told
+
+
+def test_a_patch_follows_a_file_that_was_moved_and_edited_beside_the_line(project):
+    a = start(project, {"lib.py": "from old import *\n", "old.py": PLAIN})
+    b = project.repository.commit({"old.py": SLOW})
+    (project.repository.path / "old.py").unlink()
+    later = "import os\n" + SLOW.replace("<b>", "<i>").replace("True", "False")
+    project.repository.commit({"lib.py": "from new import *\n", "new.py": later})
+    [row] = json.loads(project.cli("explain", a, b, "--case=work", "--format=json").stdout)
+    apply(project, row["explanation"]["lines"]["revert"]["patch"].encode())
+    expected = later.replace("    steps += 300 * len(name)\n", "")
+    assert (project.repository.path / "new.py").read_text() == expected
+
+
+@pytest.mark.slow
+def test_an_interrupted_search_says_how_to_go_on(project, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    start(project, {"lib.py": PLAIN})
+    project.cli("run", "--no-report")
+    project.repository.commit({"lib.py": SLOW})
+    with monkeypatch.context() as patch:
+        patch.setattr(LineSearch, "undoing", interrupt)
+        told = project.cli("run", "--no-report").stdout
+    [(incident,)] = project.sql("SELECT id FROM incidents")
+    assert f"was interrupted. To try again: nightbench bisect {incident}\n" in told
+    assert "Where: lib.py:8" in project.cli("bisect", incident).stdout
 
 
 def test_no_patch_is_offered_once_the_lines_have_changed(project):

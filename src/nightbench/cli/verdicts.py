@@ -186,13 +186,14 @@ def explain(
     require_gpus(policy)
     checking = policy if ends.environments else narrowed(whole, worker, None, None)
     with showing_progress():
-        sides, found = explaining.explain(policy, checking, open_home(home), ends, budget)
+        sides, found, interrupted = explaining.explain(
+            policy, checking, open_home(home), ends, budget
+        )
     for line in (f"Profiled {comparison.span(sides)}.", *comparison.caveats(sides)):
         typer.echo(printable(line), err=True)
     if style == Style.JSON:
         print_json(explained_rows(sides, found))
-        return
-    for why, alike in explanation.by_cause(found):
+    for why, alike in explanation.by_cause(found) if style == Style.TEXT else ():
         patch = explanation.patch_of(alike[0])
         path = str(explaining.patch_path(open_home(home), patch)) if patch else ""
         lines = explanation.lines(why, unit_of(alike[0]), path)
@@ -205,6 +206,7 @@ def explain(
             lines.append(f"Traces: {' and '.join(paths)}")
         headings = (explanation.heading(e.series, e.metric, e.explanation) for e in alike)
         print(printable("\n".join([*headings, indent("\n".join(lines), "  ")]).rstrip()))
+    raise typer.Exit(INTERRUPTED if interrupted else 0)
 
 
 def _ends(

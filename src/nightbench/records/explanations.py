@@ -168,3 +168,7 @@ class Explanation:
     note: str = ""
     # The part of the culprit's diff that causes it, if that was searched for.
     lines: Lines | None = None
+
+    @property
+    def has_lines(self) -> bool:
+        return bool(self.lines and self.lines.places)

@@ -284,6 +284,10 @@ class Finding:
     def explanation(self) -> Explanation | None:
         return self.investigation.explanation
 
+    @property
+    def has_lines(self) -> bool:
+        return bool(self.explanation and self.explanation.has_lines)
+
     def knowing(self, **learned: Any) -> Self:
         """With these fields of its investigation replaced."""
         return replace(self, investigation=replace(self.investigation, **learned))

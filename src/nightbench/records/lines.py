@@ -30,6 +30,9 @@ class Revert:
     # The metric there, without the patch and with it. A failure has neither.
     before: float | None = None
     after: float | None = None
+    # How many failures of this kind the culprit causes, and how many of them it was seen to end.
+    failures: int = 0
+    ended: int = 0
     # How many checks that touch its files pass with it, and whether time ran out for more.
     passing: int = 0
     is_cut_short: bool = False

@@ -15,7 +15,7 @@ from nightbench.report import wording as say
 T = TypeVar("T", bound=Finding | Row | Explained)
 
 MAX_FILES, MAX_CAUSES = 3, 3
-MAX_LINE = 300
+MAX_LINE, MAX_CASE = 300, 120
 # A number with its unit, unless it is part of a name or is a line's.
 FIGURE = re.compile(r"(?<![\w:])\d[\d.,×]*( ?(%|[nµm]?s\b|[KMG]i?B\b|bytes\b))?")
 
@@ -34,11 +34,14 @@ def why(explanation: Explanation | None) -> str:
     return "; ".join(text for _, text in sentences(explanation))
 
 
-def lines(explanation: Explanation, unit: str = "", patch: str = "") -> list[str]:
-    """Guilty lines follow within the entry that names them. `patch` says where to get theirs."""
+def lines(explanation: Explanation, unit: str = "", patch: str = "", case: str = "") -> list[str]:
+    """Guilty lines follow within the entry that names them.
+
+    `patch` says where to get theirs, and `case` what they were found for, if that is in doubt.
+    """
     if not ((found := explanation.lines) and found.places):
         return [*causes(explanation), *_changed_files(explanation)]
-    where = "\n    ".join([guilty.where(found), *guilty.excerpt(found.places)])
+    where = "\n    ".join([guilty.where(found, case), *guilty.excerpt(found.places)])
     return [where, *causes(explanation), *filter(None, [guilty.undoing(found, unit, patch)])]
 
 
@@ -76,7 +79,7 @@ def by_cause(items: Iterable[T]) -> list[tuple[Explanation, list[T]]]:
 
 
 def _has_lines(item: Finding | Row | Explained) -> bool:
-    return bool(item.explanation and item.explanation.lines and item.explanation.lines.places)
+    return bool(item.explanation and item.explanation.has_lines)
 
 
 def explained(incident: Incident) -> list[Finding]:
@@ -93,8 +96,23 @@ def leading_lines(incident: Incident, patch: str = "") -> list[str]:
     return [
         line
         for each in explained(incident)[:1]
-        for line in lines(each.explanation or Explanation(), say.unit_of(each), patch)
+        for line in lines(
+            each.explanation or Explanation(), say.unit_of(each), patch, case_of(incident, each)
+        )
     ]
+
+
+def case_of(incident: Incident, finding: Finding) -> str:
+    """Its name, if the incident has other cases too."""
+    has_others = any(each.series.case != finding.series.case for each in incident.findings)
+    return say.shortened(finding.series.case, MAX_CASE) if has_others else ""
+
+
+def why_no_lines(incident: Incident) -> str:
+    for each in explained(incident)[:1]:
+        if (found := each.explanation and each.explanation.lines) and not found.places:
+            return found.note
+    return ""
 
 
 def patch_of(item: Finding | Explained) -> str:

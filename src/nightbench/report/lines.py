@@ -13,7 +13,7 @@ MAX_NAMED = 3
 ALL = 0.95
 
 
-def where(found: Lines) -> str:
+def where(found: Lines, case: str = "") -> str:
     count = len(found.places) + found.more_places
     names = [str(each) for each in found.places[:MAX_PLACES]]
     names += [f"{count - len(names):,} more"] if count > len(names) else []
@@ -21,7 +21,7 @@ def where(found: Lines) -> str:
     text += ", only together" if found.only_together else ""
     if found.share is not None:
         text += f" ({'all' if found.share >= ALL else f'{found.share:.0%}'} of the change)"
-    return f"Where: {text}"
+    return f"Where: {text}{f', for {case}' if case else ''}"
 
 
 def diff(place: Place) -> list[tuple[str, str]]:
@@ -52,6 +52,9 @@ def undoing(found: Lines, unit: str, patch: str = "") -> str:
     )
     at = f"on {revert.branch}" if revert.branch else f"at {say.short(revert.commit)}"
     effect = "ends the failure"
+    if revert.failures > 1:
+        some = "all" if revert.ended == revert.failures else f"{revert.ended:,} of the"
+        effect = f"ends {some} {revert.failures:,} failures"
     if revert.after is not None:
         effect = f"gives {say.quantity(revert.after, unit)}"
         effect += f" in place of {say.quantity(revert.before, unit)}"
@@ -67,5 +70,9 @@ def _checks(revert: Revert) -> str:
         return f"{text} (the commit had fixed {fixed})" if fixed else text
     passing = f"{say.plural(revert.passing, 'check')} pass{'es' * (revert.passing == 1)}"
     if revert.is_cut_short:
-        return f"and {passing}, but not all were run" if revert.passing else "but no check was run"
+        return (
+            f"and {passing}, but time ran out for more"
+            if revert.passing
+            else "but no check was run"
+        )
     return f"and {passing}" if revert.passing else "but no tracked check touches it"

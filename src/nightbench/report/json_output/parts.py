@@ -94,6 +94,8 @@ class Revert:
     patch: str
     before: float | None
     after: float | None
+    failures: int
+    ended: int
     passing: int
     is_cut_short: bool
     broken: list[str]
@@ -106,6 +108,8 @@ class Revert:
             patch=it.patch,
             before=it.before,
             after=it.after,
+            failures=it.failures,
+            ended=it.ended,
             passing=it.passing,
             is_cut_short=it.is_cut_short,
             broken=list(it.broken),
