@@ -37,14 +37,11 @@ def checked(
         and not isinstance(suites[name], ONLY_TIMED)
     }
     planner.list_cases()
-    every = planner.every()
-    # No case is known to run such a file, so any may.
-    is_blind = planner.other_files(every)
-    due = [each for each in every if is_blind or each.touch.files or not each.suite.divisible]
-    due.sort(key=lambda each: (not each.touch.files, not each.suite.has_tests))
-    chosen = choice.within(due, FIRST_SHARE * (deadline - time.monotonic()))
-    revert = replace(revert, is_cut_short=len(chosen) < len(due))
-    for work in choice.works_of(chosen):
+    every = sorted(planner.every(), key=lambda each: not each.suite.has_tests)
+    touched = [each for each in every if each.touch.files or not each.suite.divisible]
+    # Where no case is known to run a file, any may.
+    others = choice.without(every, touched) if planner.other_files(every) else []
+    for work in (*choice.works_of(touched), *choice.works_of(others)):
         try:
             revert = _with_suite(revert, runner, work, (good, head, patched), deadline)
         except OutOfTime:
@@ -75,7 +72,7 @@ def _with_suite(
     return replace(
         revert,
         passing=revert.passing + len(passing),
-        is_cut_short=revert.is_cut_short or any(stops) or bool(first.failure and not whole),
+        is_cut_short=revert.is_cut_short or any(stops),
         broken=(*revert.broken, *whole, *sorted(_names(broken))),
         fixed_by_culprit=(*revert.fixed_by_culprit, *sorted(_names(fixed))),
     )
