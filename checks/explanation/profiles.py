@@ -86,11 +86,14 @@ def _time(
 ) -> list[Statement]:
     change, in_kernels = times[1] - times[0], sum(pair.added_us for pair in pairs)
     busy_us = new.value("device", Metric.VALUE)
-    if busy_us is None:  # On a busy CPU, the operators' threads may have waited while traced.
-        are_kernels_telling = in_kernels <= change / MOST_SHARE
+    causes = kernels.statements(old, new, pairs, change)
+    if busy_us is None:
+        # A function tells more than many small operators. And on a busy CPU, their threads may
+        # have waited while they were traced.
+        named_us = sum(each.amount or 0 for each in causes)
+        are_kernels_telling = named_us >= MOST_SHARE * change and in_kernels <= change / MOST_SHARE
     else:
         are_kernels_telling = busy_us >= GPU_BOUND * times[1]
-    causes = kernels.statements(old, new, pairs, change)
     if clock == "device" or (causes and in_kernels >= MOST_SHARE * change and are_kernels_telling):
         if clock == "wall":
             causes = host.beside_kernels(old, new, causes, change)

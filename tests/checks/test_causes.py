@@ -201,10 +201,12 @@ def test_buffers_are_compared_by_kind_whichever_line_they_count_for():
     ]
 
 
-def test_operators_that_were_traced_on_a_busy_cpu_do_not_explain_a_far_smaller_change():
-    def on_a_cpu(stacks, conv_us):
+@pytest.mark.parametrize("times", [[8000], [260, *[20] * 12]])
+def test_operators_that_gain_far_more_than_the_change_or_each_little_do_not_lead(times):
+    def on_a_cpu(stacks, times):
         [result] = side(stacks).results
-        return Side([replace(result, kernels=(Kernel(name="aten::conv2d", time_us=conv_us),))])
+        kernels = (Kernel(name=f"aten::{'x' * n}", time_us=us) for n, us in enumerate(times))
+        return Side([replace(result, kernels=tuple(kernels))])
 
-    found = statements(on_a_cpu({"f": 300}, 200), on_a_cpu({"f": 300, "f>check": 400}, 8000))
+    found = statements(on_a_cpu({"f": 300}, [200]), on_a_cpu({"f": 300, "f>check": 400}, times))
     assert found[0].text.startswith("check (ops.py) is newly called")
