@@ -66,7 +66,7 @@ def test_a_manual_run_bisects_up_to_its_ref_and_mails_by_a_connection(
     assert project.sql("SELECT first_bad_commit FROM incidents") == [(ref,)]
     held = """SELECT stage FROM stages
               WHERE gpu_seconds > 0 AND night_id = (SELECT max(night_id) FROM runs)"""
-    assert sorted(project.sql(held)) == [("bisect",), ("confirm",), ("measure",)]
+    assert sorted(project.sql(held)) == [("bisect",), ("confirm",), ("explain",), ("measure",)]
     [message] = mailbox.messages
     assert f"mul incorrect, caused by {guilty[:10]}" in message["Subject"]
 

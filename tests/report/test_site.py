@@ -70,7 +70,8 @@ def test_from_the_overview_to_an_incident_to_its_series_to_a_run(page, story, ov
     culprit = page.get_by_role("link", name=story.slows[:10]).first
     expect(culprit).to_have_attribute("href", f"https://git.example/c/{story.slows}")
     expect(page.get_by_role("row").filter(has_text="← culprit")).to_contain_text("Unroll less")
-    expect(page.locator("pre").first).to_contain_text(f"compare '{story.slows[:10]}~1'")
+    expect(page.locator("pre.diff ins")).to_contain_text('"mul": 25')
+    expect(page.locator("pre:not(.diff)").first).to_contain_text(f"compare '{story.slows[:10]}~1'")
     expect(page.locator(".area .trace .marker")).to_have_count(8)
     page.get_by_role("link", name="mul", exact=True).click()
 
