@@ -61,7 +61,8 @@ import json, os, pathlib, random, time
 print(os.environ, open(".git/config").read())
 times = json.load(open("times.json"))
 cases = os.environ["NIGHTBENCH_CASES"].splitlines()
-waits = pathlib.Path("pause").read_text() and len(cases) > 3  # a rerun has fewer
+# A rerun has fewer cases, and the trial of a patch has other times.
+waits = pathlib.Path("pause").read_text() == json.dumps(times) and len(cases) > 3
 with open(os.environ["NIGHTBENCH_RESULTS"], "w") as out:
     for case in cases:
         row = {"status": times[case], "reason": "planted"}
@@ -225,7 +226,8 @@ class Fleet:
 
     def commit(self, pause=False, **times):
         self.times |= times
-        files = {"bench.py": BENCH, "times.json": json.dumps(self.times), "pause": "yes" * pause}
+        text = json.dumps(self.times)
+        files = {"bench.py": BENCH, "times.json": text, "pause": text * pause}
         sha = self.repository.commit(files | {"notes": secrets.token_hex(8)})
         self.repository.git("update-server-info")
         return sha
