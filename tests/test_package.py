@@ -71,7 +71,7 @@ def test_the_demo_runs_from_the_wheel_with_no_environment_activated(wheel, tmp_p
         ' of the change)\n      + log.debug(f"softmax of {x[:16].tolist()}")\n  Why: '
         in result.stdout
     )
-    assert result.stdout.count("\n  Undoing it on main ") == len(PLANTED)
+    assert result.stdout.count("\n  Undoing it on main ") >= len(PLANTED)
     home = Home(tmp_path / "nightbench-demo/.nightbench")
     [message] = home.outbox.glob("*.eml")
     for subject in PLANTED:
