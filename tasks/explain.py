@@ -16,7 +16,8 @@ from nightbench.artifacts import (
     write_findings,
 )
 from nightbench.checks.explanation.perfetto import trace_of
-from nightbench.checks.explanation.profiles import Side, explain, shows, with_files
+from nightbench.checks.explanation.profiles import explain, shows, with_files
+from nightbench.checks.explanation.side import Side
 from nightbench.checks.incidents.grouping import incident_kind
 from nightbench.checks.investigation.lab import OutOfTime
 from nightbench.checks.investigation.samples import Pairs

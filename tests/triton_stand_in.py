@@ -1,5 +1,7 @@
 """Source for a program that runs Triton's real compiler and autotuner where there is no GPU."""
 
+import os
+
 # Kernels are compiled for an H100. A launch is only noted, in `launched`.
 DRIVER = """
 import os, types
@@ -35,3 +37,15 @@ def make_ir(*arguments, original=ASTSource.make_ir):
 
 ASTSource.make_ir = make_ir
 """
+
+
+def compile_without_a_gpu(monkeypatch, folder, architecture):
+    """In this process, until the test ends."""
+    import triton
+
+    # So that what the stand-in replaces is put back.
+    monkeypatch.setattr(triton.runtime.driver, "_active", None)
+    monkeypatch.setattr(triton.compiler.ASTSource, "make_ir", triton.compiler.ASTSource.make_ir)
+    monkeypatch.setenv("NOTES", os.devnull)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(folder / "cache"))
+    exec(DRIVER.replace("90", str(architecture)), {})

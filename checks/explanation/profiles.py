@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nightbench.checks.explanation import host, kernel_pairs, kernels, memory
 from nightbench.checks.explanation.output_change import output_change
-from nightbench.checks.explanation.side import Side as Side
+from nightbench.checks.explanation.side import Side
 from nightbench.checks.explanation.statements import LEAST_SHARE, MAX_CAUSES, MOST_SHARE, duration
 from nightbench.records.explanations import (
     ERRORS,

@@ -53,8 +53,7 @@ class Guilty:
     diff: Diff
     # The ones that were found come first, and then those that cannot stay without them.
     edits: Sequence[Edit]
-    # The culprit without them, and its rerun against the culprit.
-    undone: Pins
+    # Of the culprit without them, against the culprit.
     rerun: Rerun
     share: float | None
     # Other edits, without which they do no harm.
@@ -116,7 +115,7 @@ class LineSearch:
         if share is not None and share < LEAST_SHARE:
             raise Misled(f"the lines that it led to account for only {share:.0%} of the change")
         needed = (each for each in self._diff.edits if each in edits and each not in found)
-        return Guilty(self._diff, [*found, *needed], pins, rerun, share)
+        return Guilty(self._diff, [*found, *needed], rerun, share)
 
     def _smallest(self, diff: Diff, goal: _Goal) -> list[Edit]:
         """First among the files and their hunks, and then among those hunks' statements."""

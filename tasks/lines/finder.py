@@ -19,6 +19,7 @@ from nightbench.records.metrics import Metric
 from nightbench.records.reruns import Obstacle, Rerun, Span, Verdict
 from nightbench.records.runs import Pins, Point
 from nightbench.records.testing import TESTS_PIN
+from nightbench.report.wording import short
 from nightbench.tasks.execution.git import GitError, shown
 from nightbench.tasks.execution.lab import WorkerLab
 from nightbench.tasks.execution.mirror import Mirror
@@ -145,17 +146,10 @@ class LineFinder:
             tip, branch = self._head(mirror, at[name])
             head = {**{k: v for k, v in bad.items() if k != TESTS_PIN}, **at, name: tip}
             revert, patched = _revert(reruns, finding, guilty, mixtures, name, head)
-            others = [
-                f for f in alike if f.kind.is_failure and f.series.suite == finding.series.suite
-            ]
-            sample = (
-                sampler.sample(patched, reruns.wanted(others), reruns.in_suite) if others else None
-            )
-        ended = sum(sample.passes(each.series) for each in others) if sample else 0
-        failures = (1 + len(alike), 1 + ended) if finding.kind.is_failure else (0, 0)
-        revert = replace(
-            revert, branch=self.head_name or branch, failures=failures[0], ended=failures[1]
-        )
+            if finding.kind.is_failure:
+                ended = 1 + _passing(reruns, finding, alike, patched)
+                revert = replace(revert, failures=1 + len(alike), ended=ended)
+        revert = replace(revert, branch=self.head_name or branch)
         deadline = self._started + self.budget_s
         yield replace(found, revert=replace(revert, is_cut_short=True))
         with PROGRESS.step("running the checks that touch the patch"):
@@ -186,9 +180,17 @@ def _revert(
     if rerun.obstacle == Obstacle.OUT_OF_TIME:
         raise OutOfTime
     if rerun.verdict != Verdict.CONFIRMED:
-        raise Unsettled(f"undoing them at {head[name][:10]} was not seen to help")
+        raise Unsettled(f"undoing them at {short(head[name])} was not seen to help")
     after, before = rerun.before_and_after if rerun.good else (None, None)
     return Revert(commit=head[name], patch=patch, before=before, after=after), patched
+
+
+def _passing(reruns: Reruns, finding: Finding, alike: Sequence[Finding], patched: Pins) -> int:
+    """How many of the failures that are `alike`, and in the finding's suite, the patch ends too."""
+    if not (others := [each for each in alike if each.series.suite == finding.series.suite]):
+        return 0
+    sample = reruns.sampler.sample(patched, reruns.wanted(others), reruns.in_suite, ())
+    return sum(sample.passes(each.series) for each in others)
 
 
 def _lines(guilty: Guilty, repository: str, mixtures: int) -> Lines:

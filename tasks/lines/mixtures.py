@@ -93,17 +93,13 @@ class Mixtures:
 
     def patch(self, old: str, new: str) -> str:
         """For `git apply`. One that is not UTF-8 is given in git's binary form, which is ASCII."""
+        command = ("diff-tree", "-r", "-p", "-M", "--binary", *PLAIN_DIFF, old, new)
         try:
-            return self._patch(old, new).decode()
+            return self._git(*command).decode()
         except UnicodeDecodeError:
             with self._mirror.home.scratch() as scratch:
                 (attributes := scratch / "attributes").write_text("* binary\n")
-                return self._patch(old, new, attributes=str(attributes)).decode()
-
-    def _patch(self, old: str, new: str, attributes: str = os.devnull) -> bytes:
-        command = ("diff-tree", "-r", "-p", "-M", "--binary", *PLAIN_DIFF, old, new)
-        settings = (*PLAIN, "core.attributesFile", attributes)
-        return git_bytes(self._mirror.path, "--git-dir=.", *command, settings=settings)
+                return self._git("-c", f"core.attributesFile={attributes}", *command).decode()
 
     @cached_property
     def _entries(self) -> dict[str, tuple[_Entry, _Entry]]:

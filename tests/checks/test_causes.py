@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from nightbench.checks.explanation.profiles import Side, explain
+from nightbench.checks.explanation.profiles import explain
+from nightbench.checks.explanation.side import Side
 from nightbench.records.explanations import PROFILE, Cause
 from nightbench.records.metrics import Metric
 from nightbench.records.programs import IDLE_SHARE, RANKS

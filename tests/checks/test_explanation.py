@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from nightbench.checks.explanation.output_change import output_change
-from nightbench.checks.explanation.profiles import Side, explain
+from nightbench.checks.explanation.profiles import explain
+from nightbench.checks.explanation.side import Side
 from nightbench.checks.investigation.package_order import upgrade_order
 from nightbench.harness.checking.error_pattern import describe
 from nightbench.records.explanations import PROFILE, OutputPart

@@ -2,7 +2,6 @@
 
 import ctypes
 import itertools
-import os
 import runpy
 import subprocess
 from pathlib import Path
@@ -15,7 +14,7 @@ from nightbench.harness.frameworks import triton_launches
 from nightbench.harness.measuring import fingerprinting
 from nightbench.records.fingerprints import Fingerprint
 from nightbench.records.results import Kernel, Result
-from triton_stand_in import DRIVER
+from triton_stand_in import DRIVER, compile_without_a_gpu
 
 ON_THE_HOST = """
 def scaled(x):
@@ -144,14 +143,8 @@ CHANGES = {
 @pytest.fixture
 def launches_of(tmp_path, monkeypatch, request):
     import torch
-    import triton
 
-    # So that what the stand-in replaces is put back.
-    monkeypatch.setattr(triton.runtime.driver, "_active", None)
-    monkeypatch.setattr(triton.compiler.ASTSource, "make_ir", triton.compiler.ASTSource.make_ir)
-    monkeypatch.setenv("NOTES", os.devnull)
-    exec(DRIVER.replace("90", str(getattr(request, "param", 90))), {})
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    compile_without_a_gpu(monkeypatch, tmp_path, getattr(request, "param", 90))
     paths = (tmp_path / f"kernel{n}.py" for n in itertools.count())
 
     def launches_of(old="", new=""):

@@ -1,13 +1,13 @@
 """What an edit does to the machine code of real kernels, compiled for GPUs that are not here."""
 
 import itertools
-import os
 import runpy
 
 import pytest
 
 from nightbench.checks.explanation import machine_code
-from nightbench.checks.explanation.profiles import Side, explain
+from nightbench.checks.explanation.profiles import explain
+from nightbench.checks.explanation.side import Side
 from nightbench.harness.clocks import Workload
 from nightbench.harness.clocks.launches import Launch
 from nightbench.harness.devices import disassembly
@@ -16,7 +16,7 @@ from nightbench.harness.measuring import profiling
 from nightbench.records.explanations import PROFILE
 from nightbench.records.metrics import Metric
 from nightbench.records.results import Kernel, Result
-from triton_stand_in import DRIVER
+from triton_stand_in import compile_without_a_gpu
 
 pytestmark = pytest.mark.slow
 
@@ -47,14 +47,8 @@ EDITS = {
 
 @pytest.fixture
 def profile_of(tmp_path, monkeypatch, request):
-    import triton
 
-    # So that what the stand-in replaces is put back.
-    monkeypatch.setattr(triton.runtime.driver, "_active", None)
-    monkeypatch.setattr(triton.compiler.ASTSource, "make_ir", triton.compiler.ASTSource.make_ir)
-    monkeypatch.setenv("NOTES", os.devnull)
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
-    exec(DRIVER.replace("90", str(getattr(request, "param", 90))), {})
+    compile_without_a_gpu(monkeypatch, tmp_path, getattr(request, "param", 90))
     paths = (tmp_path / f"kernel{n}.py" for n in itertools.count())
 
     def profile_of(old="", new=""):

@@ -6,7 +6,8 @@ import textwrap
 
 import pytest
 
-from nightbench.checks.explanation.profiles import Side, explain
+from nightbench.checks.explanation.profiles import explain
+from nightbench.checks.explanation.side import Side
 from nightbench.home import adapter
 from nightbench.records.explanations import PROFILE, Cause
 from nightbench.records.job import TREE_VARIABLE

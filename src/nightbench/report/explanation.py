@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import TypeVar
 
+from nightbench.checks.explanation.statements import MAX_CAUSES
 from nightbench.records.comparison import Explained, Row
 from nightbench.records.explanations import Cause, ChangedFile, Explanation
 from nightbench.records.findings import Finding, Series, relative_change
@@ -14,7 +15,7 @@ from nightbench.report import wording as say
 
 T = TypeVar("T", bound=Finding | Row | Explained)
 
-MAX_FILES, MAX_CAUSES = 3, 3
+MAX_FILES = 3
 MAX_LINE, MAX_CASE = 300, 120
 # A number with its unit, unless it is part of a name or is a line's.
 FIGURE = re.compile(r"(?<![\w:])\d[\d.,×]*( ?(%|[nµm]?s\b|[KMG]i?B\b|bytes\b))?")
