@@ -101,10 +101,12 @@ def _by_turns(
     """The changed files take turns, so that one which every case runs hides no other.
 
     Tests take turns of their own, or a thousand of them would come before the first benchmark.
+    An added file comes later, since what only it touches has no earlier time to compare with.
     """
     lines = defaultdict(list)
     for each in waiting:
-        sure, age = {*each.touch.files}, each.case.measured_at * rotating
+        sure = {file for file in each.touch.files if file not in each.touch.added}
+        age = each.case.measured_at * rotating
         for file, distance in each.touch.distances.items():
             lines[file, each.suite.has_tests].append(
                 ((file not in sure, age, repeat[each], distance, each.seconds), each)

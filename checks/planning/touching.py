@@ -22,6 +22,8 @@ class Touch:
     distances: Mapping[str, int] = field(default_factory=dict)
     # Whether no run has shown what it runs, so that any file that it reaches counts.
     is_guess: bool = False
+    # The changed files that the earlier commit lacks.
+    added: Collection[str] = ()
 
     @property
     def files(self) -> list[str]:
@@ -37,6 +39,7 @@ class Diff:
     files: Collection[str]
     text_of: Callable[[str], str]
     imports: Callable[[], Imports]
+    added: Collection[str] = ()
 
     def touch(self, case: KnownCase, sources: Sequence[str]) -> Touch:
         """`sources` are the files that define the cases of its suite."""
@@ -48,7 +51,7 @@ class Diff:
             reached = {file: found[file] for file in self._python & found.keys()} | reached
         names = (match[1] for each in case.kernels if (match := KERNEL_NAME.search(each)))
         launched = {file: 0 for name in names for file in self._kernels.get(name, ())}
-        return Touch({**reached, **launched}, is_guess=not ran)
+        return Touch({**reached, **launched}, is_guess=not ran, added=self.added)
 
     def _entries(self, case: str, sources: Sequence[str]) -> frozenset[Definition]:
         """The functions and classes that its name mentions. Otherwise the whole files."""

@@ -20,6 +20,7 @@ from nightbench.records import NightbenchError
 from nightbench.records.incidents import Outcome
 from nightbench.records.plans import KnownSuite, LeftOut, Omission, Selection
 from nightbench.records.runs import SET_ASIDE, Night
+from nightbench.tasks.execution.overlap import has_spare_cores
 from nightbench.tasks.execution.progress import PROGRESS
 from nightbench.tasks.execution.stage_times import load_stage_times
 from nightbench.tasks.execution.suite_runner import SuiteRunner
@@ -35,6 +36,8 @@ log = logging.getLogger(__name__)
 
 # The first round takes about this long at each end. Each further one may take twice the last.
 FIRST_ROUND_S = 20
+# Runs that overlap get so much more done in that time.
+OVERLAP_GAIN = 3
 # A round's runs get at most this share of the time that is left. The rest is for its reruns.
 MEASURING_SHARE = 0.5
 BETWEEN = "at the commits between the ends"
@@ -133,7 +136,8 @@ class Backfill:
     def _measured_rounds(self) -> Iterator[Night]:
         """The last night of each. If nothing is due, one night goes on with unfinished reruns."""
         planner, round_s = self.planner, FIRST_ROUND_S
-        while chosen := self._choose(planner.ends, round_s):
+        gain = OVERLAP_GAIN if all(map(has_spare_cores, self._config.workers.values())) else 1
+        while chosen := self._choose(planner.ends, gain * round_s):
             yield self._measure_ends(chosen, LEEWAY * round_s)
             round_s *= 2
         while not planner.due(planner.ends) and (chosen := self._choose(planner.middle, math.inf)):

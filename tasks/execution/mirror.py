@@ -175,6 +175,12 @@ class Mirror(BareRepository):
             for added, removed, path in rows
         ]
 
+    def added_files(self, old: str, new: str) -> set[str]:
+        """Not those that were moved."""
+        options = ("-r", "-z", "--name-only", "--find-renames", "--diff-filter=A")
+        listing = self._about([old, new], "diff-tree", *options, old, new)
+        return {one_line(path) for path in listing.split("\0") if path}
+
     def between(self, good: str, bad: str, first_parent: bool = False) -> dict[str, list[str]]:
         """The commits that `bad` has and `good` lacks, oldest first, each with its parents."""
         options = ["--topo-order", "--reverse", "--parents"]

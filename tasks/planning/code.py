@@ -59,19 +59,20 @@ class Code:
 
     def _diff_from(self, earlier: tuple[str | None, ...]) -> Diff:
         places: dict[str, str] = {}
+        added: set[str] = set()
         for (name, new), old in zip(self._pins.items(), earlier, strict=True):
             with suppress(NightbenchError):  # A new mirror lacks what a force-push dropped.
-                changed = self._mirror(name).changed_files(old, new) if old and old != new else []
-                places |= {
-                    each.path: name for each in changed if not self._is_pinned(name, each.path)
-                }
+                if old and old != new:
+                    paths = (each.path for each in self._mirror(name).changed_files(old, new))
+                    places |= {path: name for path in paths if not self._is_pinned(name, path)}
+                    added |= self._mirror(name).added_files(old, new)
 
         def text_of(file: str) -> str:
             with suppress(NightbenchError):  # It was deleted.
                 return self._commit(places[file]).text(PurePosixPath(file))
             return ""
 
-        return Diff(places.keys(), text_of, lambda: self._imports)
+        return Diff(places.keys(), text_of, lambda: self._imports, added)
 
     def _is_pinned(self, repository: str, file: str) -> bool:
         suites = (self._config.suites[n] for n in self._night.case_pins if self._same_benchmarks)

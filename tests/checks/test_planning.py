@@ -153,3 +153,14 @@ def take_what_is_left_out_for_gone(patch):
 def test_a_planner_that_is_broken_on_purpose_breaks_a_rule(monkeypatch, sabotage, rule):
     sabotage(monkeypatch)
     assert any(rule in broken_rules(seed) for seed in range(80))
+
+
+def test_what_only_an_added_file_touches_comes_after_the_other_touched_cases():
+    cases = tuple(KnownCase(name=name, seconds=1) for name in ("other", "new", "edited"))
+    suite = KnownSuite(worker="w", suite="s", cases=cases, lists_cases=True)
+
+    def touches(_, case):
+        return Touch({} if case.name == "other" else {f"{case.name}.py": 0}, added={"new.py"})
+
+    found = order.ordered(order.candidates(suite, touches), rotating=False)
+    assert names(found) == ["edited", "new", "other"]
