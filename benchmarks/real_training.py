@@ -1,8 +1,9 @@
 """A small nanoGPT on generated data: python benchmarks/real_training.py CHECKOUT DEVICE
 
 In a clone, each planted change gets a commit between two idle ones, and a backfill looks for it.
-Then a commit is compared with itself five times. The active environment has torch. Name some of
-`item`, `loader`, `mask` and `itself` after DEVICE to do only those.
+Then a commit is compared with itself five times. Last, a loop that does next to nothing shows what
+watching adds to a step. The active environment has torch. Name some of `item`, `loader`, `mask`,
+`itself` and `cost` after DEVICE to do only those.
 """
 
 import os
@@ -33,6 +34,31 @@ command = '''python train.py --dataset={data} --device={device} {sizes} --compil
 [workers.local]
 device = "{device}"
 """
+# It times itself, in turns of a step that nightbench watches and of one that it does not.
+EMPTY_LOOP = """
+import statistics, sys, time, torch
+weight = torch.ones(1, device=sys.argv[1], requires_grad=True)
+optimizer, hooks = torch.optim.SGD([weight]), torch.optim.Optimizer.__init__.__globals__
+watching = hooks["_global_optimizer_post_hooks"], torch.autograd.backward
+plain = {}, torch.autograd.backward.__wrapped__
+times = [], []
+for n in range(2000):
+    hooks["_global_optimizer_post_hooks"], torch.autograd.backward = (watching, plain)[n % 2]
+    start = time.perf_counter()
+    weight.sum().backward()
+    optimizer.step()
+    times[n % 2].append(time.perf_counter() - start)
+print("added:", (statistics.median(times[0]) - statistics.median(times[1])) * 1e6)
+"""
+COST = """[suites.cost]
+kind = "program"
+command = "python {loop} {device}"
+steps = 1000
+stop = false
+metrics = [{{ name = "added by watching", pattern = 'added: (\\S+)', unit = "us" }}]
+"""
+STEP_AND_COST = """SELECT case_name, clock, value FROM results
+WHERE (suite, case_name) IN (('train', 'step'), ('cost', 'added by watching'))"""
 PLANTED = {
     "item": ("model.py", "x = block(x)\n", "x = block(x)\n            x.abs().max().item()\n"),
     "loader": (
@@ -76,6 +102,11 @@ def main(folder: Path, checkout: str, device: str, *wanted: str) -> None:
         commit("Undone")
     for _ in range(5 * ("itself" in wanted or not wanted)):
         nightbench("itself", "compare", "HEAD", "HEAD")
+    if "cost" in wanted or not wanted:
+        (loop := folder / "loop.py").write_text(EMPTY_LOOP)
+        (folder / "nightbench.toml").write_text(config + COST.format(loop=loop, device=device))
+        nightbench("cost", "run", "--no-report")
+        nightbench("cost", "sql", STEP_AND_COST)
 
 
 if __name__ == "__main__":

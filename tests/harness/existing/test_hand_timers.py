@@ -1,5 +1,7 @@
 """Scripts that time with timeit, with Inductor or with a helper of their own."""
 
+import statistics
+
 import pytest
 
 SETTINGS = 'kind = "script"\ncommand = "python speed.py"\n'
@@ -79,3 +81,23 @@ assert benchmarker.benchmark_cpu(lambda: mylib.double(x)) > 0
     suite.set_up(SETTINGS, {"speed.py": script})
     [(case, result)] = suite.run().items()
     assert (case.partition("[")[0], result.status) == ("speed: mylib.double(x)", "ok")
+
+
+@pytest.mark.gpu
+def test_cupys_timer_is_taken_over(suite):
+    pytest.importorskip("cupy")
+    script = """
+import cupy, mylib
+from cupyx.profiler import benchmark
+timed = benchmark(mylib.double, (cupy.ones(2**20),))
+print(timed, "told", timed.gpu_times.mean() * 1e6)
+"""
+    suite.set_up(SETTINGS, {"speed.py": script}, "cuda")
+    suite.run()
+    assert [(each.clock, each.status) for each in suite.results] == [
+        ("wall", "ok"), ("device", "ok"),
+    ], suite.log  # fmt: skip
+    on_device = suite.results[1]
+    assert on_device.launches == 1
+    told_us = float(suite.log.partition("told ")[2].split()[0])
+    assert told_us == pytest.approx(statistics.fmean(on_device.samples_us))

@@ -242,8 +242,12 @@ def test_a_wrong_setting_is_named(suite, setting, cause):
 
 
 @pytest.mark.gpu
-def test_a_step_on_a_gpu_has_a_device_time_and_an_idle_share(suite):
-    main = "import torch\ntorch.set_default_device('cuda')\nNAN_AT = 0" + TRAIN
+@pytest.mark.parametrize(
+    "main",
+    ["import torch\ntorch.set_default_device('cuda')\nNAN_AT = 0" + TRAIN, UNDER_JAX],
+    ids=["torch", "jax"],
+)
+def test_a_step_on_a_gpu_has_a_device_time_and_an_idle_share(suite, main):
     suite.set_up(PROGRAM + "steps = 8", {"main.py": main}, "cuda")
     suite.run()
     [step] = (r for r in suite.results if (r.case, r.clock) == ("step", "device"))
