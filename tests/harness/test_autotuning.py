@@ -34,7 +34,7 @@ launched = []
 def launch(x, out):
     double[lambda meta: (1024 // meta["BLOCK"],)](x, out, 1024)
     when = "after" if (TURN / "turn.go").exists() else "before"
-    (TURN / f"used {{launched[-1]}} {{when}}").touch()
+    (TURN / f"used {{double.best_config.kwargs['BLOCK']}} {{when}}").touch()
     return out
 """
 NO_DRIVER = """

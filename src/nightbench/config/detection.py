@@ -11,6 +11,7 @@ from nightbench.records.environments import names_of
 from nightbench.records.findings import Series
 from nightbench.records.metrics import Metric
 from nightbench.records.names import matches
+from nightbench.records.programs import START_UP_CASES
 from nightbench.records.quantities import SPEED, quantity
 from nightbench.records.results import Clock
 from nightbench.records.scale import TOLERANCE_AS_CHANGE
@@ -19,6 +20,8 @@ from nightbench.records.scale import TOLERANCE_AS_CHANGE
 MIN_CHANGE = 0.015
 # The device clock is steady enough for a rerun on one GPU to show this much.
 MIN_DEVICE_CHANGE = 0.005
+# A program starts once in each process, and spends that time on imports and the disk.
+MIN_START_UP_CHANGE = 0.1
 # For a metric that repeats exactly. Reordering a sum moves one by less.
 MIN_EXACT_CHANGE = 0.001
 
@@ -87,6 +90,8 @@ class Detection(Section):
         if self.tolerance(series, metric):
             return TOLERANCE_AS_CHANGE
         usual = MIN_DEVICE_CHANGE if (series.clock, series.unit) == ("device", "us") else MIN_CHANGE
+        if series.case in START_UP_CASES:
+            usual = MIN_START_UP_CHANGE
         if exact and not SPEED.fullmatch(series.unit):
             usual = MIN_EXACT_CHANGE
         least: float = getattr(override, spec.setting, None) or getattr(self, spec.setting) or usual

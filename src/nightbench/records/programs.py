@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-STEP, FIRST_STEP, LOSS, WHOLE_RUN, READY = "step", "first step", "loss", "whole run", "ready"
-OWN_CASES = STEP, FIRST_STEP, LOSS, WHOLE_RUN, READY
+STEP, LOSS, WHOLE_RUN = "step", "loss", "whole run"
+START_UP_CASES = FIRST_STEP, READY = "first step", "server ready"
+OWN_CASES = STEP, LOSS, WHOLE_RUN, *START_UP_CASES
 # Keys of a result's `details`: the loss at each step, and the share of a step that the GPU is idle.
 CURVE, IDLE_SHARE = "curve", "idle_share"
 # By rank, the time of a call in which it does not wait for the others.

@@ -220,7 +220,7 @@ def test_a_server_is_warmed_up_and_loaded_and_ends_with_its_children(suite, dies
     if dies_at > 0:
         assert "the server exited with status 3" in suite.failure
         return
-    assert (found["p99"].value, found["ready"].status) == (3000, "ok")
+    assert (found["p99"].value, found["server ready"].status) == (3000, "ok")
     assert found["failed requests"].status == ("error" if failed else "verified_only")
 
 
