@@ -191,3 +191,13 @@ def test_any_value_in_a_suite_is_taken_or_refused_by_name(tmp_path, kind, value,
     (tmp_path / "a.toml").write_text(SUITE + "".join(f"{k} = {v}\n" for k, v in table.items()))
     with suppress(NightbenchError):
         assert load_config(tmp_path / "a.toml").model_dump_json()
+
+
+def test_a_programs_start_up_has_a_higher_threshold_unless_one_is_set(project):
+    def thresholds():
+        series = (Series(case=c, suite="s", device="d") for c in ("step", "first step"))
+        return list(map(project.config.detection.threshold, series))
+
+    assert thresholds() == [0.015, 0.1]
+    project.configure("[detection]\nmin_change = 0.02")
+    assert thresholds() == [0.02, 0.02]

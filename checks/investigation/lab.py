@@ -30,9 +30,12 @@ class Sampler(Protocol):
         """Keeps the GPU from one sample of these to the next."""
 
     def alternate(
-        self, good: Pins, bad: Pins, wanted: Collection[Series], whole: bool
+        self, good: Pins, bad: Pins, wanted: Collection[Series], whole: bool, likely: int
     ) -> Iterator[Pair]:
-        """Pairs without end. The caller may change `wanted` between them."""
+        """Pairs without end. The caller may change `wanted` between them.
+
+        The first `likely` pairs may be set up together.
+        """
 
 
 class Lab(Protocol):

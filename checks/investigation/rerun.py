@@ -56,7 +56,8 @@ class Reruns:
             return self.wanted(unsettled) if unsettled else None
 
         with suppress(OutOfTime), self.sampler.gpu_for(*span):
-            source = self.sampler.alternate(*span, wanted, self.in_suite)
+            likely = max(map(self._likely_pairs, findings), default=1)
+            source = self.sampler.alternate(*span, wanted, self.in_suite, likely)
             deque(sequential(source, wanted, undecided), maxlen=0)
         for finding in unsettled:
             answers[finding.id] = replace(answers[finding.id], obstacle=Obstacle.OUT_OF_TIME)
@@ -119,6 +120,15 @@ class Reruns:
             control=control,
         )
 
+    def _likely_pairs(self, finding: Finding) -> int:
+        if not finding.kind.is_failure:
+            return ANALYSES[0]
+        if not finding.series.is_test:
+            return _failure_pairs(finding)
+        if self.is_known:
+            return 1
+        return CHECKING_PAIRS if _fails_for_good(finding) else failure_rates.ANALYSES[0]
+
     def _answer(self, finding: Finding, pairs: Pairs, tested: int) -> Rerun:
         if finding.kind.is_failure and finding.series.is_test:
             return self._of_test(finding, pairs)
@@ -160,13 +170,7 @@ class Reruns:
         if any(not each.built for each in pairs[-1]):
             return replace(found, obstacle=Obstacle.NO_BUILD)
         # This only checks where a search has led, once the test is known to fail for good.
-        earlier = finding.rerun
-        is_steady = (
-            earlier
-            and earlier.failed == (0, earlier.tries)
-            and earlier.verdict == Verdict.CONFIRMED
-        )
-        if is_steady and found.failed == (0, len(pairs)) == (0, CHECKING_PAIRS):
+        if _fails_for_good(finding) and found.failed == (0, len(pairs)) == (0, CHECKING_PAIRS):
             return replace(found, verdict=Verdict.CONFIRMED, obstacle=None)
         # Chance hardly ever skips a test.
         enough = 1 if self.is_known else 2 if finding.is_dropped_test else None
@@ -177,6 +181,11 @@ class Reruns:
         if found.failed == (enough, enough):
             return replace(found, at_both=True, obstacle=None, note=AT_BOTH)
         return replace(found, verdict=Verdict.NOT_REPRODUCED, obstacle=None)
+
+
+def _fails_for_good(finding: Finding) -> bool:
+    rerun = finding.rerun
+    return bool(rerun and rerun.failed == (0, rerun.tries) and rerun.verdict == Verdict.CONFIRMED)
 
 
 def _is_narrowly_confirmed(rerun: Rerun, finding: Finding) -> bool:

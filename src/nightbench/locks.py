@@ -72,7 +72,9 @@ class Lock:
                 return
             if time.monotonic() >= deadline:
                 raise Held(str(self._path))
-            if (holder := _holder(self._path)) != logged:
+            holder = _holder(self._path)
+            # Our own threads wait for each other as a matter of course.
+            if holder != logged and not holder.startswith(_this_process().partition(" since ")[0]):
                 log.info("Waiting for %s, held by %s", self._path.stem, holder)
                 logged = holder
 

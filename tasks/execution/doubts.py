@@ -1,5 +1,6 @@
 """Which runs must be made again alone, since the runs beside them may have caused their errors."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,8 +10,8 @@ from nightbench.tasks.execution.runtime import digest
 from nightbench.tasks.execution.suites.context import SuiteRun
 from nightbench.warehouse.result_file import read_results
 
-# No neighbour can cause this.
-LACKS_A_MODULE = "No module named"
+# No neighbour can cause these.
+OF_THE_CODE = re.compile(r"No module named|cannot import name|No package metadata|SyntaxError")
 
 
 def is_in_doubt(run: SuiteRun, failure: str) -> bool:
@@ -40,12 +41,13 @@ def _errors(run: SuiteRun, failure: str) -> set[str]:
     """Each by its cell and its kind. The rest of a reason may hold a path or an address."""
     results = read_results(run.results).results
     reasons = {str(each.cell): each.reason for each in results if each.status == Status.ERROR}
-    if failure:
+    # A traceback ends with its cause.
+    if failure and not OF_THE_CODE.search(failure.splitlines()[-1]):
         reasons[""] = failure.partition("\n")[0]
     return {
         digest(cell, reason.split(":")[:2])
         for cell, reason in reasons.items()
-        if LACKS_A_MODULE not in reason
+        if not OF_THE_CODE.search(reason)
     }
 
 

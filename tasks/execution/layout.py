@@ -1,6 +1,7 @@
 """Where a commit keeps its library and its benchmarks, and what its build files declare."""
 
 import re
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import PurePosixPath
@@ -19,6 +20,9 @@ PROJECT_NAME = re.compile(
     r"""name\s*=\s*(?:["']([\w.-]+)["']|([\w.-]+)$)""",
     re.MULTILINE,
 )
+PROJECT_VERSION = re.compile(r"""(?:^|[,(])\s*version\s*=\s*["']?(\d[\w.+!-]*)""", re.MULTILINE)
+# That of a project which works its version out as it is built.
+UNKNOWN_VERSION = "0+unknown"
 # As setuptools and torch, maturin, CMake and Meson name an extension module.
 EXTENSION_NAME = re.compile(
     r"""(?:Extension\(\s*(?:name\s*=\s*)?["']|module-name\s*=\s*["']|extension_module\(\s*'"""
@@ -39,12 +43,16 @@ def is_benchmark_folder(name: str) -> bool:
 class Layout:
     # The folders that hold a pyproject.toml or the like, outermost first.
     projects: tuple[PurePosixPath, ...]
-    # What those projects are called, spelled as modules.
-    names: frozenset[str]
+    # Their versions, by their names spelled as modules.
+    versions: Mapping[str, str]
     # The folders that by convention hold packages, such as src or a project's own folder.
     source_roots: tuple[PurePosixPath, ...]
     # The last part of the name of each extension module that the projects build.
     extensions: frozenset[str]
+
+    @property
+    def names(self) -> Set[str]:
+        return self.versions.keys()
 
     def is_benchmark(self, path: PurePosixPath) -> bool:
         """Whether its name, or that of a folder above it, sets it apart from the library."""
@@ -67,7 +75,12 @@ def layout(commit: CommitFiles) -> Layout:
     projects = sorted({file.parent for file in described}, key=lambda p: (len(p.parts), p))
     bases = dict.fromkeys([ROOT, *projects])
     roots = dict.fromkeys(base / name for base in bases for name in (".", *SOURCE_FOLDERS))
-    names = (PROJECT_NAME.search(commit.text(file)) for file in described)
+    versions = {
+        re.sub(r"[-.]", "_", n[1] or n[2]).lower(): v[1] if v else UNKNOWN_VERSION
+        for text in map(commit.text, described)
+        for n, v in [(PROJECT_NAME.search(text), PROJECT_VERSION.search(text))]
+        if n
+    }
     build_files = ("*setup.py", "*pyproject.toml", "*CMakeLists.txt", "*meson.build")
     declaring = (
         commit.matching(
@@ -78,7 +91,7 @@ def layout(commit: CommitFiles) -> Layout:
     )
     return Layout(
         projects=tuple(projects),
-        names=frozenset(re.sub(r"[-.]", "_", n[1] or n[2]).lower() for n in names if n),
+        versions=versions,
         source_roots=tuple(root for root in roots if not is_apart(root)),
         extensions=frozenset(
             name.rpartition(".")[2]

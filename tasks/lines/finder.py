@@ -89,7 +89,9 @@ class LineFinder:
         except OutOfTime:
             return replace(explanation, lines=Lines(note=OUT_OF_TIME))
         if finding.verdict != Verdict.CONFIRMED:
-            note = f"a rerun of the two commits was {finding.verdict}"
+            assert finding.rerun
+            at_both = "the first commit shows it too" if finding.rerun.at_both else ""
+            note = at_both or f"a rerun of the two commits was {finding.verdict}"
             return replace(explanation, lines=Lines(note=note))
         return replace(explanation, lines=self.lines(finding, span[1], is_recent=not rerun))
 

@@ -46,7 +46,7 @@ class Lab:
     def gpu_for(self, *commits):
         return nullcontext()
 
-    def alternate(self, good, bad, wanted, whole):
+    def alternate(self, good, bad, wanted, whole, likely):
         while True:
             times = (self.measure(int(pins["main"].removeprefix("commit"))) for pins in (good, bad))
             yield tuple(Sample({SERIES: Result(case="mul", median_us=time)}) for time in times)

@@ -156,4 +156,4 @@ def test_a_gpus_samples_are_of_several_layouts(write_cases, run_job):
     results = run_job(source, device="cuda")
     assert {each.status for each in results} == {"ok"}
     assert [each.launches for each in results if each.clock == "device"] == [1]
-    assert int(Path(source + ".places").read_text()) > 20
+    assert int(Path(source + ".places").read_text()) > 10

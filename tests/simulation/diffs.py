@@ -56,7 +56,7 @@ class Commit:
     def gpu_for(self, *commits):
         return nullcontext()
 
-    def alternate(self, good, bad, wanted, whole):
+    def alternate(self, good, bad, wanted, whole, likely):
         while True:
             yield self.sample(good), self.sample(bad)
 

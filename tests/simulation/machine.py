@@ -125,7 +125,7 @@ class Lab:
     def gpu_for(self, *commits):
         return nullcontext()
 
-    def alternate(self, good, bad, wanted, whole=False):
+    def alternate(self, good, bad, wanted, whole=False, likely=None):
         for _ in itertools.count():
             yield tuple(self.sample(pins, wanted, whole) for pins in (good, bad))
 

@@ -161,6 +161,13 @@ def test_an_error_that_a_suite_shows_alone_is_not_tried_again_the_next_night(sce
 
 
 @pytest.mark.slow
+def test_a_suite_that_imports_what_the_commit_lacks_is_not_tried_again(scene):
+    scene.configure(a=("from mylib import absent", ""), b=("", ""))
+    scene.measure(scene.pin())
+    assert len(scene.pids("start")) == 2
+
+
+@pytest.mark.slow
 def test_a_run_that_needs_all_the_memory_is_stopped_and_made_alone(scene):
     ask = "from nightbench.harness.processes.turns import TURN\nTURN.ask_to_run_alone()"
     scene.configure(a=(ask, "while TURN.is_joined: time.sleep(0.01)"), b=("", ""))

@@ -112,7 +112,7 @@ class Suite:
         self.processes, self.tests_run = self.processes + 1, self.tests_run + len(results)
         return Sample(results)
 
-    def alternate(self, good, bad, wanted, whole):
+    def alternate(self, good, bad, wanted, whole, likely=None):
         while True:
             yield self.sample(good, wanted), self.sample(bad, wanted)
 

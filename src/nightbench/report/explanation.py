@@ -47,7 +47,7 @@ def lines(explanation: Explanation, unit: str = "", patch: str = "", case: str =
 
 
 def causes(explanation: Explanation) -> list[str]:
-    found = [f"{label}: {text}." for label, text in sentences(explanation)]
+    found = [f"{label}: {text.removesuffix('.')}." for label, text in sentences(explanation)]
     if explanation.lines and len(places := explanation.lines.places) == 1:
         found = [each.replace(f": {places[0]} ", ": this line ", 1) for each in found]
     if explanation.note:

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from nightbench.harness.environment import import_guard
 from nightbench.tasks.execution.commit_files import CommitFiles
-from nightbench.tasks.execution.layout import is_benchmark_folder, layout
+from nightbench.tasks.execution.layout import Layout, is_benchmark_folder, layout
 from nightbench.tasks.execution.suites.context import SuiteRun
 from nightbench.tasks.execution.suites.harness_job import Adapt, with_startup
 
@@ -33,7 +33,10 @@ def with_checked_imports(
     with run.home.scratch() as folder:
         ours = [run.built.folder, cases if cases.is_dir() else cases.parent, *also_ours]
         roots = _roots(run, cases)
-        (folder / import_guard.RULES).write_bytes(marshal.dumps(_rules(run, roots, ours)))
+        layouts = [layout(run.files(name, sha)) for name, sha in run.built.pins.items()]
+        versions = {name: version for each in layouts for name, version in each.versions.items()}
+        rules = _rules(run, layouts, roots, ours), versions
+        (folder / import_guard.RULES).write_bytes(marshal.dumps(rules))
         failure = measure(with_startup(import_guard, folder))
         refusals = folder / import_guard.REFUSALS
         if not refusals.exists():
@@ -66,10 +69,11 @@ def _roots(run: SuiteRun, cases: Path) -> Roots:
     return roots
 
 
-def _rules(run: SuiteRun, roots: Roots, ours: list[Path]) -> dict[str, object]:
+def _rules(
+    run: SuiteRun, layouts: list[Layout], roots: Roots, ours: list[Path]
+) -> dict[str, object]:
     """The arguments of the guard."""
     build = run.config.build
-    layouts = [layout(run.files(name, sha)) for name, sha in run.built.pins.items()]
     return {
         "ours": tuple(f"{form}/" for folder in ours for form in (folder, folder.resolve())),
         "roots": roots,

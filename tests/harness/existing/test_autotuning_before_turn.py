@@ -37,17 +37,41 @@ def test_kernel(benchmark):
 """
 
 
-def test_a_choice_made_during_collection_is_neither_stored_nor_timed(suite, project):
-    suite.set_up('kind = "pytest"\npath = "benchmarks"', {"benchmarks/test_speed.py": TESTS})
+def in_turn(project, look):
+    """What `look` gives while the run waits, and the statuses of its results."""
     config, home = project.config, project.home
     with temporary_night(config, home) as night, draft_folder(home) as folder:
         runner = SuiteRunner(config, home, night, "local", fresh=True)
         waiting = WaitingRun(runner.whole_run("ops", runner.build("ops", night.pins), folder))
         try:
             waiting.wait_until_ready()
-            stored = list(home.cache.rglob("*.autotune.json"))
-            failure = waiting.finish()
+            early = look()
+            assert waiting.finish() == ""
         finally:
             waiting.close()
-        statuses = [each.status for each in read_results(waiting.run.results).results]
-    assert (stored, failure, statuses) == ([], "", ["ok"])
+        return early, [each.status for each in read_results(waiting.run.results).results]
+
+
+def test_a_choice_made_during_collection_is_neither_stored_nor_timed(suite, project):
+    suite.set_up('kind = "pytest"\npath = "benchmarks"', {"benchmarks/test_speed.py": TESTS})
+    found = in_turn(project, lambda: list(project.home.cache.rglob("*.autotune.json")))
+    assert found == ([], ["ok"])
+
+
+SCRIPT = """
+from torch.utils.benchmark import Timer
+import mylib
+from mylib import (
+    later,
+)
+mylib.note("body")
+Timer("mylib.note", globals=dict(mylib=mylib)).timeit(1)
+"""
+
+
+def test_a_script_finishes_its_imports_and_no_more_before_its_turn(suite, project, tmp_path):
+    library = f"def note(word): open({str(tmp_path)!r} + '/did ' + word, 'w').close()"
+    files = {"mylib/__init__.py": library, "mylib/later.py": "import mylib\nmylib.note('import')"}
+    suite.set_up('kind = "script"\ncommand = "python speed.py"', {"speed.py": SCRIPT, **files})
+    early, statuses = in_turn(project, lambda: [each.name for each in tmp_path.glob("did *")])
+    assert (early, statuses) == (["did import"], ["ok"])

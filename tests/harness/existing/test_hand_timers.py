@@ -101,3 +101,17 @@ print(timed, "told", timed.gpu_times.mean() * 1e6)
     assert on_device.launches == 1
     told_us = float(suite.log.partition("told ")[2].split()[0])
     assert told_us == pytest.approx(statistics.fmean(on_device.samples_us))
+
+
+@pytest.mark.parametrize(("stated", "given"), [('version = "1.2"', "1.2"), ("", "0+unknown")])
+def test_a_script_may_ask_for_the_version_of_a_project_that_is_not_installed(suite, stated, given):
+    script = f"""
+import timeit, mylib
+from importlib import metadata
+assert metadata.version("my-lib") == {given!r}
+assert "my-lib" not in [each.name for each in metadata.distributions()]
+timeit.timeit(lambda: mylib.double(1))
+"""
+    files = {"speed.py": script, "pyproject.toml": f'[project]\nname = "My.Lib"\n{stated}\n'}
+    suite.set_up(SETTINGS, files)
+    assert ([each.status for each in suite.run().values()], suite.failure) == (["ok"], "")

@@ -9,6 +9,7 @@ import pytest
 from nightbench import record
 from nightbench.harness.programs import tensorboard
 from nightbench.records import NightbenchError
+from nightbench.records.fingerprints import Fingerprint
 
 PROGRAM = 'kind = "program"\ncommand = "python main.py"\n'
 TRAIN = """
@@ -92,6 +93,17 @@ def test_an_endless_training_run_gives_its_steps_and_a_loss_that_repeats(suite):
     curve = first["loss"].details["curve"]
     assert len({*curve}) > 13
     assert second["loss"].details["curve"] == curve
+    assert Fingerprint.of(first["step"]).host == Fingerprint.of(second["step"]).host != ""
+
+
+@pytest.mark.slow
+def test_a_step_that_runs_other_code_has_another_fingerprint(suite):
+    main = "NAN_AT = 0\nimport mylib" + TRAIN.replace("model(x)", "model(mylib.double(x))")
+    first = suite.set_up(PROGRAM + "steps = 5", {"main.py": main})
+    suite.project.repository.commit({"mylib/__init__.py": "def double(x):\n    return 2 * x\n"})
+    before, after = (Fingerprint.of(suite.run(each)["step"]).host for each in (first, None))
+    assert before
+    assert after not in ("", before)
 
 
 @pytest.mark.slow
@@ -252,4 +264,5 @@ def test_a_step_on_a_gpu_has_a_device_time_and_an_idle_share(suite, main):
     suite.run()
     [step] = (r for r in suite.results if (r.case, r.clock) == ("step", "device"))
     assert step.kernels
+    assert bool(Fingerprint.of(step).gpu) == ("torch" in main)
     assert step.details["idle_share"] > 0.9

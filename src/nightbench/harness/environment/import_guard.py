@@ -112,6 +112,31 @@ class Guard:
         )
 
 
+class Uninstalled:
+    """Gives a project's version to code that asks for it, although the project is not installed."""
+
+    def __init__(self, versions: dict[str, str]) -> None:
+        self._versions = versions
+
+    def find_spec(self, *_: object) -> None:
+        return None
+
+    def find_distributions(self, context: object = None) -> list[object]:
+        """Only by name, since it is none of the environment's packages."""
+        from importlib.metadata import PathDistribution
+        from pathlib import Path
+
+        name = getattr(context, "name", None) or ""
+        if not (version := self._versions.get(name.lower().replace("-", "_").replace(".", "_"))):
+            return []
+
+        class Project(PathDistribution):
+            def read_text(self, filename: str | os.PathLike[str]) -> str | None:
+                return f"Name: {name}\nVersion: {version}\n" if filename == "METADATA" else None
+
+        return [Project(Path(__file__))]
+
+
 def _is_extension(file: str) -> bool:
     return file.endswith(tuple(EXTENSION_SUFFIXES))
 
@@ -132,7 +157,9 @@ def _refuse(reason: str) -> None:
 def _install() -> None:
     folder = os.path.dirname(__file__)
     with open(os.path.join(folder, RULES), "rb") as file:
-        guard = Guard(**marshal.load(file))
+        rules, versions = marshal.load(file)
+    guard = Guard(**rules)
+    sys.meta_path.append(Uninstalled(versions))
     # Finders that only watch or wrap an import keep their place ahead of it.
     finds_files = (f is PathFinder or "editable" in f.__module__ for f in sys.meta_path)
     sys.meta_path.insert(list(finds_files).index(True), guard)  # type: ignore[arg-type]

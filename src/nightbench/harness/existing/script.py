@@ -92,6 +92,7 @@ def is_not_the_scripts(frame: FrameType) -> bool:
 
 def time_us(timed: Timed, frame: FrameType, clock: Clock) -> Sequence[float]:
     """The samples to give the script: those of `clock`, or else of any that has some."""
+    recorder().wait_for_turn()
     benchmark = _benchmark(timed, frame)
     _state.measuring = True
     try:
@@ -107,7 +108,7 @@ def report_cell(
     title: str, unit: str, function: Callable[..., Any], arguments: Mapping[str, Any]
 ) -> Any:
     """Call a function for `perf_report`. If it uses no timer of ours, its value is the result."""
-    ours = recorder()
+    (ours := recorder()).wait_for_turn()
     found = (pair for name, value in arguments.items() for pair in plain_values(name, value))
     params = {key: value for key, value in found if not isinstance(value, Array)}
     cell = _Cell(title, params, len(names.stack(sys._getframe())))

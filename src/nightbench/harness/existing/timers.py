@@ -14,10 +14,11 @@ import numpy as np
 
 from nightbench.harness.environment.import_hook import after_import
 from nightbench.harness.environment.machine import cores
-from nightbench.harness.existing import script
+from nightbench.harness.existing import opening_imports, script
 from nightbench.harness.existing.recorder import recorder
 from nightbench.harness.existing.values import callable_text, read_by, used
 from nightbench.harness.frameworks import torch_weights
+from nightbench.harness.measuring import autotuning
 from nightbench.harness.processes.turns import TURN
 
 Function = Callable[..., Any]
@@ -40,7 +41,8 @@ def replace_in(module: ModuleType) -> None:
             setattr(module.Timer, name, _timer_method(getattr(module.Timer, name), module))
     if recorder().device.is_gpu:
         _share_out_weights()
-    recorder().wait_for_turn()
+    if autotuning.is_before_turn(recorder().job):
+        opening_imports.after_them(recorder().wait_for_turn)
 
 
 @functools.cache

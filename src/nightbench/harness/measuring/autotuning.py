@@ -46,7 +46,7 @@ def _store_no_early_choice(job: Job, module: ModuleType) -> None:
 
 
 def _compile_late(job: Job, give_way: Callable[[], None], module: Any) -> None:
-    # It lacks that while it imports Triton, at which a script waits for its turn anyway.
+    # It lacks that while it imports Triton, after which a script waits for its turn anyway.
     if not (original := getattr(module, "compile_fx", None)):
         return
 

@@ -19,7 +19,7 @@ from nightbench.records.results import Kernel
 # What these compile at run time is in no library, and can change while the Python calls do not.
 COMPILERS = ("jax", "numba", "cupy", "warp", "taichi", "tensorflow")
 # The same holds for Inductor, but a call shows whether it uses that.
-INDUCTOR = "/torch/_inductor/"
+INDUCTOR, TRITON = "/torch/_inductor/", "/triton/runtime/"
 # What a trace holds beside kernels.
 COPIES = ("Memcpy ", "Memset")
 
@@ -47,6 +47,16 @@ def of(
         candidates=digest(each.candidates for each in tunings) if tunings else "",
         choice=digest((each.candidates, str(each.choice)) for each in tunings) if tunings else "",
         held_us=_held_us(tunings, time_again) if tunings and time_again else None,
+    )
+
+
+def of_a_step(device: Device, traced: Mapping[str, Any], entries: Sequence[Any]) -> Fingerprint:
+    """It cannot be repeated, so what it launches through Triton stays unknown."""
+    uses_triton = any(TRITON in getattr(each.code, "co_filename", "") for each in entries)
+    calls = of_calls(entries, 0) if entries and not uses_triton else ""
+    return Fingerprint(
+        gpu=_or_unknown(lambda: of_gpu(device, traced, ())),
+        host=_or_unknown(lambda: _of_host(calls, ())),
     )
 
 

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from statistics import median
@@ -14,11 +14,11 @@ from typing import Any
 
 from nightbench.harness.clocks.launches import Launch, Traced, busy_us, copied, per_call
 from nightbench.harness.devices import device_named
-from nightbench.harness.measuring import counts, profiling
+from nightbench.harness.measuring import counts, fingerprinting, profiling
 from nightbench.harness.measuring.modes import modes
 from nightbench.records.explanations import PROFILE, Profile
 from nightbench.records.job import Job
-from nightbench.records.programs import IDLE_SHARE
+from nightbench.records.programs import IDLE_SHARE, STEP
 from nightbench.records.results import FILES, MIN_SAMPLES, Result, Status, series_version
 
 # A moment, and the seconds from an earlier one of its kind.
@@ -127,6 +127,7 @@ class Instruments:
         )
         operators = min(self._operators, key=busy_us, default=[])
         details: dict[str, Any] = {"method": "watched", FILES: sorted(files), "warm_ups": warm_ups}
+        details |= self._fingerprint({})
         profile = Profile(
             stacks=profiling.stacks_of(self._weights, median(walls)),
             calls=profiling.calls_of(self._entries),
@@ -154,8 +155,15 @@ class Instruments:
         if self._job.profile:
             details[PROFILE] = Profile(timeline=profiling.timeline(launches[-1]))
         counted: dict[str, Any] = {**per_call(launches), **copied(launches)}
+        details |= self._fingerprint(counted)
         waits = min(each.synchronisations for each in traces)
         return _timed(replace(blank, details=details, synchronisations=waits, **counted), times)
+
+    def _fingerprint(self, traced: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Not of a watched function, whose caller may be timing it, as a server's client does."""
+        if self._case != STEP or not self._entries:
+            return {}
+        return fingerprinting.of_a_step(self._device, traced, self._entries).details
 
     def own_us(self, warm_ups: int) -> float | None:
         """The time of a call in which it does not wait for other ranks."""
