@@ -84,7 +84,7 @@ class _Warehouse:
         return queries.read_history(self.db, runs)
 
     def counts(self, columns: Mapping[str, int]) -> CountHistory:
-        return queries.read_counts(self.db, columns)
+        return queries.read_counts(self.db, columns, self.night.purpose == "backfill")
 
 
 def _editors(config: Config, home: Home) -> Callable[[Finding], Commit | None]:

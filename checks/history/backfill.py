@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +11,10 @@ from nightbench.checks.history import control, levels, metrics, statuses
 from nightbench.checks.history.changepoint.noise import deviation
 from nightbench.checks.history.precision import jumps as sudden_rises
 from nightbench.config import Detection
+from nightbench.records.comparison import GATE
 from nightbench.records.findings import Change, Finding, Origin, Strength
-from nightbench.records.history import History, Matrix
+from nightbench.records.fingerprints import Fingerprint
+from nightbench.records.history import Counts, History, Matrix
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
 
@@ -126,10 +128,13 @@ def _jumps(history: History, detection: Detection, start: int) -> Iterator[Findi
                 yield replace(finding, returned=back)
 
 
-def is_noise_in_hindsight(history: History, finding: Finding, has_middle: bool) -> bool:
+def is_noise_in_hindsight(
+    history: History, finding: Finding, has_middle: bool, counts: Mapping[int, Counts]
+) -> bool:
     """A suspect was judged by the runs before it, which may be few. Now the later ones count.
 
-    If only the ends of a range that `has_middle` are measured so far, the other series do.
+    If only the ends of a range that `has_middle` are measured so far, the other series do. So do
+    the fingerprints in its case's `counts`, which say where the few reruns are best spent.
     """
     change, values = finding.change, history.values_of(finding)
     is_suspect = finding.origin == Origin.STEP and finding.strength <= Strength.REPEATED
@@ -141,7 +146,10 @@ def is_noise_in_hindsight(history: History, finding: Finding, has_middle: bool) 
     alike = np.array([each.clock == finding.series.clock for each in history.series])
     others = (history.value / history.control if change.control_us else history.value)[alike]
     if len(columns) < HINDSIGHT_RUNS:
-        return has_middle and len(columns) == 2 and _is_like_the_others(finding, others[:, columns])
+        if not (has_middle and len(columns) == 2):
+            return False
+        ends = [counts[each].code for each in columns.tolist() if each in counts]
+        return _can_wait(finding, ends, _is_like_the_others(finding, others[:, columns]))
     own, *pooled = (deviation(np.log(row[row > 0])) for row in (values, *others[:MAX_POOLED]))
     # Among many series, some look steadier than they are.
     noise = max(own, math.sqrt(own * np.nanmedian([own, *pooled])))
@@ -154,6 +162,16 @@ def is_noise_in_hindsight(history: History, finding: Finding, has_middle: bool) 
         < HINDSIGHT_ERRORS * noise * math.sqrt(1 / len(before) + 1 / len(after))
         for after in afters
     )
+
+
+def _can_wait(finding: Finding, ends: Sequence[Fingerprint], otherwise: bool) -> bool:
+    """For the commits between. A GPU at its power limit moves the same code by several percent."""
+    old, new = ends if len(ends) == 2 else (Fingerprint(),) * 2
+    on_device = finding.series.clock == "device"
+    if on_device and old.gpu and new.gpu and old.gpu != new.gpu:
+        return False
+    is_same = old.gpu and old.gpu == new.gpu and (on_device or (old.host and old.host == new.host))
+    return otherwise or bool(is_same and finding.change.size < math.log1p(GATE))
 
 
 def _is_like_the_others(finding: Finding, ends: Matrix) -> bool:

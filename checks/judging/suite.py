@@ -27,7 +27,7 @@ from nightbench.checks.judging.known import KnownFindings
 from nightbench.checks.judging.spans import spans_of
 from nightbench.config import Detection
 from nightbench.records.findings import Finding, Investigation, Origin, Series, State, Strength
-from nightbench.records.history import ABSENT, CountHistory, History
+from nightbench.records.history import ABSENT, CountHistory, History, case_key
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
 from nightbench.records.runs import PIPELINE, Point
@@ -277,7 +277,10 @@ class SuiteJudge:
 
     def _is_noise_in_hindsight(self, finding: Finding) -> bool:
         history, has_middle = self.history, self.backfill_commits > 2
-        return self._is_backfill and backfill.is_noise_in_hindsight(history, finding, has_middle)
+        counts = self.read_counts.get(case_key(finding.series), {})
+        return self._is_backfill and backfill.is_noise_in_hindsight(
+            history, finding, has_middle, counts
+        )
 
     def _ready(self, finding: Finding, last_night: Finding | None) -> Finding:
         """A watched finding with its spans, and due for new reruns if history says more now."""

@@ -36,7 +36,8 @@ log = logging.getLogger(__name__)
 
 # The first round takes about this long at each end. Each further one may take twice the last.
 FIRST_ROUND_S = 20
-# Runs that overlap get so much more done in that time.
+# Where runs overlap, a round has so many times as much, since starting a suite then costs nothing.
+# Its suites get no leeway, as they may all keep the GPU busy.
 OVERLAP_GAIN = 3
 # A round's runs get at most this share of the time that is left. The rest is for its reruns.
 MEASURING_SHARE = 0.5
@@ -136,9 +137,10 @@ class Backfill:
     def _measured_rounds(self) -> Iterator[Night]:
         """The last night of each. If nothing is due, one night goes on with unfinished reruns."""
         planner, round_s = self.planner, FIRST_ROUND_S
-        gain = OVERLAP_GAIN if all(map(has_spare_cores, self._config.workers.values())) else 1
+        overlaps = all(map(has_spare_cores, self._config.workers.values()))
+        gain, leeway = (OVERLAP_GAIN, 1) if overlaps else (1, LEEWAY)
         while chosen := self._choose(planner.ends, gain * round_s):
-            yield self._measure_ends(chosen, LEEWAY * round_s)
+            yield self._measure_ends(chosen, leeway * round_s)
             round_s *= 2
         while not planner.due(planner.ends) and (chosen := self._choose(planner.middle, math.inf)):
             last = planner.pin(self._round_id, planner.ends[0], ())

@@ -11,7 +11,9 @@ from nightbench.tasks.execution.suites.context import SuiteRun
 from nightbench.warehouse.result_file import read_results
 
 # No neighbour can cause these.
-OF_THE_CODE = re.compile(r"No module named|cannot import name|No package metadata|SyntaxError")
+OF_THE_CODE = re.compile(
+    r"No module named|No package metadata|\b(Import|Syntax|Name|Attribute)Error\b"
+)
 
 
 def is_in_doubt(run: SuiteRun, failure: str) -> bool:

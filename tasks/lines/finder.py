@@ -14,7 +14,7 @@ from nightbench.checks.lines.search import Guilty, LineSearch, Unsettled
 from nightbench.records.explanations import Explanation
 from nightbench.records.findings import Change, Failure, Finding, Origin, Series
 from nightbench.records.kinds import Kind
-from nightbench.records.lines import Lines, Place, Revert
+from nightbench.records.lines import MAX_PLACE_LINES, Lines, Place, Revert
 from nightbench.records.metrics import Metric
 from nightbench.records.reruns import Obstacle, Rerun, Span, Verdict
 from nightbench.records.runs import Pins, Point
@@ -31,7 +31,7 @@ from nightbench.tasks.lines.mixtures import Mixtures
 log = logging.getLogger(__name__)
 
 # An incident is stored whole each time that it changes.
-MAX_PLACES, MAX_LINES, MAX_PATCH_CHARS = 20, 40, 200_000
+MAX_PLACES, MAX_PATCH_CHARS = 20, 200_000
 OUT_OF_TIME = "the time budget for finding the lines ran out"
 
 
@@ -212,7 +212,7 @@ def _place(diff: Diff, edit: Edit, repository: str) -> Place:
     for source, lines in zip(diff.files[edit.path], diff.lines(edit), strict=True):
         filled = [n for n in lines if source.lines[n].strip()]
         texts = source.lines[filled[0] : filled[-1] + 1] if filled else ()
-        shown_lines.append(tuple(map(_shown, texts[:MAX_LINES])))
+        shown_lines.append(tuple(map(_shown, texts[:MAX_PLACE_LINES])))
         starts.append(1 + (filled[0] if filled else lines.start) if edit.is_of_lines else 0)
     return Place(
         repository=repository,

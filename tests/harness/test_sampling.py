@@ -6,7 +6,7 @@ from statistics import median
 import numpy as np
 import pytest
 
-from nightbench.harness.clocks.sampling import collect
+from nightbench.harness.clocks.sampling import SLOW_GPU_CASE_S, collect
 from nightbench.harness.devices.roofline import Roofline
 from nightbench.records.results import trimmed_mean
 
@@ -76,6 +76,14 @@ def test_slow_samples_that_a_busy_machine_explains_do_not_prolong_sampling():
 def test_batches_that_each_hold_a_few_slow_calls_are_sampled_until_their_mean_is_precise():
     samples = sample(lambda n: (10, 12, 11, 12.5, 9.7)[n % 5], sample_s=0.01)
     assert len(samples.values_us) >= 24
+
+
+def test_a_slow_call_gets_fewer_samples_on_a_gpu():
+    counts = [
+        len(sample(lambda n: 1e5, sample_s=0.1, **each).values_us)
+        for each in ({}, {"slow_s": SLOW_GPU_CASE_S})
+    ]
+    assert counts == [10, 5]
 
 
 def test_a_slow_case_still_gets_five_samples():

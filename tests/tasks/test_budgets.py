@@ -310,3 +310,34 @@ def test_the_time_left_counts_what_is_to_come_and_ends_with_the_budget(monkeypat
         assert state.status.left_s == 118
         state.expect("reruns", 4000)
         assert state.status.left_s == 128
+
+
+@pytest.mark.slow_variants
+@pytest.mark.parametrize(
+    ("kernels", "rise", "others_vary", "is_suspect"),
+    [
+        ("old", 1.06, 0, False),
+        ("old", 1.15, 0, True),
+        ("new", 1.02, 0.01, True),
+        ("", 1.02, 0.01, False),
+    ],
+)
+def test_at_the_ends_of_a_range_new_kernels_are_rerun_at_once_and_the_same_ones_wait(
+    project, caplog, kernels, rise, others_vary, is_suspect
+):
+    def result(time, gpu="old"):
+        details = {"fingerprint": {"gpu": gpu}}
+        return {"clock": "device", "median_us": time, "launches": 1, "details": details}
+
+    def commit(mul, vary):
+        others = {f"other{n}": result(100 * (1 + vary * (n - 4) / 2)) for n in range(9)}
+        return project.repository.commit({"times.json": json.dumps({"mul": mul, **others})})
+
+    start = commit(result(100), 0)
+    project.repository.commit({"notes": "between"})
+    commit(result(100 * rise, kernels), others_vary)
+    caplog.set_level("INFO")
+    project.cli("backfill", f"{start}..main", "--no-report")
+    first_round = caplog.text.split("Loaded ")[1]
+    assert ("mul (default, device) slower" in first_round) == is_suspect
+    assert rise < 1.05 or "Culprit of mul" in caplog.text

@@ -1,7 +1,7 @@
 """The past of one suite on one device, as the checks see it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nightbench.records.findings import Finding, Series
+from nightbench.records.fingerprints import Fingerprint
 from nightbench.records.metrics import Metric
 from nightbench.records.results import BUSY_TIME, UNKNOWN, Status
 from nightbench.records.runs import PIPELINE, Point, Run
@@ -142,6 +143,7 @@ class Counts:
     kernels: Mapping[str, float]
     # For a program's loss, its value at each step.
     curve: Sequence[float] = ()
+    code: Fingerprint = field(default_factory=Fingerprint)
 
 
 # A case, its backend and its version without the device clock's ending.

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# So many of the removed lines of a place are kept, and as many of the added ones.
+MAX_PLACE_LINES = 40
+
 
 @dataclass(frozen=True, kw_only=True)
 class Place:

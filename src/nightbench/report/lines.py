@@ -2,8 +2,9 @@
 
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 
-from nightbench.records.lines import Lines, Place, Revert
+from nightbench.records.lines import MAX_PLACE_LINES, Lines, Place, Revert
 from nightbench.report import wording as say
 
 # Of an alert. The incident's page has them all.
@@ -34,13 +35,28 @@ def diff(place: Place) -> list[tuple[str, str]]:
 def excerpt(places: Sequence[Place]) -> list[str]:
     found = []
     for place in places[:MAX_PLACES]:
-        rows = diff(place)
+        rows = diff(_without_indented(place))
         found += [f"{place}"] if rows and len(places) > 1 else []
         for sign in "-+":
             texts = [text for each, text in rows if each == sign]
             found += [f"{sign} {say.shortened(t, MAX_WIDTH)}".rstrip() for t in texts[:MAX_LINES]]
             found += [f"{sign} …"] if texts[MAX_LINES:] else []
     return found
+
+
+def _without_indented(place: Place) -> Place:
+    """A new `with` or `if` would be lost among the lines that it only indents."""
+    both = {*map(str.strip, place.removed)} & {*map(str.strip, place.added)}
+
+    def changed(lines: Sequence[str]) -> tuple[str, ...]:
+        """Where it was cut short, the last lines may be on the other side too."""
+        shared = [n for n, line in enumerate(lines) if line.strip() in both]
+        is_cut = shared and max(len(place.removed), len(place.added)) == MAX_PLACE_LINES
+        kept = lines[: shared[-1]] if is_cut else lines
+        return tuple(line for line in kept if line.strip() not in both)
+
+    removed, added = changed(place.removed), changed(place.added)
+    return replace(place, removed=removed, added=added) if removed or added else place
 
 
 def undoing(found: Lines, unit: str, patch: str = "") -> str:

@@ -115,3 +115,16 @@ timeit.timeit(lambda: mylib.double(1))
     files = {"speed.py": script, "pyproject.toml": f'[project]\nname = "My.Lib"\n{stated}\n'}
     suite.set_up(SETTINGS, files)
     assert ([each.status for each in suite.run().values()], suite.failure) == (["ok"], "")
+
+
+def test_a_rerun_ends_a_script_once_it_has_the_cases_that_it_wants(suite):
+    script = """
+import os, time, timeit, mylib
+timeit.timeit(lambda: mylib.double(1))
+if os.path.exists("slow"):
+    time.sleep(600)
+"""
+    suite.set_up(SETTINGS, {"speed.py": script})
+    [name] = suite.run()
+    suite.project.repository.commit({"slow": ""})
+    assert (list(suite.run(cases=(name,), timeout_s=60)), suite.failure) == ([name], "")

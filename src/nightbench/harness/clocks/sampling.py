@@ -12,7 +12,8 @@ from nightbench.harness.clocks import UNEVEN_BUDGET_S, Samples, scheduler
 MIN_SAMPLES = 10
 MAX_SAMPLES = 200
 # A slow case stops at this limit, but never with too few samples for a median and an IQR.
-SLOW_CASE_S = 3.0
+# A GPU's slow calls differ far less within a process than between two.
+SLOW_CASE_S, SLOW_GPU_CASE_S = 3.0, 0.3
 MIN_SLOW_SAMPLES = 5
 # A case that is still warming up may take this many times its budget.
 MAX_WARM_UP_BUDGETS = 10
@@ -43,6 +44,7 @@ def collect(
     earlier_us: Sequence[float] = (),
     now: Callable[[], float] = time.perf_counter,
     waited_s: Callable[[], float] = scheduler.waited_s,
+    slow_s: float = SLOW_CASE_S,
 ) -> Samples:
     """Sample until the median is precise and, if slow samples recur, the trimmed mean too.
 
@@ -61,7 +63,7 @@ def collect(
         taken.append(take_us())
         return now() - start
 
-    warm_ups, stopped = _settle(take, taken, target_error, budget_s)
+    warm_ups, stopped = _settle(take, taken, target_error, budget_s, slow_s)
     # The very first sample is often slow, unless the work has been done before.
     hints = [*earlier_us, taken[0]] if earlier_us else []
     spiked = max(hints + taken[1:]) > SPIKE_RATIO * _lower_quartile(taken[1:])
@@ -98,7 +100,11 @@ def collect(
 
 
 def _settle(
-    take: Callable[[], float], taken: Sequence[float], target_error: float, budget_s: float
+    take: Callable[[], float],
+    taken: Sequence[float],
+    target_error: float,
+    budget_s: float,
+    slow_s: float,
 ) -> tuple[int, str]:
     """Sample until the median's relative standard error is `target_error`, or the budget is spent.
 
@@ -112,7 +118,7 @@ def _settle(
         spent = take()
         kept = taken[warm_ups:]
         if len(kept) < MIN_SAMPLES:
-            if spent > SLOW_CASE_S and len(kept) >= MIN_SLOW_SAMPLES:
+            if spent > slow_s and len(kept) >= MIN_SLOW_SAMPLES:
                 return warm_ups, "budget"
             continue
         half = len(kept) // 2

@@ -14,7 +14,7 @@ from nightbench.harness.checking.verify import leaves
 from nightbench.harness.clocks import Samples, Timing, Wait, Workload
 from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.clocks.layouts import across_layouts
-from nightbench.harness.clocks.sampling import collect
+from nightbench.harness.clocks.sampling import SLOW_CASE_S, collect
 from nightbench.harness.values.arrays import copied
 
 # The time per call depends a little on the size of the batch, so the size must not follow noise.
@@ -91,7 +91,12 @@ def _control_us(samples: Samples, controls: Sequence[float]) -> float:
 
 
 def sample(
-    batch: Batch, control: Batch, budget_s: float, copy_outputs: bool, uneven_budget_s: float
+    batch: Batch,
+    control: Batch,
+    budget_s: float,
+    copy_outputs: bool,
+    uneven_budget_s: float,
+    slow_s: float = SLOW_CASE_S,
 ) -> Timing:
     """Time `batch` and `control` alternately.
 
@@ -112,6 +117,8 @@ def sample(
         return seconds / batch.calls * 1e6
 
     take = across_layouts(take_us, batch.workload.move, batch.run)
-    samples = collect(take, TARGET_ERROR, budget_s, uneven_budget_s, batch.single_calls_us)
+    samples = collect(
+        take, TARGET_ERROR, budget_s, uneven_budget_s, batch.single_calls_us, slow_s=slow_s
+    )
     control_us = _control_us(samples, controls)
     return Timing("wall_batch", samples, batch.calls, control_us, outputs=earlier + latest)

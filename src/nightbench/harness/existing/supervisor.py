@@ -180,11 +180,10 @@ class _Supervisor:
                 time.sleep(POLL_S)
 
     def _has_all_that_is_wanted(self) -> bool:
-        """A run that checks goes on to the end, where a second callable may have the same name."""
         job = self._job
         if not job.portion.others:
             return self._places.keys() >= {*job.portion.names}
-        return job.exact and (not job.checks or job.profile) and self._places.keys() >= self._wanted
+        return job.exact and self._places.keys() >= self._wanted
 
     def _handle(self, event: events.Event) -> Iterator[Record]:
         match event:

@@ -19,6 +19,7 @@ from nightbench.harness.existing.recorder import recorder
 from nightbench.harness.existing.values import callable_text, read_by, used
 from nightbench.harness.frameworks import torch_weights
 from nightbench.harness.measuring import autotuning
+from nightbench.harness.measuring.allocator import keep_freed_memory
 from nightbench.harness.processes.turns import TURN
 
 Function = Callable[..., Any]
@@ -41,6 +42,7 @@ def replace_in(module: ModuleType) -> None:
             setattr(module.Timer, name, _timer_method(getattr(module.Timer, name), module))
     if recorder().device.is_gpu:
         _share_out_weights()
+        keep_freed_memory()  # Fresh pages for each case's weights cost more than filling them.
     if autotuning.is_before_turn(recorder().job):
         opening_imports.after_them(recorder().wait_for_turn)
 

@@ -6,6 +6,7 @@ times as long as in the next.
 """
 
 import ctypes
+import functools
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,16 +21,28 @@ NEVER = -1
 
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    if platform.libc_ver()[0] != "glibc":
+    if keep_freed_memory.cache_info().currsize or not (libc := _keep()):
         yield
         return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(M_MMAP_THRESHOLD, USUAL_BLOCK_BYTES)
-    libc.mallopt(M_MMAP_THRESHOLD, KEPT_BLOCK_BYTES)
-    libc.mallopt(M_TRIM_THRESHOLD, NEVER)
     try:
         yield
     finally:
         libc.mallopt(M_MMAP_THRESHOLD, USUAL_BLOCK_BYTES)
         libc.mallopt(M_TRIM_THRESHOLD, 2 * USUAL_BLOCK_BYTES)
         libc.malloc_trim(0)
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """For the rest of the process."""
+    _keep()
+
+
+def _keep() -> ctypes.CDLL | None:
+    if platform.libc_ver()[0] != "glibc":
+        return None
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_THRESHOLD, USUAL_BLOCK_BYTES)
+    libc.mallopt(M_MMAP_THRESHOLD, KEPT_BLOCK_BYTES)
+    libc.mallopt(M_TRIM_THRESHOLD, NEVER)
+    return libc

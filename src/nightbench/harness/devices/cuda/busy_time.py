@@ -21,7 +21,7 @@ from nightbench.harness.clocks.launches import (
     per_call,
 )
 from nightbench.harness.clocks.layouts import across_layouts
-from nightbench.harness.clocks.sampling import collect
+from nightbench.harness.clocks.sampling import SLOW_GPU_CASE_S, collect
 from nightbench.harness.devices.cuda import cupti
 from nightbench.harness.devices.cuda.driver import driver
 
@@ -97,7 +97,7 @@ def sample(
 
     with cupti.tracer().recording(cupti.GPU_WORK):
         take = across_layouts(take_us, workload.move, lambda: traced.launches(1))
-        samples = collect(take, TARGET_ERROR, BUDGET_S, uneven_budget_s)
+        samples = collect(take, TARGET_ERROR, BUDGET_S, uneven_budget_s, slow_s=SLOW_GPU_CASE_S)
         control_us = None if cold else _control_us(_Traced(control, wait, cold))
     with cupti.tracer().recording(cupti.API_CALLS):
         counted = range(calls_within(COUNTING_S, call_s, COUNTED_CALLS))
