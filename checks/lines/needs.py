@@ -1,11 +1,14 @@
 """Which edits need which, going by the names that they bring in and take away.
 
-It only saves measurements. A need that it misses breaks a mixture, and the search goes on.
+It saves measurements, and keeps dead code out of a patch. A need that it misses breaks a mixture,
+and the search goes on.
 """
 
+import itertools
 import re
+import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from nightbench.checks.lines.diff import Diff, Edit
 
@@ -20,6 +23,7 @@ LOCAL = re.compile(
     r"|^ *(?:from .*)?(?:import|use) (.*)|^ +(\w+),\s*$",
     re.MULTILINE,
 )
+LEAVES = re.compile(r"(return|raise|throw|continue|break)\b")
 # A shorter line may well be in two places by chance.
 LEAST_MOVED = 16
 OLD, NEW = 0, 1
@@ -32,6 +36,7 @@ class Needs:
             *_definers_and_users(diff, NEW),
             *((user, definer) for definer, user in _definers_and_users(diff, OLD)),
             *_moves(diff),
+            *_after_an_exit(diff),
         ]
         self._undone, self._made = (
             defaultdict[Edit, set[Edit]](set),
@@ -84,6 +89,25 @@ def _definers_and_users(diff: Diff, side: int) -> Iterator[tuple[Edit, Edit]]:
             yield max(definers, key=lambda e: e.at if e.at <= user.at else -2 - e.at), user
         if len(shared.get(name, ())) == 1:
             yield shared[name][0], user
+
+
+def _after_an_exit(diff: Diff) -> Iterator[tuple[Edit, Edit]]:
+    """What follows a `return` that the commit took away would never run if that came back."""
+    for n, first in enumerate(diff.edits):
+        if not _leaves(_code(diff, first, OLD)) or _leaves(_code(diff, first, NEW)):
+            continue
+        for last, edit in itertools.pairwise(diff.edits[n:]):
+            if (last.path, last.new.stop) != (edit.path, edit.new.start):
+                break
+            yield first, edit
+            if _leaves(_code(diff, edit, NEW)):  # It has taken the old one's place.
+                yield edit, first
+                break
+
+
+def _leaves(code: Sequence[str]) -> bool:
+    """Whether it always leaves its block."""
+    return any(map(LEAVES.match, textwrap.dedent("\n".join(code)).splitlines()))
 
 
 def _moves(diff: Diff) -> Iterator[tuple[Edit, Edit]]:

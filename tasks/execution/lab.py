@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
 
 from nightbench.checks.investigation.lab import Upgrade
@@ -37,11 +38,13 @@ log = logging.getLogger(__name__)
 
 # The name of the reruns in the progress, and the processes that they usually take for one suite.
 RERUNS, USUAL_PROCESSES = "reruns", 12
+MOST_TOLD = 10
 
 
 def planner_on(runner: SuiteRunner, findings: Sequence[Finding], budget_s: float) -> Planner:
     PROGRESS.expect(RERUNS, min(_usual_s(runner, findings), budget_s))
-    return Planner(WorkerLab(runner, budget_s), runner.config.detection, findings, _log_progress)
+    log_progress = partial(_log_progress, Counter[str]())
+    return Planner(WorkerLab(runner, budget_s), runner.config.detection, findings, log_progress)
 
 
 def _usual_s(runner: SuiteRunner, findings: Sequence[Finding]) -> float:
@@ -54,7 +57,13 @@ def _usual_s(runner: SuiteRunner, findings: Sequence[Finding]) -> float:
     return USUAL_PROCESSES * seconds
 
 
-def _log_progress(findings: Sequence[Finding]) -> None:
+def _log_progress(told: Counter[str], batch: Sequence[Finding]) -> None:
+    """`told` counts the findings of each culprit, which may have thousands."""
+    findings = []
+    for each in batch:
+        told[sha := each.culprit.sha if each.culprit else ""] += 1
+        if not sha or told[sha] <= MOST_TOLD:
+            findings.append(each)
     probes = [
         f"Tried {say.short(probe.commit.sha)} for {each.series.case}: {probe.verdict}"
         for each in findings

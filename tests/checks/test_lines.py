@@ -165,3 +165,13 @@ def test_simulated_commits_break_no_rule_and_most_are_settled(first):
 def test_trusting_the_probes_without_a_rerun_breaks_a_rule(monkeypatch):
     monkeypatch.setattr(searching.LineSearch, "_rerun", lambda self, good, bad: self._ends)
     assert any(each.broken for _, each in outcomes(range(COMMITS // 2)))
+
+
+def test_a_return_does_not_come_back_before_the_lines_that_followed_it():
+    before = "def f(x):\n    return product(x, axes)\n"
+    after = "def f(x):\n    out = product(x, axes)\n    out = narrow(out)\n    return out\n"
+    diff = diff_of(a_py=(before, after))
+    first, guilty, last = (diff := diff.split(diff.edits)).edits
+    needs = Needs(diff)
+    assert needs.undone_with([first]) == needs.undone_with([last]) == {first, guilty, last}
+    assert needs.undone_with([guilty]) == {guilty}

@@ -127,3 +127,11 @@ def test_a_jax_library_gets_a_jax_starter(tmp_path):
     (repository := Repository(tmp_path / "mylib")).commit({"mylib/__init__.py": "import jax"})
     call_main("init", cwd=repository.path)
     assert "jax.nn.sigmoid" in (repository.path / "nightbench_cases.py").read_text()
+
+
+@pytest.mark.parametrize("names", ['"n, benchmark"', '("n", "benchmark")'])
+def test_a_parameter_called_benchmark_makes_no_suite_of_benchmarks(tmp_path, names):
+    repository = Repository(tmp_path / "mylib")
+    test = f"@pytest.mark.parametrize({names}, [(1, 1)])\ndef test_it(n, benchmark): pass"
+    repository.commit({"mylib.py": "", "tests/test_it.py": f"import pytest\n{test}"})
+    assert "with these suites: tests.\n" in call_main("init", cwd=repository.path).stdout

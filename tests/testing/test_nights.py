@@ -153,3 +153,8 @@ def test_a_library_that_cannot_be_imported_is_one_failure_of_the_suite(tracked):
     email = tracked.emails()[-1]
     assert email["Subject"] == f"[lib] suite ops failing, caused by {culprit[:10]}"
     assert "No module named 'nunpy'" in body(email)
+
+
+def test_a_path_that_neither_commit_has_is_named(tested):
+    ends = [tested.repository.commit({"test/test_it.py": f"def test_it(): {n}"}) for n in (1, 2)]
+    assert "tests does not exist" in tested.cli("compare", *ends).stdout

@@ -19,6 +19,8 @@ FIXTURE = re.compile(
     r"def (test|bench)\w*\((?:[^()]|\([^()]*\))*?\b(codspeed_)?benchmark\s*[,:)]"
     r"|pytest\.mark\.(codspeed_)?benchmark\b"
 )
+# A test may have an argument of that name for its own values.
+PARAMETER = re.compile(r"""parametrize\(\s*[(\[]?(["'\w]+,\s*)*["']*benchmark\b""")
 # What makes a checkout differ from the installed package: an extension, a generated version, or a
 # package whose folder has another name.
 NEEDS_A_BUILD = (
@@ -118,7 +120,7 @@ def _pytest(tree: CommitFiles) -> Iterator[Found]:
     """One suite for each outermost folder of benchmarks or tests, and for each file outside one."""
     paths: dict[PurePosixPath, list[PurePosixPath]] = {}
     for file in tree.matching("benchmark", "*.py"):
-        if FIXTURE.search(tree.text(file)) and file.name not in ("conftest.py", "noxfile.py"):
+        if _uses_the_fixture(tree.text(file)) and file.name not in ("conftest.py", "noxfile.py"):
             folders = (each for each in file.parents[::-1] if is_benchmark_folder(each.name))
             paths.setdefault(next(folders, file), []).append(file)
     for outermost, files in paths.items():
@@ -156,4 +158,8 @@ def _tests(tree: CommitFiles) -> Iterator[Found]:
 
 
 def _has_benchmarks(tree: CommitFiles, file: PurePosixPath) -> bool:
-    return any("bench" in part for part in file.parts) and bool(FIXTURE.search(tree.text(file)))
+    return any("bench" in part for part in file.parts) and _uses_the_fixture(tree.text(file))
+
+
+def _uses_the_fixture(text: str) -> bool:
+    return bool(FIXTURE.search(text)) and not PARAMETER.search(text)

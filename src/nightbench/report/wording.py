@@ -134,7 +134,8 @@ def summarised(source: Finding | Rerun) -> tuple[float | None, float | None, str
         return before, after, "" if after == before else f"from {number(before)}", ""
     # A factor would mislead below zero.
     text = percent(change) if before > 0 else f"{change:+,.1%}"
-    return before, after, text, span(best.interval) if min(before, after) > 0 else ""
+    interval = span(best.interval) if min(before, after) > 0 else ""
+    return before, after, text, "" if interval == text else interval
 
 
 def _surest(finding: Finding) -> Change | Rerun:

@@ -10,8 +10,9 @@ from nightbench.config.suites import TestsSuite
 from nightbench.records.job import Program
 from nightbench.records.private import public
 from nightbench.records.results import FAILS, Header, json_line
-from nightbench.records.runs import Cause
+from nightbench.records.runs import MAIN, Cause
 from nightbench.records.testing import SANITIZER, TESTS, TESTS_PIN, is_test_file
+from nightbench.tasks.execution.mirror import Mirror
 from nightbench.tasks.execution.suites.collect import collect
 from nightbench.tasks.execution.suites.command import CommandKind
 from nightbench.tasks.execution.suites.context import SuiteContext, SuiteRun
@@ -49,9 +50,11 @@ class PytestKind(SuiteKind[TestsSuite]):
             if sha := run.tests_at or run.night.case_pins.get(run.name):
                 _put_tests(run, sha, tree)
             if not (source := tree / (self.suite.path or ".")).exists():
-                if run.fresh or run.night.purpose == "backfill":  # A later commit has added it.
-                    return ""
-                return f"crash: {self.suite.path} does not exist"
+                return (
+                    ""
+                    if self._exists_elsewhere(run)
+                    else f"crash: {self.suite.path} does not exist"
+                )
             python, log = [run.runtime.python, "-m"], run.folder / "sanitizer.log"
             command = [*python, f"{PACKAGE}.plugin", str(source) if self.suite.path else ""]
             if run.profile:
@@ -72,6 +75,16 @@ class PytestKind(SuiteKind[TestsSuite]):
                 report = _first_report(log.read_text(errors="replace").replace(f"{tree}/", ""))
                 results.write(json_line(Header(environment={SANITIZER: report})))
             return failure
+
+    def _exists_elsewhere(self, run: SuiteRun) -> bool:
+        """If neither the tracked commit nor the one to judge has the path, it is a mistake."""
+        if not (run.fresh or run.night.purpose == "backfill"):
+            return False
+        mirror = Mirror.of(run.config, run.home, self.suite.repository_name)
+        proposed = run.built.environment.proposed if mirror.name == MAIN else None
+        tip = run.night.branch_tip if mirror.name == MAIN else run.night.pins.get(mirror.name)
+        commits = filter(None, [tip, proposed, run.night.pins.get(mirror.name)])
+        return any(mirror.git("ls-tree", sha, "--", self.source() or ".") for sha in commits)
 
 
 def _put_tests(run: SuiteRun, sha: str, tree: Path) -> None:
