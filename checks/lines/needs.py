@@ -82,7 +82,9 @@ def _definers_and_users(diff: Diff, side: int) -> Iterator[tuple[Edit, Edit]]:
         for name in exported:
             shared[name].append(edit)
         for name in exported | _names(LOCAL, text) & words:
-            own[edit.path, name].append(edit)
+            # As in `x = f(x)`, which the later users can do without.
+            if not (own[edit.path, name] and re.search(rf"\b{name} *=.*\b{name}\b", text)):
+                own[edit.path, name].append(edit)
         uses += [(edit, name) for name in words]
     for user, name in uses:
         if definers := own.get((user.path, name)):
