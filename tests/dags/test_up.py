@@ -174,6 +174,13 @@ def test_two_projects_behind_one_login_on_loopback_until_sigterm_stops_a_suite(
 
         wait_until(lambda: len(listed("dags")) == 8, pause=1)
         assert f"healthy at {address}" in other.cli("doctor").stdout
+
+        def ended_runs():
+            runs = admin.get(f"{address}/api/v2/dags/~/dagRuns").json()["dag_runs"]
+            return [each for each in runs if each["end_date"]]
+
+        # Each watchdog runs at once. Airflow's API can deadlock if its task waits for the lock too.
+        wait_until(lambda: len(ended_runs()) >= 2, 300, pause=1)
         with airflow.database_busy(BUSY_S):
             runs = f"{address}/api/v2/dags/nightbench_other/dagRuns"
             started = admin.post(runs, json={"logical_date": None})

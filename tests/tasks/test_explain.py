@@ -99,7 +99,7 @@ def test_a_night_says_why_in_the_email_the_report_and_sql(project):
         ),
         pytest.param(
             "pytorch",
-            "def double(x):\n    x.expand(99, -1, -1).sort(0)\n    return x + x",
+            "def double(x):\n    x.repeat(20, 1).sort(0)\n    return x + x",
             "added kernel",
             "the new aten::sort at ops.py:2 takes",
             marks=pytest.mark.slow,
