@@ -18,7 +18,8 @@ from nightbench.home import Home, load, load_readable, publish, save
 from nightbench.records.plans import OPEN_FINDING, Portion
 from nightbench.records.results import Header, json_line
 from nightbench.records.runs import ABSENT_ENDING, SET_ASIDE, Night, Run, why_nothing
-from nightbench.report.wording import plural, short, test_counts
+from nightbench.report.tally import test_counts
+from nightbench.report.wording import plural, short
 from nightbench.tasks.execution import overlap
 from nightbench.tasks.execution.doubts import alone_mark, is_in_doubt, note_own_errors
 from nightbench.tasks.execution.gpu_lock import seconds_held

@@ -274,11 +274,11 @@ def _print_night(driver: "LocalDriver") -> None:
 
 def print_outcome(config: "Config", outcome: "Outcome") -> None:
     from nightbench.records.plans import Omission
-    from nightbench.report import omissions
+    from nightbench.report import omissions, tally
     from nightbench.report import wording as say
     from nightbench.report.email import MAX_FINDINGS, as_text
 
-    print(f"Results: {say.totals(outcome)}")
+    print(f"Results: {tally.totals(outcome)}")
     for incident in say.by_urgency(outcome.incidents):
         print("\n" + printable(as_text(config, incident)))
     for incident in outcome.in_range:
@@ -286,9 +286,9 @@ def print_outcome(config: "Config", outcome: "Outcome") -> None:
     for incident in outcome.good_news:
         if incident not in outcome.in_range:
             print(printable(f"Good news: {say.headline(incident)}  [{incident.id}]"))
-    for line in say.at_most(say.dropped_tests(outcome), MAX_FINDINGS):
+    for line in say.at_most(tally.dropped_tests(outcome), MAX_FINDINGS):
         print(printable(line))
-    unsettled = say.unsettled(outcome)
+    unsettled = tally.unsettled(outcome)
     for line in say.at_most([f"Unsettled: {each}" for each in unsettled], MAX_FINDINGS):
         print(printable(line))
     if not (outcome.incidents or outcome.in_range):

@@ -16,7 +16,7 @@ from nightbench.records.comparison import (
 )
 from nightbench.records.environments import DEFAULT, split_suite
 from nightbench.records.reruns import Verdict
-from nightbench.report import omissions
+from nightbench.report import omissions, tally
 from nightbench.report import wording as say
 from nightbench.report.explanation import by_cause
 from nightbench.report.lines import MAX_PLACES
@@ -124,7 +124,7 @@ def notes(comparison: Comparison) -> list[str]:
     if touched := comparison.touched:
         lines.append(f"The diff touches {say.plural(touched.count, 'case')}, measured first.")
     if left_out := comparison.left_out:
-        lines.append(f"Left out {say.omitted(left_out)} {left_out[0].why}.")
+        lines.append(f"Left out {tally.omitted(left_out)} {left_out[0].why}.")
     if touched and comparison.has_blind_spot:
         files = say.plural(len(touched.other_files), "file")
         lines.append(f"No case is known to run {files} of the diff, which may affect those too.")

@@ -10,7 +10,7 @@ from nightbench.config import Alerts, Config
 from nightbench.home import Home
 from nightbench.records.incidents import Incident, Outcome
 from nightbench.records.runs import Cause
-from nightbench.report import wording
+from nightbench.report import tally, wording
 from nightbench.report.addresses import patch_name
 from nightbench.report.explanation import leading_patch
 from nightbench.report.templating import templates
@@ -55,7 +55,7 @@ def alert(
         "night_id": night_id,
         "incidents": alerts,
         "good_news": good_news,
-        "unsettled": wording.unsettled(outcome)[:MAX_FINDINGS] if outcome and problems else [],
+        "unsettled": tally.unsettled(outcome)[:MAX_FINDINGS] if outcome and problems else [],
         "aborted": aborted,
         "outcome": outcome,
         "problems": {

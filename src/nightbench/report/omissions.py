@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from nightbench.records.plans import LeftOut, Omission
+from nightbench.report import tally
 from nightbench.report import wording as say
 
 NAMED = 5
@@ -22,7 +23,7 @@ def lines(left_out: Sequence[LeftOut]) -> list[str]:
     return [
         f"Set aside {say.some(list(dict.fromkeys(e.suite for e in ours)), 4 * NAMED)}: {detail}."
         if why == Omission.SET_ASIDE
-        else " ".join(filter(None, ["Left out", say.omitted(ours), detail, why]))
+        else " ".join(filter(None, ["Left out", tally.omitted(ours), detail, why]))
         + f": {say.some(names(ours), NAMED)}."
         for (why, detail), ours in groups.items()
     ]

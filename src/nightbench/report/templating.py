@@ -4,7 +4,7 @@ import re
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-from nightbench.report import addresses, evidence, explanation, lines, wording
+from nightbench.report import addresses, evidence, explanation, lines, tally, wording
 
 templates = Environment(
     loader=PackageLoader("nightbench.report"),
@@ -15,6 +15,7 @@ templates = Environment(
 )
 templates.globals |= {
     "say": wording,
+    "tally": tally,
     "address": addresses,
     "evidence": evidence,
     "explain": explanation,

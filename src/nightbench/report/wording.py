@@ -1,7 +1,6 @@
 """The words and numbers in which findings are reported, the same in every medium."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -10,17 +9,16 @@ from nightbench.records.comparison import Explained, Row
 from nightbench.records.environments import DEFAULT, split_suite
 from nightbench.records.findings import Change, Finding, Loss, Origin, Series, relative_change
 from nightbench.records.findings import State as FindingState
-from nightbench.records.incidents import Incident, Outcome, State
+from nightbench.records.incidents import Incident, State
 from nightbench.records.kinds import Kind
 from nightbench.records.metrics import Metric
 from nightbench.records.packages import PackageChange
-from nightbench.records.plans import LeftOut
 from nightbench.records.quantities import SCALES as SCALES
 from nightbench.records.quantities import SPEED
 from nightbench.records.quantities import number as number
 from nightbench.records.quantities import quantity as quantity
 from nightbench.records.reruns import Rerun, Verdict
-from nightbench.records.results import FAILS, UNKNOWN, WHOLE_SUITE, Result, Status
+from nightbench.records.results import UNKNOWN, WHOLE_SUITE, Result, Status
 from nightbench.records.runs import Cause, Point
 
 SHORT_SHA = 10
@@ -58,11 +56,6 @@ TEST_NOUNS = {
     **dict.fromkeys((Kind.INCORRECT, Kind.ERROR), "test failure"),
     **dict.fromkeys((Kind.MISSING, Kind.UNSUPPORTED), "dropped test"),
     Kind.FLAKY: "flaky test",
-}
-TEST_OUTCOMES = {
-    Status.VERIFIED_ONLY: "passed",
-    **dict.fromkeys(FAILS, "failed"),
-    Status.UNSUPPORTED: "skipped",
 }
 CELLS = {Status.OK: "measured", Status.VERIFIED_ONLY: "verified only"}
 
@@ -344,66 +337,10 @@ def some(items: Sequence[str], shown: int = 8) -> str:
     return "; ".join(shortened(item, MAX_LABEL) for item in items[:shown]) + more
 
 
-def omitted(left_out: Sequence[LeftOut]) -> str:
-    """Such as "12 cases and 2 suites". A suite counts where its cases are not known."""
-    cases = len({(each.suite, case) for each in left_out for case in each.cases})
-    suites = len({each.suite for each in left_out if not each.cases})
-    counts = {"case": cases, "suite": suites}
-    return " and ".join(plural(count, noun) for noun, count in counts.items() if count)
-
-
 def noun(incident: Incident) -> str:
     """What it is, when incidents are counted."""
     are_tests = all(each.series.is_test for each in incident.findings)
     return (are_tests and TEST_NOUNS.get(incident.kind)) or NOUNS[incident.kind]
-
-
-def test_counts(by_status: Mapping[str, int]) -> str:
-    """Such as "120 tests passed, 2 failed"."""
-    counts = Counter[str]()
-    for status, count in by_status.items():
-        counts[TEST_OUTCOMES.get(Status(status), status)] += count
-    passed = f"{plural(counts.pop('passed', 0), 'test')} passed"
-    return ", ".join([passed, *(f"{n:,} {outcome}" for outcome, n in sorted(counts.items()))])
-
-
-def dropped_tests(outcome: Outcome) -> list[str]:
-    """A line for each commit and way in which it has dropped tests."""
-    groups = defaultdict(list)
-    for each in outcome.dropped_tests:
-        groups[each.commit, each.reason.partition(":")[0]].append(label(each.series))
-    return [
-        f"{plural(len(names), 'test')} {how}"
-        + (f" since {short(commit.sha)} {commit.subject}".rstrip() if commit else "")
-        + f": {some(names, 3)}"
-        for (commit, how), names in groups.items()
-    ]
-
-
-def totals(outcome: Outcome) -> str:
-    others = Counter(outcome.counts) - Counter(outcome.test_counts)
-    parts = [", ".join(f"{count:,} {status}" for status, count in others.items())]
-    if outcome.test_counts:
-        parts.append(test_counts(outcome.test_counts))
-    if outcome.left_out:
-        parts.append(f"{omitted(outcome.left_out)} left out")
-    if outcome.tainted:
-        parts.append(f"{outcome.tainted:,} tainted, and kept out of baselines")
-    if outcome.too_little_history:
-        parts.append(f"{plural(outcome.too_little_history, 'series')} with too little history")
-    if outcome.no_direction:
-        count = plural(outcome.no_direction, "series")
-        parts.append(f"{count} not judged until the suite or its config gives bigger_is_better")
-    parts += [f"the limit for {cases!r} matches no series" for cases in outcome.idle_limits]
-    reruns = [finding.rerun for finding in outcome.dismissed if finding.rerun]
-    answers = Counter(
-        f"{each.verdict} ({each.remark})" if each.verdict == Verdict.INCONCLUSIVE else each.verdict
-        for each in reruns
-    )
-    parts += [f"{plural(count, 'suspect')} {answer}" for answer, count in answers.items()]
-    if outcome.shifts:
-        parts.append(f"{plural(len(outcome.shifts), 'unexplained shift')} being watched")
-    return "; ".join(filter(None, parts))
 
 
 def brief(finding: Finding) -> str:
@@ -446,33 +383,6 @@ def measured_again(rerun: Rerun) -> str:
     return f"Rerun{pairs}{where}: {rerun.verdict}{shown}" + (
         f"; {rerun.remark}" if rerun.remark else ""
     )
-
-
-def unsettled(outcome: Outcome) -> list[str]:
-    """A line for each suspect that nothing has confirmed or cleared, the worst first."""
-    lines = []
-    for each in worst_first(outcome.dismissed):
-        rerun, spans = each.rerun, each.investigation.spans
-        if (
-            each.change.size
-            and spans
-            and (
-                each.state == FindingState.SUSPECT
-                or (each.returned and each.verdict == Verdict.INCONCLUSIVE)
-            )
-        ):
-            ends = " to ".join(short(end.commit_sha) for end in spans[0])
-            why = rerun.obstacle if rerun and rerun.obstacle else "its reruns did not finish"
-            so_far = (
-                f" ({plural(len(rerun.good), 'pair')} gave {summarised(rerun)[2]})"
-                if rerun and rerun.good
-                else ""
-            )
-            lines.append(
-                f"{label(each.series, each.metric)} seemed {happening(each)} from {ends}, "
-                f"but {why}{so_far}."
-            )
-    return lines
 
 
 def at_most(lines: Sequence[str], shown: int = 30) -> list[str]:

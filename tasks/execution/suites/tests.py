@@ -50,11 +50,9 @@ class PytestKind(SuiteKind[TestsSuite]):
             if sha := run.tests_at or run.night.case_pins.get(run.name):
                 _put_tests(run, sha, tree)
             if not (source := tree / (self.suite.path or ".")).exists():
-                return (
-                    ""
-                    if self._exists_elsewhere(run)
-                    else f"crash: {self.suite.path} does not exist"
-                )
+                if self._exists_elsewhere(run):
+                    return ""
+                return f"crash: {self.suite.path} does not exist"
             python, log = [run.runtime.python, "-m"], run.folder / "sanitizer.log"
             command = [*python, f"{PACKAGE}.plugin", str(source) if self.suite.path else ""]
             if run.profile:
@@ -81,9 +79,8 @@ class PytestKind(SuiteKind[TestsSuite]):
         if not (run.fresh or run.night.purpose == "backfill"):
             return False
         mirror = Mirror.of(run.config, run.home, self.suite.repository_name)
-        proposed = run.built.environment.proposed if mirror.name == MAIN else None
-        tip = run.night.branch_tip if mirror.name == MAIN else run.night.pins.get(mirror.name)
-        commits = filter(None, [tip, proposed, run.night.pins.get(mirror.name)])
+        of_main = [run.night.branch_tip, run.built.environment.proposed] * (mirror.name == MAIN)
+        commits = {*filter(None, [run.night.pins.get(mirror.name), *of_main])}
         return any(mirror.git("ls-tree", sha, "--", self.source() or ".") for sha in commits)
 
 

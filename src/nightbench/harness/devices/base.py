@@ -24,6 +24,8 @@ class Device(ABC):
     clocks: tuple[Clock, ...]
     # How long the wall clock samples a steady case.
     wall_budget_s: float
+    # How long it samples a slow one.
+    slow_case_s: float
 
     @abstractmethod
     def variables(self) -> Mapping[str, str]:

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from nightbench.harness.clocks import Call, Timing, Wait, Workload
 from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.clocks.launches import Traced
+from nightbench.harness.clocks.sampling import SLOW_CASE_S
 from nightbench.harness.devices.base import Device
 from nightbench.harness.devices.health import Health
 
@@ -15,6 +16,7 @@ class Cpu(Device):
     is_gpu = False
     clocks = ("wall",)
     wall_budget_s = 0.075
+    slow_case_s = SLOW_CASE_S
 
     def variables(self) -> Mapping[str, str]:
         # torch would warn of each tensor that was made before its memory was profiled.

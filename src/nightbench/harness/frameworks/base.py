@@ -14,15 +14,7 @@ from numpy.typing import NDArray
 
 from nightbench.harness.cases.case import Function
 from nightbench.harness.checking.verify import Output, leaves
-from nightbench.harness.clocks import (
-    UNEVEN_BUDGET_S,
-    Call,
-    Marked,
-    Timing,
-    Workload,
-    sampling,
-    wall,
-)
+from nightbench.harness.clocks import UNEVEN_BUDGET_S, Call, Marked, Timing, Workload, wall
 from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.clocks.launches import Launch, Traced
 from nightbench.harness.devices import device_named
@@ -169,7 +161,7 @@ class Backend:
         is_long = batch.calls < self.batch_calls
         with self._movable(work) if is_long else nullcontext(work) as batch.workload:
             control, budget_s = self.wall_control, self.device.wall_budget_s
-            slow_s = sampling.SLOW_GPU_CASE_S if self.device.is_gpu else sampling.SLOW_CASE_S
+            slow_s = self.device.slow_case_s
             return wall.sample(batch, control, budget_s, copy_outputs, self.uneven_budget_s, slow_s)
 
     def sample_fixed(self, work: Workload, cell: Cell, schedule: Schedule) -> Timing:

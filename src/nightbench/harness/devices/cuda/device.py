@@ -9,6 +9,7 @@ from pathlib import Path
 from nightbench.harness.clocks import Call, Marked, Timing, Wait, Workload
 from nightbench.harness.clocks.fixed import Schedule
 from nightbench.harness.clocks.launches import Traced
+from nightbench.harness.clocks.sampling import SLOW_GPU_CASE_S
 from nightbench.harness.devices.base import Device
 from nightbench.harness.devices.cuda import busy_time, cupti, libraries, nvml
 from nightbench.harness.devices.cuda.driver import CLOCK_KHZ, L2_BYTES, MULTIPROCESSORS, driver
@@ -24,6 +25,7 @@ class Cuda(Device):
     clocks = ("wall", "device")
     # Sampling for longer gains little: most of the noise that is left is the process's.
     wall_budget_s = 0.04
+    slow_case_s = SLOW_GPU_CASE_S
 
     def variables(self) -> Mapping[str, str]:
         # The order of nvidia-smi, so that the GPU that is measured is the one that is recorded.
